@@ -1,0 +1,1 @@
+"""The saved file, and running it. Nothing here imports PyTorch or TVM's compiler."""

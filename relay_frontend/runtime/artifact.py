@@ -1,0 +1,48 @@
+"""Everything that the compiler hands to the runtime, and that a saved file holds."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .preprocessing import Preprocessing
+from .signature import Signature
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One kernel call. `flops` and `bytes` are expressions over the signature's symbols."""
+
+    symbol: str
+    layer: str
+    operator: str
+    flops: str
+    bytes: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the code was built for. `features` has LLVM's names for all that `cpu` enables."""
+
+    kind: str
+    architecture: str
+    cpu: str
+    features: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    """A compiled model as plain data.
+
+    `library` is a shared object holding a Relax executable. Its `main(*inputs, weights)` returns
+    a flat tuple: the outputs, then an int64 `[position, value]` for each message in `faults`.
+    A position that is not negative means that the kernel met a bad value there.
+    """
+
+    library: bytes = field(repr=False)
+    weights: tuple[np.ndarray, ...] = field(repr=False)
+    signature: Signature
+    machine: Machine
+    kernels: tuple[KernelInfo, ...]
+    faults: tuple[str, ...]
+    preprocessing: Preprocessing | None = None
+    labels: tuple[str, ...] | None = None

@@ -1,0 +1,125 @@
+"""What a compiled model takes and returns, and the check of a call's shapes against it."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from . import structure
+from .expression import evaluate
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A size that is text is symbolic: for an input, the symbol's name."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}{_shape_text(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A boolean expression over the symbols that every call must satisfy, and why."""
+
+    expression: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Flat inputs and outputs, how they nest, and the sizes that the code is valid for.
+
+    `input_structure` comes from `structure.describe_call` and `output_structure` from
+    `structure.describe`. `ranges` holds a symbol's least and greatest value, both included.
+    """
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    input_structure: structure.Tree
+    output_structure: structure.Tree
+    ranges: dict[str, tuple[int, int | None]] = field(default_factory=dict)
+    conditions: tuple[Condition, ...] = ()
+
+    @classmethod
+    def flat(cls, inputs: Iterable[TensorInfo], outputs: Iterable[TensorInfo]) -> "Signature":
+        """Tensors taken in order; one output is returned bare, and several in a tuple."""
+
+        def is_tensor(value: object) -> bool:
+            return isinstance(value, TensorInfo)
+
+        inputs, outputs = tuple(inputs), tuple(outputs)
+        call, _ = structure.describe_call(inputs, {}, [info.name for info in inputs], is_tensor)
+        result, _ = structure.describe(outputs[0] if len(outputs) == 1 else outputs, is_tensor)
+        return cls(inputs, outputs, call, result)
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Signature":
+        data = json.loads(text)
+        inputs, outputs = (
+            tuple(TensorInfo(t["name"], tuple(t["shape"]), t["dtype"]) for t in data[side])
+            for side in ("inputs", "outputs")
+        )
+        return cls(
+            inputs,
+            outputs,
+            data["input_structure"],
+            data["output_structure"],
+            {symbol: (low, high) for symbol, (low, high) in data["ranges"].items()},
+            tuple(Condition(**condition) for condition in data["conditions"]),
+        )
+
+    def check(self, given: Sequence[tuple[Sequence[int], str]]) -> dict[str, int]:
+        """The value of each symbol in a call with these shapes and dtypes, if it is a valid one."""
+        if len(given) != len(self.inputs):
+            raise TypeError(f"the model takes {len(self.inputs)} tensors, but got {len(given)}")
+        sizes: dict[str, int] = {}
+        origins: dict[str, str] = {}
+        for info, (shape, dtype) in zip(self.inputs, given):
+            if dtype != info.dtype:
+                raise TypeError(f"input {info.name!r} must have dtype {info.dtype}, got {dtype}")
+            if len(shape) != len(info.shape) or any(
+                isinstance(dim, int) and dim != size for dim, size in zip(info.shape, shape)
+            ):
+                raise ValueError(
+                    f"input {info.name!r} must have shape {_shape_text(info.shape)}, "
+                    f"got {_shape_text(shape)}"
+                )
+            for axis, (dim, size) in enumerate(zip(info.shape, shape)):
+                if isinstance(dim, str):
+                    place = f"axis {axis} of input {info.name!r}"
+                    origins.setdefault(dim, place)
+                    if sizes.setdefault(dim, size) != size:
+                        raise ValueError(
+                            f"{place} is {size}, but must equal {origins[dim]}, "
+                            f"which is {sizes[dim]}"
+                        )
+        self._check_sizes(sizes, origins)
+        return sizes
+
+    def _check_sizes(self, sizes: dict[str, int], origins: dict[str, str]) -> None:
+        for symbol, size in sizes.items():
+            low, high = self.ranges.get(symbol, (0, None))
+            if size < low or (high is not None and size > high):
+                allowed = f"at least {low}" if high is None else f"from {low} to {high}"
+                raise ValueError(f"{origins[symbol]} is {size}, but must be {allowed}")
+        for condition in self.conditions:
+            try:
+                holds = evaluate(condition.expression, sizes)
+            except ZeroDivisionError:
+                holds = False
+            if not holds:
+                values = ", ".join(f"{s} = {size} ({origins[s]})" for s, size in sizes.items())
+                raise ValueError(
+                    f"{condition.message}: {condition.expression} does not hold for {values}"
+                )
+
+
+def _shape_text(shape: Sequence[int | str]) -> str:
+    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"

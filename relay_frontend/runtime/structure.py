@@ -1,0 +1,173 @@
+"""How tensors nest in a model's arguments and results, as a tree of plain JSON.
+
+Every node has a "kind". A "tensor" is a leaf, and a "constant" holds its "value". The rest hold
+"items": "tuple" and "list"; "dict" and "ordered_dict", with "keys"; "namedtuple" and "class",
+with "keys" and the type's "module" and "name"; and, at the root of the inputs, "call", whose
+"keys" name the arguments and whose "positional" lists the names that positions stand for.
+"""
+
+import collections
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+Tree = dict[str, Any]
+
+_SCALARS = (bool, int, float, str, type(None))
+
+
+def describe(value: Any, is_tensor: Callable[[Any], bool]) -> tuple[Tree, list[Any]]:
+    """The tree of `value`, and its tensors in depth-first order."""
+    leaves: list[Any] = []
+
+    def node(value: Any) -> Tree:
+        if is_tensor(value):
+            leaves.append(value)
+            return {"kind": "tensor"}
+        if isinstance(value, _SCALARS):
+            return {"kind": "constant", "value": value}
+        fields = _fields(value)
+        if fields is None:
+            if not isinstance(value, tuple | list):
+                raise TypeError(
+                    "a model takes and returns tensors, numbers, strings and None, in tuples, "
+                    f"lists, dicts and dataclasses; got a {type(value).__name__}"
+                )
+            kind = "tuple" if isinstance(value, tuple) else "list"
+            return {"kind": kind, "items": [node(item) for item in value]}
+        for key in fields:
+            if not isinstance(key, _SCALARS):
+                raise TypeError(f"a dict's keys must be strings or numbers; got {key!r}")
+        items = [node(item) for item in fields.values()]
+        return {**_type_of(value), "keys": list(fields), "items": items}
+
+    return node(value), leaves
+
+
+def describe_call(
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    parameters: Sequence[str],
+    is_tensor: Callable[[Any], bool],
+) -> tuple[Tree, list[Any]]:
+    """The tree of a call, and its tensors: those of `args`, then those of `kwargs` in their order.
+
+    `parameters` names the function's positional parameters, whether or not this call gives them.
+    Arguments past its end, which a `*args` takes, are named by their position.
+    """
+    positional = [*parameters, *(f"args[{i}]" for i in range(len(parameters), len(args)))]
+    tree, leaves = describe({**dict(zip(positional, args)), **kwargs}, is_tensor)
+    return {**tree, "kind": "call", "positional": positional}, leaves
+
+
+def bind(call: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """What stands at each tensor leaf of `call`, in order. Any other structure is an error."""
+    names, positional = call["keys"], call["positional"]
+    given = dict(zip(positional, args), **kwargs)
+    if len(args) > len(positional):
+        raise TypeError(f"{_takes(names)}, but got {len(args)} by position")
+    if len(given) < len(args) + len(kwargs):
+        twice = next(name for name in positional if name in kwargs)
+        raise TypeError(f"input {twice!r} was given both by position and by name")
+    if given.keys() != set(names):
+        raise TypeError(f"{_takes(names)}, but got {len(given)} ({', '.join(given)})")
+    leaves: list[Any] = []
+    for name, item in zip(names, call["items"]):
+        _collect(item, given[name], name, leaves)
+    return leaves
+
+
+def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
+    """The value that `tree` describes, with its tensors taken from `leaves`."""
+    kind = tree["kind"]
+    if kind == "tensor":
+        return next(leaves)
+    if kind == "constant":
+        return tree["value"]
+    items = [rebuild(item, leaves) for item in tree["items"]]
+    if kind in ("tuple", "list"):
+        return tuple(items) if kind == "tuple" else items
+    fields = dict(zip(tree["keys"], items))
+    if kind == "ordered_dict":
+        return collections.OrderedDict(fields)
+    if kind == "namedtuple":
+        named = _imported_class(tree)
+        if named is None or getattr(named, "_fields", None) != tuple(fields):
+            named = _namedtuple(tree["name"].rpartition(".")[2], tuple(fields))
+        return named(*items)
+    if kind == "class" and (named := _imported_class(tree)):
+        if dataclasses.is_dataclass(named):
+            return named(**fields)
+        if issubclass(named, dict) and not issubclass(named, collections.defaultdict):
+            return named(fields)
+    return fields
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    """The named parts of `value`, or None if it has none."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def _type_of(value: Any) -> Tree:
+    cls = type(value)
+    if cls in (dict, collections.OrderedDict):
+        return {"kind": "dict" if cls is dict else "ordered_dict"}
+    kind = "namedtuple" if isinstance(value, tuple) else "class"
+    return {"kind": kind, "module": cls.__module__, "name": cls.__qualname__}
+
+
+def _imported_class(tree: Tree) -> type | None:
+    # Never imported for this: the module may need torch, and a file must not choose what runs.
+    found: Any = sys.modules.get(tree["module"])
+    for part in tree["name"].split("."):
+        found = getattr(found, part, None)
+    return found if isinstance(found, type) else None
+
+
+@functools.cache
+def _namedtuple(name: str, fields: tuple[str, ...]) -> type:
+    return collections.namedtuple(name, fields, rename=True)
+
+
+def _takes(names: Sequence[str]) -> str:
+    return f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)})"
+
+
+def _collect(tree: Tree, value: Any, place: str, leaves: list[Any]) -> None:
+    if tree["kind"] == "tensor":
+        leaves.append(value)
+    elif tree["kind"] == "constant":
+        # By repr, since 1, 1.0 and True are equal yet give results of different dtypes.
+        if repr(value) != repr(tree["value"]):
+            got = repr(value) if isinstance(value, _SCALARS) else f"a {type(value).__name__}"
+            raise ValueError(
+                f"input {place} was compiled as the constant {tree['value']!r}, but got {got}"
+            )
+    else:
+        for item, (key, part) in zip(tree["items"], _parts(tree, value, place)):
+            _collect(item, part, f"{place}[{key!r}]", leaves)
+
+
+def _parts(tree: Tree, value: Any, place: str) -> Iterable[tuple[Any, Any]]:
+    """The keys and parts of the container `value`, in the order of `tree`."""
+    fields = _fields(value)
+    if "keys" in tree and fields is not None:
+        if set(fields) != set(tree["keys"]):
+            raise ValueError(f"input {place} must have the keys {tree['keys']}, got {list(fields)}")
+        return ((key, fields[key]) for key in tree["keys"])
+    if tree["kind"] in ("tuple", "list", "namedtuple") and isinstance(value, tuple | list):
+        if len(value) != len(tree["items"]):
+            raise ValueError(
+                f"input {place} must have {len(tree['items'])} items, got {len(value)}"
+            )
+        return enumerate(value)
+    expected = tree.get("name", tree["kind"])
+    raise TypeError(f"input {place} must be a {expected}, got a {type(value).__name__}")

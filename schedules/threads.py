@@ -1,0 +1,155 @@
+"""The threads that CPU kernels run on.
+
+TVM gives each thread that launches a kernel a pool of workers. A forked child inherits the pool
+of the thread that forked but not its workers, and hangs on it, even in `exit`. So the caller's
+threads never launch kernels: they hand jobs to a thread of ours, which a child makes again.
+"""
+
+import atexit
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tvm_ffi
+
+T = TypeVar("T")
+
+_MAX_THREADS = 1024
+_SHARE_ALL_GIVEN_CPUS = -3  # TVM's kSpecifyThreadShareAllCore
+
+# TVM takes these from the environment only. By default it pins threads to cores that the process
+# may not own, and an idle worker spins for 0.4 s; this count outlasts the gap between kernels.
+os.environ.setdefault("TVM_BIND_THREADS", "0")
+os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "3000")
+
+
+def run(job: Callable[[], T], threads: int | None = None) -> T:
+    """Call `job` on the kernel thread whose pool has `threads` threads, and wait for its result.
+
+    Jobs with the same count take turns. A job that a job starts runs in place, on the same pool.
+    """
+    if isinstance(threading.current_thread(), _KernelThread):
+        return job()
+    count = default_count() if threads is None else checked_count(threads)
+    return (_kernel_threads.get(count) or _start(count)).call(job)
+
+
+def default_count() -> int:
+    """`TVM_NUM_THREADS` if it is set, else the number of CPUs that the process may use."""
+    text = os.environ.get("TVM_NUM_THREADS", "").strip()
+    if not text:
+        return len(_usable_cpus())
+    return checked_count(int(text) if text.isdecimal() else text, "TVM_NUM_THREADS")
+
+
+def checked_count(count: object, name: str = "threads") -> int:
+    """`count`, if it is a valid number of threads."""
+    if type(count) is not int or not 1 <= count <= _MAX_THREADS:
+        raise ValueError(f"{name} must be a whole number from 1 to {_MAX_THREADS}, got {count!r}")
+    return count
+
+
+def _usable_cpus() -> set[int]:
+    # By process id: 0 would mean the calling thread, which its owner may have pinned.
+    return os.sched_getaffinity(os.getpid())
+
+
+class _Call:
+    """A job and its outcome. Each has its own lock, so an interrupted wait disturbs no other."""
+
+    __slots__ = ("done", "error", "job", "result")
+
+    def __init__(self, job: Callable[[], Any]) -> None:
+        self.job = job
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.done = threading.Lock()
+        self.done.acquire()
+
+
+class _KernelThread(threading.Thread):
+    def __init__(self, count: int) -> None:
+        super().__init__(name=f"topi-ext kernels x{count}", daemon=True)
+        self.busy = threading.RLock()
+        self._calls: queue.SimpleQueue[_Call] = queue.SimpleQueue()
+        self._count = count
+        self._configure_pool = tvm_ffi.get_global_func("runtime.config_threadpool")
+        self._configured = False
+
+    def call(self, job: Callable[[], T]) -> T:
+        call = _Call(job)
+        self._calls.put(call)
+        call.done.acquire()
+        if call.error is None:
+            return call.result
+        try:
+            raise call.error
+        finally:
+            call.error = None  # else it and its traceback form a cycle that keeps the inputs alive
+
+    def run(self) -> None:
+        while True:
+            call = self._calls.get()
+            with _gate:  # a waiting fork goes first
+                self.busy.acquire()
+            try:
+                if not self._configured:
+                    self._configure()
+                call.result = call.job()
+            except BaseException as error:
+                call.error = error
+            self.busy.release()
+            done = call.done
+            del call
+            done.release()
+
+    def _configure(self) -> None:
+        cpus = _usable_cpus()
+        os.sched_setaffinity(0, cpus)  # the workers inherit it
+        # TVM sizes the pool by the length of this list.
+        listed = itertools.islice(itertools.cycle(sorted(cpus)), self._count)
+        self._configure_pool(_SHARE_ALL_GIVEN_CPUS, self._count, [str(cpu) for cpu in listed])
+        self._configured = True
+
+
+_kernel_threads: dict[int, _KernelThread] = {}
+_gate = threading.RLock()
+
+
+def _start(count: int) -> _KernelThread:
+    with _gate:
+        if count not in _kernel_threads:
+            thread = _KernelThread(count)
+            thread.start()
+            _kernel_threads[count] = thread
+        return _kernel_threads[count]
+
+
+def _pause() -> None:
+    """Hold back new jobs and wait for the running ones, which may hold locks inside TVM."""
+    _gate.acquire()
+    for thread in _kernel_threads.values():
+        with thread.busy:
+            pass
+
+
+def _resume() -> None:
+    _gate.release()
+
+
+def _forget_threads() -> None:
+    global _gate
+    _gate = threading.RLock()
+    _kernel_threads.clear()
+
+
+@atexit.register
+def _finish_running_jobs() -> None:
+    _pause()
+    _resume()
+
+
+os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_forget_threads)
