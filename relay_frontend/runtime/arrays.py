@@ -1,0 +1,26 @@
+"""Arrays as kernels need them: contiguous, in native byte order, and aligned."""
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+
+ALIGNMENT = 64
+
+
+def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
+    """An aligned array, not initialised."""
+    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % ALIGNMENT)
+
+
+def for_kernels(array: np.ndarray) -> np.ndarray:
+    """`array` itself if a kernel can read it, else a copy that it can."""
+    # Kernels never write to their inputs, but NumPy will not lend a read-only array.
+    flags = array.flags
+    usable = flags.c_contiguous and flags.writeable and array.dtype.isnative
+    if usable and array.size and array.ctypes.data % ALIGNMENT == 0:
+        return array
+    copy = empty(array.shape, array.dtype.newbyteorder("="))
+    copy[...] = array
+    return copy

@@ -1,0 +1,131 @@
+"""A compiled model, called as the PyTorch module was."""
+
+import dataclasses
+import functools
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from schedules import threads as kernel_threads
+
+from . import arrays, model_file, structure
+from .artifact import Artifact
+from .executor import Executor, load_tvm_runtime
+from .preprocessing import Preprocessing
+from .profile import Profile, measure
+from .signature import Signature, TensorInfo
+
+_REMEMBERED_SHAPES = 256
+
+
+class Model:
+    """A compiled model. Calls are safe from many threads, where they take turns, and after a fork.
+
+    Its code is loaded on the first call, so a model built for another machine can still be saved.
+    """
+
+    def __init__(self, artifact: Artifact, threads: int | None = None) -> None:
+        load_tvm_runtime()
+        weights = tuple(map(arrays.for_kernels, artifact.weights))
+        self._artifact = dataclasses.replace(artifact, weights=weights)
+        self._threads = None if threads is None else kernel_threads.checked_count(threads)
+        self._check = functools.lru_cache(_REMEMBERED_SHAPES)(
+            functools.partial(_check, artifact.signature)
+        )
+        self._executor: Executor | None = None
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The name, shape and dtype of each input tensor."""
+        return self._artifact.signature.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """The name, shape and dtype of each output tensor."""
+        return self._artifact.signature.outputs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the model. The outputs are torch tensors if any input is one, else NumPy arrays."""
+        signature = self._artifact.signature
+        tensors = structure.bind(signature.input_structure, args, kwargs)
+        outputs = self._call_flat(tensors)
+        if any(map(_is_torch, tensors)):
+            outputs = list(map(sys.modules["torch"].from_numpy, outputs))
+        return structure.rebuild(signature.output_structure, iter(outputs))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Time each kernel of a call with these inputs. Print the result for a table."""
+        call = self._artifact.signature.input_structure
+        return self._profile_flat(structure.bind(call, args, kwargs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, atomically."""
+        model_file.write(self._artifact, path)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<Model {inputs} -> {outputs}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._artifact, self._threads)
+
+    def _annotated(
+        self, preprocessing: Preprocessing | None, labels: Sequence[str] | None
+    ) -> "Model":
+        """A copy that carries this image preprocessing and these class names."""
+        artifact = dataclasses.replace(
+            self._artifact,
+            preprocessing=preprocessing,
+            labels=None if labels is None else tuple(labels),
+        )
+        return Model(artifact, self._threads)
+
+    def _call_flat(self, tensors: Sequence[Any]) -> list[np.ndarray]:
+        """One array for each of `outputs`, from one tensor for each of `inputs`."""
+        inputs, _ = self._accept(tensors)
+        return kernel_threads.run(lambda: self._loaded().run(inputs), self._threads)
+
+    def _profile_flat(self, tensors: Sequence[Any]) -> Profile:
+        inputs, sizes = self._accept(tensors)
+        count = self._threads or kernel_threads.default_count()
+        return kernel_threads.run(
+            lambda: measure(self._loaded(), self._artifact.kernels, inputs, sizes, count), count
+        )
+
+    def _accept(self, tensors: Sequence[Any]) -> tuple[list[np.ndarray], dict[str, int]]:
+        """Valid `tensors` as NumPy arrays, and the values that they give the symbols."""
+        for info, tensor in zip(self.inputs, tensors):
+            if not (isinstance(tensor, np.ndarray | np.generic) or _is_torch(tensor)):
+                raise TypeError(
+                    f"input {info.name!r} must be a NumPy array or a torch tensor, "
+                    f"got a {type(tensor).__name__}"
+                )
+        sizes = self._check(*[(tensor.shape, tensor.dtype) for tensor in tensors])
+        return [t.numpy(force=True) if _is_torch(t) else np.asarray(t) for t in tensors], sizes
+
+    def _loaded(self) -> Executor:
+        if self._executor is None:
+            self._executor = Executor(self._artifact)
+        return self._executor
+
+
+def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
+    """The model saved at `path`. It is native code: load only what you would run as a program."""
+    model = Model(model_file.read(path), threads)
+    kernel_threads.run(model._loaded, threads)
+    return model
+
+
+def _is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _check(signature: Signature, *given: tuple[Sequence[int], Any]) -> dict[str, int]:
+    def name(dtype: Any) -> str:
+        return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+    return signature.check([(shape, name(dtype)) for shape, dtype in given])

@@ -1,0 +1,158 @@
+"""The saved model: an uncompressed zip archive, described in docs/file-formats.md."""
+
+import dataclasses
+import importlib.metadata
+import json
+import os
+import struct
+import zipfile
+import zlib
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from . import arrays
+from .artifact import Artifact, KernelInfo, Machine
+from .atomic_write import atomic_write
+from .preprocessing import Preprocessing
+from .signature import Signature
+
+FORMAT_VERSION = 1
+
+_METADATA, _LIBRARY, _WEIGHTS = "model.json", "library.so", "weights.bin"
+# The archive's comment, and so the file's end: this, then the CRC-32 of all before it, in hex.
+_SEAL = b"topi-ext model crc32="
+_CHECKSUM_SIZE = 8
+_LOCAL_HEADER = struct.Struct("<26xHH")  # a member's; it ends with the name's and extra's lengths
+_ZIP64_EXTRA_SIZE = 20
+_PADDING_EXTRA = struct.Struct("<HHH")  # zipalign's extra field: id, length, alignment
+_PADDING_ID = 0xD935
+_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+
+
+def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
+    """Save `artifact`. Whatever goes wrong, a file already at `path` stays whole."""
+    with atomic_write(path) as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = _SEAL + bytes(_CHECKSUM_SIZE)
+            table = []
+            with archive.open(_aligned_member(_WEIGHTS, file), "w", force_zip64=True) as member:
+                offset = 0
+                for weight in map(arrays.for_kernels, artifact.weights):
+                    table.append(
+                        {"offset": offset, "dtype": weight.dtype.name, "shape": weight.shape}
+                    )
+                    offset += member.write(weight.reshape(-1).view(np.uint8).data)
+                    offset += member.write(bytes(-offset % arrays.ALIGNMENT))
+            archive.writestr(zipfile.ZipInfo(_LIBRARY), artifact.library)
+            archive.writestr(zipfile.ZipInfo(_METADATA), json.dumps(_metadata(artifact, table)))
+        _seal(file)
+
+
+def read(path: str | os.PathLike[str]) -> Artifact:
+    """The artifact saved at `path`. None of its code is loaded."""
+    try:
+        with open(path, "rb") as file:
+            contents = _verified_contents(file)
+            with zipfile.ZipFile(file) as archive:
+                members = {info.filename: _stored(contents, info) for info in archive.infolist()}
+        metadata = json.loads(members[_METADATA].tobytes())
+        _require_known_versions(metadata)
+        return _artifact(metadata, members)
+    except ValueError as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+    except (zipfile.BadZipFile, struct.error, LookupError, TypeError, RuntimeError) as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: it is malformed ({error!r})") from None
+
+
+def _tvm_version() -> str:
+    return importlib.metadata.version("apache-tvm")
+
+
+def _aligned_member(name: str, file: BinaryIO) -> zipfile.ZipInfo:
+    """A member whose data, if it is written next, starts at an aligned offset in `file`."""
+    header = _LOCAL_HEADER.size + len(name) + _PADDING_EXTRA.size + _ZIP64_EXTRA_SIZE
+    padding = -(file.tell() + header) % arrays.ALIGNMENT
+    info = zipfile.ZipInfo(name)
+    info.extra = _PADDING_EXTRA.pack(_PADDING_ID, 2 + padding, arrays.ALIGNMENT) + bytes(padding)
+    return info
+
+
+def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "tvm_version": _tvm_version(),
+        "machine": dataclasses.asdict(artifact.machine),
+        "signature": dataclasses.asdict(artifact.signature),
+        "weights": weights,
+        "kernels": [dataclasses.asdict(kernel) for kernel in artifact.kernels],
+        "faults": artifact.faults,
+        "preprocessing": artifact.preprocessing and dataclasses.asdict(artifact.preprocessing),
+        "labels": artifact.labels,
+    }
+
+
+def _seal(file: BinaryIO) -> None:
+    end = file.seek(-_CHECKSUM_SIZE, os.SEEK_END)
+    file.seek(0)
+    checksum = 0
+    while chunk := file.read(min(1 << 20, end - file.tell())):
+        checksum = zlib.crc32(chunk, checksum)
+    file.seek(end)
+    file.write(b"%08x" % checksum)
+
+
+def _verified_contents(file: BinaryIO) -> np.ndarray:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - len(_SEAL) - _CHECKSUM_SIZE))
+    ending = file.read()
+    if not ending.startswith(_SEAL):
+        raise ValueError(f"it is not a topi-ext model, or it was cut short ({size} bytes)")
+    # Read, not mapped: copying another file over a mapped one would change or crash the model.
+    contents = arrays.empty((size,), np.uint8)
+    file.seek(0)
+    file.readinto(contents.data)  # type: ignore[attr-defined]
+    recorded = ending.removeprefix(_SEAL).decode("latin-1")
+    found = f"{zlib.crc32(contents[:-_CHECKSUM_SIZE].data):08x}"
+    if found != recorded:
+        raise ValueError(f"it is damaged: its checksum is {found!r}, but it records {recorded!r}")
+    return contents
+
+
+def _stored(contents: np.ndarray, info: zipfile.ZipInfo) -> np.ndarray:
+    lengths = _LOCAL_HEADER.unpack_from(contents.data, info.header_offset)
+    start = info.header_offset + _LOCAL_HEADER.size + sum(lengths)
+    return contents[start : start + info.file_size]
+
+
+def _require_known_versions(metadata: dict[str, Any]) -> None:
+    if metadata["format_version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {metadata['format_version']}, and this release reads "
+            f"version {FORMAT_VERSION}; upgrade topi-ext"
+        )
+    if metadata["tvm_version"] != _tvm_version():
+        raise ValueError(
+            f"it was compiled with TVM {metadata['tvm_version']}, but TVM {_tvm_version()} is "
+            "installed; install that version or compile the model again"
+        )
+
+
+def _artifact(metadata: dict[str, Any], members: dict[str, np.ndarray]) -> Artifact:
+    machine, preprocessing, labels = (metadata[k] for k in ("machine", "preprocessing", "labels"))
+    return Artifact(
+        library=members[_LIBRARY].tobytes(),
+        weights=tuple(_weight(members[_WEIGHTS], **entry) for entry in metadata["weights"]),
+        signature=Signature.from_json(json.dumps(metadata["signature"])),
+        machine=Machine(**{**machine, "features": tuple(machine["features"])}),
+        kernels=tuple(KernelInfo(**kernel) for kernel in metadata["kernels"]),
+        faults=tuple(metadata["faults"]),
+        preprocessing=preprocessing and Preprocessing.from_json(json.dumps(preprocessing)),
+        labels=None if labels is None else tuple(labels),
+    )
+
+
+def _weight(data: np.ndarray, offset: int, dtype: str, shape: list[int]) -> np.ndarray:
+    if dtype not in _DTYPES:
+        raise ValueError(f"a weight has the unknown dtype {dtype!r}")
+    return np.ndarray(shape, dtype, data[offset:])

@@ -1,0 +1,128 @@
+"""Where a call's time goes, and how near each kernel comes to this machine's limits."""
+
+import functools
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import arrays
+from .artifact import KernelInfo
+from .executor import Executor
+from .expression import evaluate
+
+_RUNS = 9
+_FMA_ROW, _FMA_FLOPS_PER_ROW = 256, 2**24
+_COPY_ROW, _COPY_BYTES_PER_ROW = 1024, 2 * 4 * 1024  # read once, written once
+_FOOTPRINT_EXPONENTS = (19, 28)  # below, a probe times its own launch; above, no cache helps
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """`efficiency` is the share reached of `limit`, "FMA peak" or "bandwidth", whichever binds."""
+
+    layer: str
+    operator: str
+    seconds: float
+    flops: float
+    bytes: float
+    limit: str
+    efficiency: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each kernel call's median time, in running order. Its `str` is a table."""
+
+    kernels: tuple[KernelTime, ...]
+    threads: int
+    peak_flops_per_second: float
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    def __str__(self) -> str:
+        total = self.seconds
+        width = max([len("operator"), *(len(kernel.operator) for kernel in self.kernels)])
+        # The user's own names come last, where no width or script can upset the columns.
+        lines = [
+            f"       ms  share  GFLOP/s    GB/s  {'of the limit':<17}  {'operator':<{width}}  layer"
+        ]
+        lines += [
+            f"{k.seconds * 1e3:9.3f} {k.seconds / total:6.1%} {k.flops / k.seconds / 1e9:8.1f} "
+            f"{k.bytes / k.seconds / 1e9:7.1f}  {k.efficiency:4.0%} of {k.limit:<9}  "
+            f"{k.operator:<{width}}  {k.layer if k.layer.isprintable() else repr(k.layer)}"
+            for k in self.kernels
+        ]
+        lines.append(
+            f"{total * 1e3:9.3f} ms in {len(self.kernels)} kernels; threads: {self.threads}; "
+            f"measured FMA peak: {self.peak_flops_per_second / 1e9:.1f} GFLOP/s"
+        )
+        return "\n".join(lines)
+
+
+def measure(
+    executor: Executor,
+    kernels: Sequence[KernelInfo],
+    inputs: Sequence[np.ndarray],
+    sizes: Mapping[str, int],
+    threads: int,
+) -> Profile:
+    """Profile one call, whose symbols have the values `sizes`."""
+    executor.run(inputs)
+    runs = [_kernel_seconds(executor, kernels, inputs) for _ in range(_RUNS)]
+    peak = _fma_peak(executor, threads)
+    bandwidth = functools.cache(functools.partial(_bandwidth, executor))
+    low, high = _FOOTPRINT_EXPONENTS
+    rows = []
+    for kernel, samples in zip(kernels, zip(*runs)):
+        seconds = statistics.median(samples)
+        flops, moved = evaluate(kernel.flops, sizes), evaluate(kernel.bytes, sizes)
+        footprint = 2 ** min(round(math.log2(max(moved, 2**low))), high)
+        least, limit = max((flops / peak, "FMA peak"), (moved / bandwidth(footprint), "bandwidth"))
+        rows.append(
+            KernelTime(kernel.layer, kernel.operator, seconds, flops, moved, limit, least / seconds)
+        )
+    return Profile(tuple(rows), threads, peak)
+
+
+def _kernel_seconds(
+    executor: Executor, kernels: Sequence[KernelInfo], inputs: Sequence[np.ndarray]
+) -> list[float]:
+    symbols = {kernel.symbol for kernel in kernels}
+    moments: list[float] = []
+
+    def observe(_function: object, symbol: str, *_: object) -> None:
+        if symbol in symbols:
+            moments.append(time.perf_counter())
+
+    executor.run_observed(inputs, observe)
+    if len(moments) != 2 * len(kernels):
+        raise RuntimeError(f"the model lists {len(kernels)} kernels, but ran {len(moments) // 2}")
+    return [end - start for start, end in zip(moments[::2], moments[1::2])]
+
+
+def _fma_peak(executor: Executor, threads: int) -> float:
+    out = arrays.empty((8 * threads, _FMA_ROW), np.float32)
+    out.fill(0)
+    return len(out) * _FMA_FLOPS_PER_ROW / _best_seconds(executor.bound_kernel("probe_fma", out))
+
+
+def _bandwidth(executor: Executor, footprint: int) -> float:
+    """Bytes a second, for work that touches `footprint` bytes and so fits the same cache."""
+    buffers = arrays.empty((2, footprint // _COPY_BYTES_PER_ROW, _COPY_ROW), np.float32)
+    buffers.fill(1)
+    return footprint / _best_seconds(executor.bound_kernel("probe_copy", *buffers))
+
+
+def _best_seconds(call: Callable[[], None]) -> float:
+    def seconds() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    return min(seconds() for _ in range(2 * _RUNS))
