@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 ALIGNMENT = 64
+DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:

@@ -27,7 +27,6 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # a member's; it ends with the name's a
 _ZIP64_EXTRA_SIZE = 20
 _PADDING_EXTRA = struct.Struct("<HHH")  # zipalign's extra field: id, length, alignment
 _PADDING_ID = 0xD935
-_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 
 
 def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
@@ -153,6 +152,6 @@ def _artifact(metadata: dict[str, Any], members: dict[str, np.ndarray]) -> Artif
 
 
 def _weight(data: np.ndarray, offset: int, dtype: str, shape: list[int]) -> np.ndarray:
-    if dtype not in _DTYPES:
+    if dtype not in arrays.DTYPES:
         raise ValueError(f"a weight has the unknown dtype {dtype!r}")
     return np.ndarray(shape, dtype, data[offset:])

@@ -1,0 +1,31 @@
+# Each target sets up .venv by itself, so a fresh checkout needs only Python and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The pairs of PyTorch and torchvision that the project is tested with.
+ifeq ($(shell uname -m),aarch64)
+TORCH := torch==2.9.1 torchvision==0.24.1
+else
+TORCH := torch==2.14.1 torchvision==0.29.1
+endif
+
+.PHONY: demo test lint
+
+demo: .venv/.torch
+	$(BIN)/python -m relay_frontend.pytorch.demo
+
+test: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# An empty file marks each installed extra.
+.venv/.torch .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check $(TORCH) --editable '.[$*]'
+	touch $@

@@ -1,0 +1,67 @@
+"""The `topi-ext` command. Each subcommand is a module with `EXAMPLE`, `add_arguments` and `main`.
+
+They import what they need only when they run, so `--help` is quick and `run` needs no PyTorch.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from . import compile, run, verify
+from .terminal import one_line, reporting
+
+_SUBCOMMANDS = {"compile": compile, "run": run, "verify": verify}
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    try:
+        with reporting():
+            return _SUBCOMMANDS[arguments.subcommand].main(arguments)
+    except KeyboardInterrupt:
+        print("topi-ext: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except Exception as error:
+        if arguments.traceback:
+            raise
+        print(f"topi-ext: error: {one_line(_explain(error))}", file=sys.stderr)
+        return 1
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "torchvision"):
+        return f"this needs {error.name}; install it with: pip install 'topi-ext[torch]'"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ValueError | TypeError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {one_line(message)}; see --help\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="topi-ext",
+        description="Compile a PyTorch model into one fast file, and run it.",
+        epilog="example:\n" + "\n".join(module.EXAMPLE for module in (compile, run)),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    subparsers = parser.add_subparsers(dest="subcommand", required=True)
+    for name, module in _SUBCOMMANDS.items():
+        subparser = subparsers.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog=f"example:\n{module.EXAMPLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(subparser)
+        subparser.add_argument("--traceback", action="store_true", help="show an error in full")
+    return parser

@@ -1,0 +1,92 @@
+"""Compile a PyTorch model into one file."""
+
+import argparse
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import relay_frontend as relay
+
+from ..runtime.preprocessing import Preprocessing
+from ..runtime.signature import TensorInfo
+from . import model_options
+
+EXAMPLE = (
+    "  topi-ext compile timm:resnet18.a1_in1k --pretrained "
+    '--input-shapes "x:[1,3,224,224]" -o resnet18.tvm'
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model_options.add_arguments(parser)
+    parser.add_argument(
+        "--preprocess",
+        type=Path,
+        metavar="FILE.json",
+        help="how a photograph becomes the input (default: as the model's library does it)",
+    )
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="class names in UTF-8, one a line (default: the library's)",
+    )
+    parser.add_argument("--dump-ir", type=Path, metavar="FOLDER", help="save the IR of each phase")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    # Whatever can be found wrong quickly is, before the long work.
+    output = arguments.output
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}: it must name a file in a folder that exists")
+    preprocessing = arguments.preprocess and _read_preprocessing(arguments.preprocess)
+    labels = arguments.labels and _read_labels(arguments.labels)
+
+    source, keywords = model_options.load(arguments)
+    model = relay.compile(source.module, **keywords, dump_ir=arguments.dump_ir)
+    preprocessing = preprocessing or source.preprocessing
+    if preprocessing:
+        _warn_if_photos_cannot_fit(preprocessing, model.inputs)
+    if labels and not any(len(labels) in info.shape for info in model.outputs):
+        outputs = ", ".join(map(str, model.outputs))
+        warnings.warn(f"{len(labels)} labels match no size of the outputs: {outputs}", stacklevel=1)
+    model._annotated(preprocessing, labels or source.labels).save(output)
+
+    for side, infos in (("input ", model.inputs), ("output", model.outputs)):
+        for info in infos:
+            print(side, info)
+    print(f"wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
+    return 0
+
+
+def _read_preprocessing(path: Path) -> Preprocessing:
+    try:
+        return Preprocessing.from_json(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _read_labels(path: Path) -> tuple[str, ...]:
+    try:
+        text = path.read_text(encoding="utf-8-sig").rstrip()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path}: save the labels as UTF-8 ({error})") from None
+    labels = tuple(line.strip() for line in text.split("\n"))
+    if "" in labels:
+        raise ValueError(f"{path}: line {labels.index('') + 1} is empty; give one class a line")
+    return labels
+
+
+def _warn_if_photos_cannot_fit(preprocessing: Preprocessing, inputs: Sequence[TensorInfo]) -> None:
+    size = preprocessing.crop or preprocessing.resize
+    if isinstance(size, tuple) and len(inputs) == 1:
+        made = (len(preprocessing.mean), *size)
+        if any(isinstance(dim, int) and dim != n for dim, n in zip(inputs[0].shape[-3:], made)):
+            warnings.warn(
+                f"the preprocessing makes images of {made}, but the input is {inputs[0]}; "
+                "to run on photographs, change --input-shapes or give --preprocess",
+                stacklevel=1,
+            )

@@ -1,0 +1,62 @@
+"""The options of every subcommand that starts from a PyTorch model."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import input_shapes
+from .terminal import show_progress
+
+if TYPE_CHECKING:
+    from ..pytorch.sources import Source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
+        "or package.module:function",
+    )
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--pretrained", action="store_true", help="use the library's weights")
+    weights.add_argument("--weights", type=Path, metavar="FILE", help="a state dict to load")
+    parser.add_argument(
+        "--input-shapes",
+        metavar="SHAPES",
+        help='such as "x:[1,3,224,224] rois:[?,5]"; ? is a size given at run time, and a name '
+        "such as batch is one that inputs share",
+    )
+    parser.add_argument(
+        "--input-dtypes", metavar="DTYPES", help='such as "ids:int64" (default: float32)'
+    )
+    parser.add_argument(
+        "--target",
+        default="llvm",
+        help='llvm for this CPU (the default), or such as "llvm -mcpu=skylake-avx512"',
+    )
+    parser.add_argument(
+        "--no-winograd",
+        dest="winograd",
+        action="store_false",
+        help="never use Winograd convolution, which is faster but rounds more",
+    )
+
+
+def load(arguments: argparse.Namespace) -> tuple["Source", dict[str, Any]]:
+    """The model, and the keywords that `relay.compile` and `relay.verify` take with it."""
+    inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
+    show_progress("loading the model", 0, 1)
+    from ..pytorch.sources import load_source
+
+    source = load_source(
+        arguments.model, pretrained=arguments.pretrained, weights=arguments.weights
+    )
+    example_args, example_kwargs, dynamic_shapes = source.examples(inputs)
+    return source, {
+        "example_args": example_args,
+        "example_kwargs": example_kwargs,
+        "dynamic_shapes": dynamic_shapes,
+        "target": arguments.target,
+        "winograd": arguments.winograd,
+    }

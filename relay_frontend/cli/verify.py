@@ -1,0 +1,18 @@
+"""Compare a compiled model with PyTorch, and name the first operator that disagrees."""
+
+import argparse
+
+import relay_frontend as relay
+
+from . import model_options
+
+EXAMPLE = '  topi-ext verify torchvision:resnet18 --input-shapes "x:[1,3,224,224]"'
+
+add_arguments = model_options.add_arguments
+
+
+def main(arguments: argparse.Namespace) -> int:
+    source, keywords = model_options.load(arguments)
+    report = relay.verify(source.module, **keywords)
+    print(report)
+    return 0 if report.ok else 1
