@@ -1,0 +1,25 @@
+"""The errors that callers may want to catch by type."""
+
+
+class UnsupportedOperatorError(NotImplementedError):
+    """A model uses operators, or options of them, that cannot be compiled.
+
+    `operators` maps each one to the layers that use it; the model's own `forward` is "".
+    """
+
+    def __init__(self, operators: dict[str, list[str]]) -> None:
+        super().__init__(operators)
+        self.operators = operators
+
+    def __str__(self) -> str:
+        listed = ", ".join(
+            f"{name} (in {_places(layers)})" for name, layers in self.operators.items()
+        )
+        noun = "operator" if len(self.operators) == 1 else "operators"
+        return f"cannot compile {len(self.operators)} {noun}: {listed}; see custom_convert_map"
+
+
+def _places(layers: list[str], shown: int = 3) -> str:
+    names = [layer or "forward" for layer in dict.fromkeys(layers)]
+    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest

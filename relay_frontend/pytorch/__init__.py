@@ -1,0 +1,1 @@
+"""The PyTorch frontend: the only part of the package that imports torch."""

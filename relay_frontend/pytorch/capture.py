@@ -1,0 +1,152 @@
+"""Anything that PyTorch can run, as an exported program that changes nothing in place."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils import _pytree as pytree
+
+from .dims import Axes, as_hints, declared_axes
+from .dtypes import dtype_name
+from .mutation import functionalize
+from .nodes import layer_of, named_arguments, operator_name
+from .sizes import IgnoreLayoutGuards, any_size
+from .torchscript import Script, replay
+
+
+@dataclass(frozen=True)
+class Capture:
+    program: ExportedProgram
+    parameters: list[str]
+    """The names of the model's positional parameters."""
+    declared: list[Axes] | None
+    """The dynamic axes of each input leaf, or None if the user exported the program."""
+
+
+def capture(
+    module: Any,
+    example_args: Any = None,
+    example_kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> Capture:
+    """Capture an `nn.Module`, a function, TorchScript or an `ExportedProgram`, leaving it as is."""
+    if isinstance(module, ExportedProgram):
+        if dynamic_shapes:
+            raise ValueError(
+                "an ExportedProgram's shapes were fixed when it was exported; "
+                "pass dynamic_shapes to torch.export.export instead"
+            )
+        program, declared = module, None
+    else:
+        args, kwargs = examples(example_args, example_kwargs)
+        module = _as_module(module)
+        program, declared = _export(module, args, kwargs, dynamic_shapes)
+    _check_inference_mode(program)
+    return Capture(functionalize(program), positional_parameters(module), declared)
+
+
+def positional_parameters(model: Any) -> list[str]:
+    """The names that the model's positional arguments stand for."""
+    if isinstance(model, ExportedProgram):
+        call = model.module_call_graph[0].signature
+        return list(call.forward_arg_names or []) if call else []
+    parameters = inspect.signature(_as_module(model).forward).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def examples(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The example inputs, with NumPy arrays as tensors."""
+    if args is None and kwargs:
+        args = ()
+    if not isinstance(args, tuple | list):
+        raise TypeError(
+            f"example_args must be a tuple of the model's arguments, such as (x,), "
+            f"not {type(args).__name__}"
+        )
+    converted: tuple[tuple[Any, ...], dict[str, Any]] = pytree.tree_map_only(
+        np.ndarray, lambda array: torch.from_numpy(array.copy()), (tuple(args), dict(kwargs or {}))
+    )
+    return converted
+
+
+def _export(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> tuple[ExportedProgram, list[Axes]]:
+    try:
+        inspect.signature(module.forward).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"the examples do not fit the model's arguments: {error}") from error
+    # Export would take strides, and one tensor passed twice, as facts about every later call.
+    fresh_args, fresh_kwargs = pytree.tree_map_only(torch.Tensor, _fresh, (args, kwargs))
+    try:
+        declared = declared_axes(module.forward, args, kwargs, dynamic_shapes)
+        hints = as_hints(pytree.tree_leaves((fresh_args, fresh_kwargs)), declared)
+        with torch.no_grad(), any_size(), IgnoreLayoutGuards():
+            program = torch.export.export(
+                module, fresh_args, fresh_kwargs, dynamic_shapes=hints if len(hints) else None
+            )
+    except GuardOnDataDependentSymNode as error:
+        raise ValueError(
+            "cannot capture the model: its control flow depends on a tensor's values, and only "
+            f"shapes are known when compiling; use torch.where instead ({_summary(error)})"
+        ) from error
+    except Exception as error:  # the user's code runs here, and may raise anything
+        raise ValueError(f"cannot capture the model: {_summary(error)}") from error
+    return program, declared
+
+
+def _fresh(tensor: torch.Tensor) -> torch.Tensor:
+    dtype_name(tensor.dtype, f"the example of shape {tuple(tensor.shape)}")
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def _as_module(model: Any) -> torch.nn.Module:
+    if isinstance(model, Script):
+        return replay(model)
+    if isinstance(model, torch.nn.Module):
+        return model
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(
+            "expected an nn.Module, a function, an ExportedProgram or a TorchScript module, "
+            f"not {model!r:.80}"
+        )
+    return _Function(model)
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        is_builtin = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
+        # Export names the inputs after the signature, which a builtin does not have.
+        self.forward = forward if is_builtin else functools.wraps(function)(forward)
+
+
+def _summary(error: Exception) -> str:
+    """The first paragraph of export's message, on one line; the rest is advice on debugging it."""
+    return " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
+
+
+def _check_inference_mode(program: ExportedProgram) -> None:
+    training = []
+    for node in program.graph.nodes:
+        name = operator_name(node.target)
+        if node.op != "call_function" or not name.startswith("aten."):
+            continue
+        options = named_arguments(node)
+        if "batch_norm" in name and options.get("training") and options.get("running_mean"):
+            training.append(f"batch norm in {layer_of(node) or 'forward'}")
+        elif "dropout" in name and options.get("train") and options.get("p"):
+            training.append(f"dropout in {layer_of(node) or 'forward'}")
+    if training:
+        others = f" (and {len(training) - 1} more)" if len(training) > 1 else ""
+        raise ValueError(f"the {training[0]}{others} is in training mode; call .eval() first")

@@ -1,0 +1,46 @@
+"""Linear layers and matrix products."""
+
+from typing import Any
+
+from relay_frontend import op
+from relay_frontend.op import product
+
+from .context import Context, Tensor, rank_of, shape_of
+from .registry import converts
+
+
+@converts("linear")
+def linear(ctx: Context, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if rank_of(weight) != 2 or not all(isinstance(size, int) for size in shape_of(weight)):
+        result = matmul(ctx, x, ctx.permute(weight, range(rank_of(weight))[::-1]))
+        return result if bias is None else ctx.apply("add", result, bias)
+    *leading, features = shape_of(x)
+    outputs = shape_of(weight)[0]
+    fits = bias is not None and rank_of(bias) == 1 and ctx.same(shape_of(bias)[0], outputs)
+    rows = ctx.reshape(x, (ctx.product(leading), features))
+    result = ctx.emit(op.linear(rows, weight, bias if fits else None))
+    result = ctx.reshape(result, (*leading, outputs))
+    return result if fits or bias is None else ctx.apply("add", result, bias)
+
+
+@converts("matmul", "mm", "bmm", "mv", "dot")
+def matmul(ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+    if rank_of(b) == 2 and all(isinstance(size, int) for size in shape_of(b)):
+        return linear(ctx, a, ctx.permute(b, (1, 0)), None)
+    rank = max(rank_of(a), rank_of(b), 2)
+    shapes = shape_of(a), shape_of(b) if rank_of(b) > 1 else (*shape_of(b), 1)
+    left, right = (ctx.reshape(x, (1,) * (rank - len(s)) + s) for x, s in zip((a, b), shapes))
+    result = ctx.emit(product.matmul(left, right))
+    *batch, rows, columns = shape_of(result)
+    # A vector operand takes its axis out of the result.
+    return ctx.reshape(result, batch + [rows] * (rank_of(a) > 1) + [columns] * (rank_of(b) > 1))
+
+
+@converts("addmm", "baddbmm", "addmv")
+def addmm(ctx: Context, x: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
+    result = matmul(ctx, a, b)
+    if alpha != 1:
+        result = ctx.apply("mul", result, alpha)
+    if beta == 0:  # then even a NaN in x is ignored
+        return result
+    return ctx.apply("add", result, x if beta == 1 else ctx.apply("mul", x, beta))

@@ -1,0 +1,51 @@
+"""One operator that has no converter, as a graph of simpler ones.
+
+Decomposing node by node, not the whole program, costs nothing where it is not needed, and an
+operator that still cannot be compiled is reported by the name that the user wrote.
+"""
+
+import functools
+from collections.abc import Callable, Container
+from typing import Any
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from .sizes import recording_guards
+
+
+def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
+    """A graph from `node.all_input_nodes` to its result, or None if it is no simpler."""
+    target, sources = node.target, node.all_input_nodes
+    values = [source.meta["val"] for source in sources]
+    mode = detect_fake_mode([*values, node.meta.get("val")])
+    if not isinstance(target, torch._ops.OpOverload) or mode is None or mode.shape_env is None:
+        return None
+    table = {op: rule for op, rule in _decompositions().items() if str(op) not in kept}
+    if target not in table and not target._can_decompose():
+        return None
+
+    def call(*traced: Any) -> Any:
+        args, kwargs = map_arg((node.args, node.kwargs), dict(zip(sources, traced)).__getitem__)
+        return target(*args, **kwargs)
+
+    with torch.no_grad(), mode, enable_python_dispatcher(), recording_guards(mode.shape_env):
+        graph: GraphModule = make_fx(call, table)(*values)
+        if any(_is_mutable(inner) for inner in graph.graph.nodes):
+            pure = torch.func.functionalize(graph)
+            graph = make_fx(lambda *traced: pure(*traced), table)(*values)
+    stuck = any(inner.target is target or _is_mutable(inner) for inner in graph.graph.nodes)
+    return None if stuck else graph
+
+
+def _is_mutable(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    return _core_aten_decompositions_post_autograd()

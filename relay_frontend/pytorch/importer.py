@@ -1,0 +1,269 @@
+"""A captured program as a Relax module of our graph operators."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import tvm
+from torch.export.graph_signature import InputKind
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils._pytree import tree_leaves
+from tvm import relax
+
+from relay_frontend.op import movement
+
+from ..errors import UnsupportedOperatorError
+from ..runtime.signature import Signature, TensorInfo
+from .boundary import Boundary, inputs_of, outputs_of
+from .capture import Capture
+from .converters import CONVERTERS, Context, Refused, shape_of
+from .decompose import decompose
+from .dtypes import dtype_name
+from .mutation import pure_twin
+from .nodes import ancestors, layer_of, named_arguments, operator_name, place_of
+from .symbols import Symbols
+
+CustomConverters = Mapping[str, Callable[[list[Any], list[Any]], Any]]
+
+_WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+def import_program(
+    captured: Capture,
+    custom_convert_map: CustomConverters | None = None,
+    outputs: Boundary | None = None,
+) -> tuple[tvm.IRModule, dict[str, np.ndarray]]:
+    """`main(*inputs, *weights)`, and the weights by name. `outputs` replaces the model's own."""
+    graph = captured.program.graph
+    inputs, outputs = inputs_of(captured), outputs or outputs_of(captured)
+    if not outputs.nodes:
+        raise ValueError("the model returns no tensor, so there is nothing to compile")
+    symbols = Symbols(captured, inputs)
+    live = ancestors(outputs.nodes.values())
+    weight_nodes, weights = _weights(captured, live)
+
+    infos = [_info(name, node, symbols.shapes[node]) for name, node in inputs.nodes.items()]
+    sizes = {s: tvm.ir.Var(s, "int64") for info in infos for s in info.shape if isinstance(s, str)}
+    parameters = {
+        node: relax.Var(
+            info.name, relax.TensorType([sizes.get(s, s) for s in info.shape], info.dtype)
+        )  # type: ignore[arg-type]
+        for node, info in zip(inputs.nodes.values(), infos)
+    }
+    for node, (name, array) in zip(weight_nodes, weights.items()):
+        parameters[node] = relax.Var(name, relax.TensorType(array.shape, str(array.dtype)))
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        symbols.require(map_arg(node.args[0], _traced), "the model asserts something of its sizes")
+
+    builder = relax.BlockBuilder()
+    context = Context(builder, symbols, sizes.values())
+    importer = _Importer(context, custom_convert_map or {})
+    with builder.function("main", list(parameters.values())):
+        with builder.dataflow():
+            values = importer.run(graph, dict(parameters), live)
+            if importer.missing:
+                raise UnsupportedOperatorError(dict(importer.missing))
+            results = [context.emit_output(values[node], node) for node in outputs.nodes.values()]
+        builder.emit_func_output(relax.Tuple(results))
+
+    shapes = [
+        tuple(map(symbols.text, getattr(_traced(n), "shape", ()))) for n in outputs.nodes.values()
+    ]
+    signature = Signature(
+        tuple(infos),
+        tuple(
+            TensorInfo(name, shape, str(result.ty.dtype))
+            for name, shape, result in zip(outputs.nodes, shapes, results)
+        ),
+        inputs.structure,
+        outputs.structure,
+        *symbols.limits(),
+    )
+    module = builder.get()
+    module["main"] = module["main"].with_attrs(
+        {
+            "num_input": len(infos),
+            "weight_names": list(weights),
+            "signature": signature.to_json(),
+            "layers": context.layers,
+        }
+    )
+    return module, weights
+
+
+class _Importer:
+    """Converts nodes in order, and goes on past those that it cannot, so as to list them all."""
+
+    def __init__(self, context: Context, custom: CustomConverters) -> None:
+        self._context = context
+        self._custom = {name.replace("::", "."): convert for name, convert in custom.items()}
+        self.missing: dict[str, list[str]] = defaultdict(list)
+
+    def run(
+        self, graph: Graph, values: dict[Node, Any], live: set[Node], within: Node | None = None
+    ) -> dict[Node, Any]:
+        """Extend `values` to all `live` nodes. `within` is the node that `graph` decomposes."""
+        for node in graph.nodes:
+            if node not in live or node in values:
+                continue
+            try:
+                values[node] = self._convert(node, values, within or node)
+            except Refused as refusal:
+                if within:
+                    raise
+                name = f"{operator_name(node.target)} {refusal}".strip()
+                self.missing[name].append(layer_of(node))
+                values[node] = _stand_in(_traced(node))
+            except ValueError as error:
+                if within:
+                    raise
+                if not self.missing:  # otherwise a stand-in's unknown sizes may be the cause
+                    raise ValueError(f"{place_of(node)}: {error}") from error
+                values[node] = _stand_in(_traced(node))
+        return values
+
+    def _convert(self, node: Node, values: dict[Node, Any], origin: Node) -> Any:
+        if node.op == "placeholder":
+            return _traced(node)  # an argument that is not a tensor
+        if node.op == "get_attr":
+            return self._constant(node, origin)
+        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        if node.target is operator.getitem:
+            if args[0][args[1]] is None:
+                raise Refused(f"of result {args[1]} of {operator_name(node.args[0].target)}")  # type: ignore[union-attr]
+            return args[0][args[1]]
+
+        target = pure_twin(node) or node.target
+        key = operator_name(target)
+        if isinstance(target, torch._ops.OpOverload):
+            key, named = str(target), map_arg(named_arguments(node), values.__getitem__)
+            keywords = {p.name for p in target._schema.arguments if p.kwarg_only}
+            args = tuple(value for name, value in named.items() if name not in keywords)
+            kwargs = {name: named[name] for name in named if name in keywords}
+        for value in tree_leaves(_traced(node)):
+            if isinstance(value, torch.Tensor) and not _is_compilable(value):
+                raise Refused(f"with dtype {str(value.dtype).removeprefix('torch.')}")
+
+        self._context.start(node, origin)
+        if custom := self._custom.get(key) or self._custom.get(operator_name(target)):
+            inputs = [*args, *kwargs.values()]
+            result = custom(inputs, [_dtype_or_none(value) for value in inputs])
+        elif key in CONVERTERS:
+            result = CONVERTERS[key](self._context, *args, **kwargs)
+        elif parts := decompose(node, _Kept(self._custom)):
+            return self._inline(parts, [values[source] for source in node.all_input_nodes], origin)
+        else:
+            raise Refused()
+        return self._checked(result, _traced(node))
+
+    def _inline(self, parts: GraphModule, arguments: list[Any], origin: Node) -> Any:
+        values = dict(zip(parts.graph.find_nodes(op="placeholder"), arguments))
+        output = parts.graph.output_node()
+        self.run(parts.graph, values, ancestors(output.all_input_nodes), origin)
+        return map_arg(output.args[0], values.__getitem__)
+
+    def _constant(self, node: Node, origin: Node) -> relax.Expr:
+        value = getattr(node.graph.owning_module, str(node.target))
+        if isinstance(value, GraphModule):
+            return None  # a branch or a body, whose operator is refused
+        value = getattr(value, "constant", value)  # a fake tensor remembers a literal's value
+        if value is None or value.numel() != 1:
+            raise Refused()
+        self._context.start(node, origin)
+        dtype = dtype_name(value.dtype, "a constant")
+        return self._context.emit(
+            movement.full(shape=tuple(value.shape), value=value.item(), dtype=dtype)
+        )
+
+    def _checked(self, result: Any, traced: Any) -> Any:
+        """`result`, bound to variables, if its type is the one that PyTorch found."""
+        if isinstance(traced, tuple | list):
+            if isinstance(result, relax.Expr):
+                whole = self._context.emit(result)
+                result = [relax.TupleGetItem(whole, index) for index in range(len(traced))]
+            return [self._checked(part, value) for part, value in zip(result, traced, strict=True)]
+        if not isinstance(traced, torch.Tensor) or result is None:
+            return result
+        if not isinstance(result, relax.Expr):
+            raise ValueError(f"the converter must return a Relax expression, not {result!r}")
+        result = self._context.emit(result)
+        ours, theirs = shape_of(result), [_static(size) for size in traced.shape]
+        dtype = dtype_name(traced.dtype, "the result")
+        if (
+            str(result.ty.dtype) != dtype
+            or len(ours) != len(theirs)
+            or any(isinstance(a, int) and b not in (a, None) for a, b in zip(ours, theirs))
+        ):
+            raise ValueError(
+                f"the converter gave {result.ty.dtype}{ours}, "
+                f"but PyTorch gives {dtype}{tuple(traced.shape)}"
+            )
+        if any(b is not None and not isinstance(a, int) for a, b in zip(ours, theirs)):
+            # The guards fix a size that our formula leaves open, and later nodes rely on it.
+            return self._context.reshape(
+                result, [a if b is None else b for a, b in zip(ours, theirs)]
+            )
+        return result
+
+
+class _Kept:
+    """The operators that must reach a converter whole."""
+
+    def __init__(self, custom: CustomConverters) -> None:
+        self._names = {*CONVERTERS, *custom}
+
+    def __contains__(self, overload: object) -> bool:
+        return overload in self._names or str(overload).rpartition(".")[0] in self._names
+
+
+def _weights(captured: Capture, live: set[Node]) -> tuple[list[Node], dict[str, np.ndarray]]:
+    program = captured.program
+    tensors = {**program.constants, **program.state_dict}
+    nodes, weights = [], {}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, program.graph_signature.input_specs):
+        if node in live and spec.kind in _WEIGHT_KINDS:
+            name = str(spec.target)
+            tensor: Any = tensors[name]
+            dtype_name(tensor.dtype, f"weight {name!r}")
+            nodes.append(node)
+            weights[name] = tensor.numpy(force=True).copy()
+    return nodes, weights
+
+
+def _info(name: str, node: Node, shape: tuple[int | str, ...]) -> TensorInfo:
+    return TensorInfo(name, shape, dtype_name(_traced(node).dtype, f"input {name!r}"))
+
+
+def _traced(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def _static(size: int | torch.SymInt) -> int | None:
+    return size.node.maybe_as_int() if isinstance(size, torch.SymInt) else size
+
+
+def _is_compilable(tensor: torch.Tensor) -> bool:
+    try:
+        return bool(dtype_name(tensor.dtype, ""))
+    except ValueError:
+        return False
+
+
+def _dtype_or_none(value: Any) -> str | None:
+    is_tensor = isinstance(getattr(value, "ty", None), relax.TensorType)
+    return str(value.ty.dtype) if is_tensor else None
+
+
+def _stand_in(traced: Any) -> Any:
+    """A value of the right type, in place of one that cannot be computed."""
+    if isinstance(traced, tuple | list):
+        return [_stand_in(part) for part in traced]
+    if not isinstance(traced, torch.Tensor):
+        return tvm.ir.Var("unknown", "int64")
+    shape = [_stand_in(size) if _static(size) is None else _static(size) for size in traced.shape]
+    dtype = dtype_name(traced.dtype, "") if _is_compilable(traced) else "float32"
+    return relax.Var("unknown", relax.TensorType(shape, dtype))

@@ -1,0 +1,67 @@
+"""In-place operators: which can be read as their pure twins, and rewriting the rest away."""
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from .sizes import shape_env_of, without_guards
+
+
+def functionalize(program: ExportedProgram) -> ExportedProgram:
+    """`program` with no mutation, other than by nodes that have a `pure_twin`."""
+    # Tracing again doubles the time of capture, and `relu_` or `+=` alone do not call for it.
+    if any(_needs_tracing(node) for node in program.graph.nodes):
+        # This trace meets no branch that export did not, and its new guards are about strides.
+        with without_guards(shape_env_of(program)):
+            program = program.run_decompositions({})
+    changed = [
+        str(spec.target)
+        for spec in program.graph_signature.output_specs
+        if spec.kind.name.endswith("_MUTATION")
+    ]
+    if changed:
+        raise ValueError(
+            f"the model changes {', '.join(changed)} in place, but a compiled model keeps no "
+            "state and leaves its inputs as they are; change a clone() instead"
+        )
+    return program
+
+
+def pure_twin(node: Node) -> torch._ops.OpOverload | None:
+    """The out-of-place form of `node`'s operator, if nothing else can see what it overwrites."""
+    target = node.target
+    if not isinstance(target, torch._ops.OpOverload) or torch.Tag.inplace not in target.tags:
+        return None
+    written = node.args[0]
+    assert isinstance(written, Node)
+    dtypes = {getattr(source.meta.get("val"), "dtype", None) for source in node.all_input_nodes}
+    if len(written.users) > 1 or len(dtypes - {None}) > 1 or not _owns_memory(written):
+        return None
+    name = target.overloadpacket.__name__.removesuffix("_")
+    packet = getattr(getattr(torch.ops, target.namespace), name, None)
+    twin = getattr(packet, target._overloadname, None)
+    # A view's twin, or `copy`, would not keep the strides or the shape that later nodes expect.
+    is_formula = twin is not None and (torch.Tag.pointwise in twin.tags or name in _ACTIVATIONS)
+    return twin if is_formula else None
+
+
+_ACTIVATIONS = {"hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "relu6"}
+# Composite operators may return their input although their schema does not say so.
+_FRESH_COMPOSITES = {"conv2d", "linear", "batch_norm", "max_pool2d", "adaptive_avg_pool2d"}
+
+
+def _owns_memory(node: Node) -> bool:
+    target = node.target
+    if not isinstance(target, torch._ops.OpOverload):
+        return False
+    if target._schema.is_mutable:
+        return pure_twin(node) is not None
+    if target._can_decompose():
+        return target.overloadpacket.__name__ in _FRESH_COMPOSITES
+    return not target.is_view and target.overloadpacket.__name__ != "_unsafe_view"
+
+
+def _needs_tracing(node: Node) -> bool:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return node.target._schema.is_mutable and pure_twin(node) is None
+    return isinstance(node.target, torch._ops.HigherOrderOperator)  # such as a `no_grad` block

@@ -1,0 +1,46 @@
+"""Questions about one node of an exported graph."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+
+def operator_name(target: Any) -> str:
+    """The name that users know an operator by: "aten.relu", with no overload."""
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.overloadpacket)
+    return str(getattr(target, "__name__", target))
+
+
+def layer_of(node: Node) -> str:
+    """The path of the innermost module that ran `node`; "" for the model's own `forward`."""
+    stack = node.meta.get("nn_module_stack") or {"": ("", None)}
+    path: str = list(stack.values())[-1][0]
+    return path
+
+
+def named_arguments(node: Node) -> dict[str, Any]:
+    """An operator's arguments by name, in the order of its schema, with defaults filled in."""
+    assert isinstance(node.target, torch._ops.OpOverload)
+    return {
+        parameter.name: node.args[index]
+        if index < len(node.args)
+        else node.kwargs.get(parameter.name, parameter.default_value)
+        for index, parameter in enumerate(node.target._schema.arguments)
+    }
+
+
+def place_of(node: Node) -> str:
+    return f"{operator_name(node.target)} (in {layer_of(node) or 'forward'})"
+
+
+def ancestors(nodes: Iterable[Node]) -> set[Node]:
+    """`nodes`, and all that they are computed from."""
+    found, pending = set(), list(nodes)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += node.all_input_nodes
+    return found

@@ -1,0 +1,199 @@
+"""The symbolic sizes of a model's inputs, and the values that its graph is valid for."""
+
+import ast
+import keyword
+import re
+from typing import Any
+
+import sympy
+import torch
+from torch.export import Dim
+from torch.fx import Node
+from torch.utils._sympy.functions import FloorDiv
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.printers import PythonPrinter
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from ..runtime.expression import evaluate
+from ..runtime.signature import Condition
+from .boundary import Boundary, user_inputs
+from .capture import Capture
+from .sizes import shape_env_of
+
+_TRACED = "the model was captured for other sizes"
+_DECLARED = "the sizes break a relation in dynamic_shapes"
+_SMALL_SIZES = 64  # how far to look for the least size that meets a condition
+
+
+class Symbols:
+    """Gives each dynamic axis of an input a symbol, and restates export's facts in those."""
+
+    def __init__(self, captured: Capture, inputs: Boundary) -> None:
+        self._captured = captured
+        self._env = shape_env_of(captured.program)
+        self._meaning: dict[sympy.Symbol, sympy.Expr] = {}  # of export's and the user's symbols
+        self._ranges: dict[sympy.Symbol, ValueRanges[Any]] = {}
+        self._required: dict[Any, str] = {}
+        self.shapes: dict[Node, tuple[int | str, ...]] = {}
+        self._name_axes(inputs)
+
+    def text(self, size: int | torch.SymInt) -> int | str:
+        """A size of one of the graph's values, as the signature shows it."""
+        expr = _expression(size)
+        return int(expr) if expr.is_number else _python(expr.xreplace(self._meaning))
+
+    def require(self, holds: bool | torch.SymBool, reason: str) -> None:
+        if isinstance(holds, torch.SymBool):
+            self._required.setdefault(holds.node.expr, reason)
+        elif not holds:
+            raise ValueError(reason)
+
+    def limits(self) -> tuple[dict[str, tuple[int, int | None]], tuple[Condition, ...]]:
+        """Each symbol's range, and the conditions that the ranges do not imply."""
+        asserted = [fact for facts in self._env.deferred_runtime_asserts.values() for fact in facts]
+        facts = {fact.expr: _TRACED for fact in (*self._env.guards, *asserted)} | self._required
+        pending = {
+            part: reason
+            for fact, reason in facts.items()
+            for part in sympy.And.make_args(self._env.replace(fact).xreplace(self._meaning))
+            if part.free_symbols <= self._ranges.keys()  # the rest depend on data
+        }
+        conditions = [
+            Condition(_python(fact), reason)
+            for fact, reason in pending.items()
+            if not self._absorb(fact)
+        ]
+        conditions += [Condition(text, _TRACED) for text in self._saved_guards()]
+        ranges = {
+            symbol.name: (int(bounds.lower), None if bounds.upper == int_oo else int(bounds.upper))
+            for symbol, bounds in self._ranges.items()
+        }
+        return ranges, tuple(conditions)
+
+    def _name_axes(self, inputs: Boundary) -> None:
+        declared = dict(zip(user_inputs(self._captured), self._captured.declared or ()))
+        equations: list[tuple[sympy.Symbol, sympy.Expr]] = []
+        for name, node in inputs.nodes.items():
+            shape: list[int | str] = []
+            for axis, size in enumerate(node.meta["val"].shape):
+                traced, dim = _expression(size), declared.get(node, {}).get(axis)
+                if traced.is_number:
+                    shape.append(int(traced))
+                    continue
+                stated = [traced, _declared_size(dim)] if isinstance(dim, Dim) else [traced]
+                known = [self._meaning[expr] for expr in stated if expr in self._meaning]
+                is_named = len(stated) == 2 and stated[1].is_Symbol
+                symbol = (
+                    known[0]
+                    if known
+                    else self._new(dim.__name__ if is_named else name, axis, is_named)
+                )
+                for expr in stated:
+                    equations.append((symbol, expr))
+                    if expr.is_Symbol:
+                        self._meaning.setdefault(expr, symbol)
+                self._ranges[symbol] = self._ranges.get(symbol, _ANY_SIZE) & self._range_of(traced)
+                shape.append(symbol.name)
+            self.shapes[node] = tuple(shape)
+        for symbol, expr in equations:
+            # A derived size, such as 2*k + 1, may be the only place where k shows.
+            for root in expr.free_symbols - self._meaning.keys():
+                offset = expr.subs(root, 0)
+                self._meaning[root] = FloorDiv(symbol - offset, expr.subs(root, 1) - offset)
+            self._required[sympy.Eq(symbol, expr.xreplace(self._meaning))] = _DECLARED
+
+    def _new(self, name: str, axis: int, is_named: bool) -> sympy.Symbol:
+        name = re.sub(r"\W|^(?=\d)", "_", name if is_named else f"{name}_dim{axis}", flags=re.ASCII)
+        while keyword.iskeyword(name) or any(name == taken.name for taken in self._ranges):
+            name += "_"
+        return sympy.Symbol(name, integer=True)
+
+    def _range_of(self, traced: sympy.Expr) -> ValueRanges[Any]:
+        ranges = {symbol: self._env.var_to_range[symbol] for symbol in traced.free_symbols}
+        if self._captured.declared is None:
+            # Plain export records a minimum of 2, yet runs its graph on sizes 0 and 1.
+            ranges = {s: ValueRanges(0, r.upper) if r.lower == 2 else r for s, r in ranges.items()}
+        return bound_sympy(traced, ranges)
+
+    def _absorb(self, fact: Any) -> bool:
+        """Whether the ranges imply `fact`, once a minimum is raised if that is all it asks."""
+        if _always(fact, self._ranges):
+            return True
+        if len(fact.free_symbols) != 1:
+            return False
+        (symbol,) = fact.free_symbols
+        bounds, text = self._ranges[symbol], _python(fact)
+        for size in range(int(bounds.lower), int(min(bounds.lower + _SMALL_SIZES, bounds.upper))):
+            if _holds(text, {symbol.name: size}):
+                narrowed = {symbol: ValueRanges(size, bounds.upper)}
+                if not _always(fact, narrowed):
+                    return False
+                self._ranges |= narrowed
+                return True
+        return False
+
+    def _saved_guards(self) -> list[str]:
+        """The guards of a program from a file, which keeps them only as Python text."""
+        if self._captured.declared is not None:
+            return []
+        leaves = user_inputs(self._captured)
+        nodes = {f"flat_args_{i}": node for i, node in enumerate(leaves)}
+        nodes |= {node.name: node for node in leaves} | {str(node.target): node for node in leaves}
+
+        def size(match: re.Match[str]) -> str:
+            path = "_".join(re.findall(r"\w+", match[1])).lower()
+            if path not in nodes:
+                raise ValueError(
+                    f"the exported program has a guard on an unknown input, {match[0]}"
+                )
+            return str(self.shapes[nodes[path]][int(match[2])])
+
+        return [
+            _readable(re.sub(r"L((?:\[[^\]]*\]|\.\w+)+?)\.size\(\)\[(\d+)\]", size, guard))
+            for guard in self._captured.program._guards_code
+        ]
+
+
+_ANY_SIZE: ValueRanges[Any] = ValueRanges(0, int_oo)
+
+
+def _expression(size: int | torch.SymInt) -> sympy.Expr:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def _declared_size(dim: Any) -> sympy.Expr:
+    root = sympy.Symbol(f"Dim({getattr(dim, 'root', dim).__name__})", integer=True)
+    return dim.fn(root) if hasattr(dim, "root") else root
+
+
+def _always(fact: Any, ranges: dict[sympy.Symbol, ValueRanges[Any]]) -> bool:
+    return bool(bound_sympy(fact, ranges).lower == sympy.true)
+
+
+def _holds(text: str, sizes: dict[str, int]) -> bool:
+    try:
+        return bool(evaluate(text, sizes))
+    except ZeroDivisionError:
+        return False
+
+
+def _python(expr: Any) -> str:
+    return _readable(PythonPrinter().doprint(expr))
+
+
+def _readable(text: str) -> str:
+    """PyTorch's Python for a size expression, in the subset that the runtime evaluates."""
+    text = re.sub(r"torch\.sym_float|torch\.sym_|math\.", "", text)
+    return ast.unparse(_PowersAsProducts().visit(ast.parse(text, mode="eval")))
+
+
+class _PowersAsProducts(ast.NodeTransformer):
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        match node:
+            case ast.BinOp(left=base, op=ast.Pow(), right=ast.Constant(value=int() as power)):
+                product = base
+                for _ in range(power - 1):
+                    product = ast.BinOp(product, ast.Mult(), base)
+                return product
+        return node
