@@ -14,9 +14,11 @@ from torch.utils import _pytree as pytree
 
 from .dims import Axes, as_hints, declared_axes
 from .dtypes import dtype_name
+from .empty_inputs import sizes_with_a_path_for_zero
+from .exporting import export
 from .mutation import functionalize
 from .nodes import layer_of, named_arguments, operator_name
-from .sizes import IgnoreLayoutGuards, any_size
+from .sizes import any_size
 from .torchscript import Script, replay
 
 
@@ -27,6 +29,8 @@ class Capture:
     """The names of the model's positional parameters."""
     declared: list[Axes] | None
     """The dynamic axes of each input leaf, or None if the user exported the program."""
+    nonzero: frozenset[Any] = frozenset()
+    """Export's symbols for the sizes at whose being 0 the model takes another path."""
 
 
 def capture(
@@ -42,13 +46,14 @@ def capture(
                 "an ExportedProgram's shapes were fixed when it was exported; "
                 "pass dynamic_shapes to torch.export.export instead"
             )
-        program, declared = module, None
+        program, declared, nonzero = module, None, frozenset[Any]()
     else:
         args, kwargs = examples(example_args, example_kwargs)
         module = _as_module(module)
         program, declared = _export(module, args, kwargs, dynamic_shapes)
+        nonzero = sizes_with_a_path_for_zero(module, program)
     _check_inference_mode(program)
-    return Capture(functionalize(program), positional_parameters(module), declared)
+    return Capture(functionalize(program), positional_parameters(module), declared, nonzero)
 
 
 def positional_parameters(model: Any) -> list[str]:
@@ -87,10 +92,8 @@ def _export(
     try:
         declared = declared_axes(module.forward, args, kwargs, dynamic_shapes)
         hints = as_hints(pytree.tree_leaves((fresh_args, fresh_kwargs)), declared)
-        with torch.no_grad(), any_size(), IgnoreLayoutGuards():
-            program = torch.export.export(
-                module, fresh_args, fresh_kwargs, dynamic_shapes=hints if len(hints) else None
-            )
+        with any_size():
+            program = export(module, fresh_args, fresh_kwargs, hints if len(hints) else None)
     except GuardOnDataDependentSymNode as error:
         raise ValueError(
             "cannot capture the model: its control flow depends on a tensor's values, and only "
@@ -122,6 +125,9 @@ def _as_module(model: Any) -> torch.nn.Module:
 class _Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
+        # Export then treats their weights as weights, and knows their layers' names.
+        for name, module in _modules_used_by(function).items():
+            self._modules[name] = module
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
@@ -129,6 +135,18 @@ class _Function(torch.nn.Module):
         is_builtin = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
         # Export names the inputs after the signature, which a builtin does not have.
         self.forward = forward if is_builtin else functools.wraps(function)(forward)
+
+
+def _modules_used_by(function: Callable[..., Any]) -> dict[str, torch.nn.Module]:
+    used = {"self": getattr(function, "__self__", None)}
+    if inspect.isfunction(function):
+        variables = inspect.getclosurevars(function)
+        used = {**variables.globals, **variables.nonlocals}
+    return {
+        name: value
+        for name, value in used.items()
+        if isinstance(value, torch.nn.Module) and not isinstance(value, Script)
+    }
 
 
 def _summary(error: Exception) -> str:

@@ -62,11 +62,15 @@ def import_program(
     context = Context(builder, symbols, sizes.values())
     importer = _Importer(context, custom_convert_map or {})
     with builder.function("main", list(parameters.values())):
-        with builder.dataflow():
-            values = importer.run(graph, dict(parameters), live)
-            if importer.missing:
-                raise UnsupportedOperatorError(dict(importer.missing))
-            results = [context.emit_output(values[node], node) for node in outputs.nodes.values()]
+        try:
+            with builder.dataflow():
+                values = importer.run(graph, dict(parameters), live)
+                if importer.missing:
+                    raise UnsupportedOperatorError(dict(importer.missing))
+                results = [context.emit_output(values[n], n) for n in outputs.nodes.values()]
+        except Exception:
+            builder._end_block()  # or TVM prints a warning as it frees the builder
+            raise
         builder.emit_func_output(relax.Tuple(results))
 
     shapes = [

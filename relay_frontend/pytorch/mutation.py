@@ -1,10 +1,35 @@
 """In-place operators: which can be read as their pure twins, and rewriting the rest away."""
 
+from typing import Any
+
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.overrides import TorchFunctionMode
 
+from .nodes import name_of
 from .sizes import shape_env_of, without_guards
+
+
+class ProtectOuterTensors(TorchFunctionMode):
+    """Export would really change a tensor that is neither an input nor part of the module."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name = name_of(func)
+        writes = name == "__setitem__" or (name.endswith("_") and not name.startswith("_"))
+        if writes and args and _is_real(args[0]) and get_proxy_mode():
+            raise ValueError(
+                f"it changes a tensor from outside the model in place, with {name}, "
+                "but a compiled model keeps no state"
+            )
+        return func(*args, **(kwargs or {}))
+
+
+def _is_real(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter)
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:

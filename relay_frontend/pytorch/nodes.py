@@ -14,6 +14,11 @@ def operator_name(target: Any) -> str:
     return str(getattr(target, "__name__", target))
 
 
+def name_of(function: Any) -> str:
+    """The bare name of a torch function, method or operator: "relu" for each spelling of it."""
+    return str(getattr(function, "__name__", "")).partition(".")[0]
+
+
 def layer_of(node: Node) -> str:
     """The path of the innermost module that ran `node`; "" for the model's own `forward`."""
     stack = node.meta.get("nn_module_stack") or {"": ("", None)}

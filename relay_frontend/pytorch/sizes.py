@@ -5,14 +5,19 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-aten = torch.ops.aten
+from .nodes import name_of
+
+_SAME_AT_ANY_SIZE = {
+    *("conv2d", "convolution", "unfold", "im2col", "batch_norm"),
+    *("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "contiguous", "flatten"),
+}
 
 
 def shape_env_of(program: ExportedProgram) -> ShapeEnv:
@@ -44,29 +49,23 @@ def recording_guards(shape_env: ShapeEnv) -> Iterator[None]:
 class IgnoreLayoutGuards(TorchFunctionMode):
     """Drops the guards by which PyTorch picks strides, and which would forbid sizes 0 and 1.
 
-    Each function here becomes the same node at any size, and its converter states what it needs.
+    Each call that it covers is the same node at any size, and our operator states what it needs.
     """
-
-    _FUNCTIONS = frozenset(
-        {
-            torch.conv2d,
-            torch.flatten,
-            torch.Tensor.contiguous,
-            torch.Tensor.flatten,
-            F.avg_pool2d,
-            F.max_pool2d,
-            F.unfold,
-            *(aten.conv2d.default, aten.convolution.default, aten.im2col.default),
-            *(aten.avg_pool2d.default, aten.max_pool2d.default),
-            *(aten.contiguous.default, aten.flatten.using_ints),
-        }
-    )
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        mode = detect_fake_mode(args) if func in self._FUNCTIONS else None
+        mode = detect_fake_mode(args) if _guards_only_layout(name_of(func), args) else None
         if mode is None or mode.shape_env is None:
             return func(*args, **(kwargs or {}))
         with without_guards(mode.shape_env):
             return func(*args, **(kwargs or {}))
+
+
+def _guards_only_layout(name: str, args: tuple[Any, ...]) -> bool:
+    # A call that would fix a dynamic size keeps its guards, so that export reports it.
+    if name in ("linear", "matmul"):
+        return bool(args) and all(isinstance(size, int) for size in args[0].shape[-1:])
+    if name in ("reshape", "view"):
+        return any(isinstance(size, torch.SymInt) or size == -1 for size in tree_leaves(args[1:]))
+    return name in _SAME_AT_ANY_SIZE

@@ -14,7 +14,6 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from ..runtime.expression import evaluate
 from ..runtime.signature import Condition
 from .boundary import Boundary, user_inputs
 from .capture import Capture
@@ -22,7 +21,6 @@ from .sizes import shape_env_of
 
 _TRACED = "the model was captured for other sizes"
 _DECLARED = "the sizes break a relation in dynamic_shapes"
-_SMALL_SIZES = 64  # how far to look for the least size that meets a condition
 
 
 class Symbols:
@@ -61,7 +59,7 @@ class Symbols:
         conditions = [
             Condition(_python(fact), reason)
             for fact, reason in pending.items()
-            if not self._absorb(fact)
+            if not _always(fact, self._ranges)
         ]
         conditions += [Condition(text, _TRACED) for text in self._saved_guards()]
         ranges = {
@@ -113,24 +111,10 @@ class Symbols:
         if self._captured.declared is None:
             # Plain export records a minimum of 2, yet runs its graph on sizes 0 and 1.
             ranges = {s: ValueRanges(0, r.upper) if r.lower == 2 else r for s, r in ranges.items()}
+        ranges |= {
+            s: r & ValueRanges(1, int_oo) for s, r in ranges.items() if s in self._captured.nonzero
+        }
         return bound_sympy(traced, ranges)
-
-    def _absorb(self, fact: Any) -> bool:
-        """Whether the ranges imply `fact`, once a minimum is raised if that is all it asks."""
-        if _always(fact, self._ranges):
-            return True
-        if len(fact.free_symbols) != 1:
-            return False
-        (symbol,) = fact.free_symbols
-        bounds, text = self._ranges[symbol], _python(fact)
-        for size in range(int(bounds.lower), int(min(bounds.lower + _SMALL_SIZES, bounds.upper))):
-            if _holds(text, {symbol.name: size}):
-                narrowed = {symbol: ValueRanges(size, bounds.upper)}
-                if not _always(fact, narrowed):
-                    return False
-                self._ranges |= narrowed
-                return True
-        return False
 
     def _saved_guards(self) -> list[str]:
         """The guards of a program from a file, which keeps them only as Python text."""
@@ -168,13 +152,6 @@ def _declared_size(dim: Any) -> sympy.Expr:
 
 def _always(fact: Any, ranges: dict[sympy.Symbol, ValueRanges[Any]]) -> bool:
     return bool(bound_sympy(fact, ranges).lower == sympy.true)
-
-
-def _holds(text: str, sizes: dict[str, int]) -> bool:
-    try:
-        return bool(evaluate(text, sizes))
-    except ZeroDivisionError:
-        return False
 
 
 def _python(expr: Any) -> str:

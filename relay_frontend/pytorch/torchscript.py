@@ -8,6 +8,7 @@ import collections
 import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -150,9 +151,7 @@ def _evaluate(node: Any, args: list[Any]) -> Any:
             is_self = node.inputsAt(0).node().kind() == "prim::Param"
             return _call_method(module, method, args[1:]) if is_self else module(method, *args[1:])
         case "prim::TupleConstruct":
-            fields = node.output().type().names()
-            name = str(node.output().type().annotation_str).rpartition(".")[2]
-            return collections.namedtuple(name, fields)(*args) if fields else tuple(args)
+            return _tuple(node.output().type(), args)
         case "prim::RaiseException":
             raise ValueError(f"the scripted code raises: {args[0]}")
     if kind in _STRUCTURAL:
@@ -170,6 +169,13 @@ def _evaluate(node: Any, args: list[Any]) -> Any:
         return number
     args = tree_map_only(_Number, lambda n: n.value if n.is_literal else n.tensor(), args)
     return _ON_TENSORS[kind](*args) if kind in _ON_TENSORS else _call_operator(node, args)
+
+
+def _tuple(kind: Any, items: list[Any]) -> tuple[Any, ...]:
+    fields = re.findall(r"(\w+) : ", str(kind))  # only its text shows a named tuple's fields
+    if not items or len(fields) != len(items):
+        return tuple(items)
+    return collections.namedtuple(kind.annotation_str.rpartition(".")[2], fields)(*items)
 
 
 def _constant(node: Any) -> Any:

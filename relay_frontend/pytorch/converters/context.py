@@ -161,11 +161,6 @@ class Context:
         result = self.emit(result)
         return self.reshape(result, shape_of(result)[1:]) if rank_of(x) == 3 else result
 
-    def require_image(self, height: Any, width: Any) -> None:
-        """Refuse inputs for which these traced sizes, of a window operator's result, are empty."""
-        for size in (*self.traced_args[0].shape[-2:], height, width):
-            self.require(size >= 1, "the image is smaller than a window that slides over it")
-
 
 def _plain(size: Any) -> Size:
     return int(size) if isinstance(size, tirx.IntImm) else size

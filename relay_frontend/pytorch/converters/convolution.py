@@ -24,7 +24,6 @@ def conv2d(
 ) -> Tensor:
     if not all(isinstance(size, int) for size in (*shape_of(weight), shape_of(x)[-3])):
         raise Refused("with a dynamic channel count or kernel size")
-    ctx.require_image(*ctx.traced.shape[-2:])
     window = {"stride": pair(stride), "padding": pair(padding), "dilation": pair(dilation)}
     return ctx.windows(x, op.conv2d(ctx.batched(x), weight, bias, **window, groups=groups))
 
@@ -73,9 +72,5 @@ def convolution(
 def im2col(
     ctx: Context, x: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
 ) -> Tensor:
-    kernel_size, dilation, padding = pair(kernel_size), pair(dilation), pair(padding)
-    # The result has one axis for all windows, which hides which of height and width is too small.
-    sides = zip(ctx.traced_args[0].shape[-2:], kernel_size, dilation, padding)
-    ctx.require_image(*(size + 2 * p - d * (k - 1) for size, k, d, p in sides))
-    window = {"dilation": dilation, "padding": padding, "stride": pair(stride)}
-    return ctx.windows(x, op.im2col(ctx.batched(x), kernel_size=kernel_size, **window))
+    window = {"dilation": pair(dilation), "padding": pair(padding), "stride": pair(stride)}
+    return ctx.windows(x, op.im2col(ctx.batched(x), kernel_size=pair(kernel_size), **window))

@@ -107,8 +107,6 @@ def slice_(ctx: Context, x: Tensor, dim: int, start: Size, end: Size, step: int)
 @converts("select.int")
 def select(ctx: Context, x: Tensor, dim: int, index: Size) -> Tensor:
     shape, axis = shape_of(x), axis_of(x, dim)
-    size, traced_index = ctx.traced_args[0].shape[axis], ctx.traced_args[2]
-    ctx.require((-size <= traced_index) & (traced_index < size), "an index is out of range")
     return _select(ctx, x, axis, _from_front(ctx, index, shape[axis]))
 
 
@@ -152,10 +150,6 @@ def constant_pad(ctx: Context, x: Tensor, widths: Sequence[Size], value: Any) ->
     # The widths come in pairs from the last axis back, and a negative one crops.
     widths = [*widths, *[0] * (2 * rank_of(x) - len(widths))]
     before, after = widths[-2::-2], widths[::-2]
-    for axis, size in enumerate(shape_of(x)):
-        head, tail = ctx.maximum(-before[axis], 0), ctx.maximum(-after[axis], 0)
-        x = _take(ctx, x, axis, head, ctx.simplify(size - head - tail))
-    before, after = ([ctx.maximum(width, 0) for width in side] for side in (before, after))
     return movement.pad(x, before=tuple(before), after=tuple(after), value=value)
 
 

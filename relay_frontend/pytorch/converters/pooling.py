@@ -21,8 +21,6 @@ def max_pool2d(
     dilation: Ints,
     ceil_mode: bool,
 ) -> Tensor:
-    values = ctx.traced[0] if isinstance(ctx.traced, tuple | list) else ctx.traced
-    ctx.require_image(*values.shape[-2:])
     window = _window(kernel_size, stride, padding, ceil_mode)
     return ctx.windows(x, pooling.max_pool2d(ctx.batched(x), **window, dilation=pair(dilation)))
 
@@ -44,7 +42,6 @@ def avg_pool2d(
     divisor_override: int | None,
 ) -> Tensor:
     _require_floats(ctx)
-    ctx.require_image(*ctx.traced.shape[-2:])
     pooled = pooling.avg_pool2d(
         ctx.batched(x),
         **_window(kernel_size, stride, padding, ceil_mode),
@@ -59,7 +56,6 @@ def adaptive_avg_pool2d(ctx: Context, x: Tensor, output_size: Ints) -> Tensor:
     _require_floats(ctx)
     if not all(isinstance(size, int) for size in pair(output_size)):
         raise Refused("with a dynamic output size")
-    ctx.require_image(*ctx.traced.shape[-2:])
     pooled = pooling.adaptive_avg_pool2d(ctx.batched(x), output_size=pair(output_size))
     return ctx.windows(x, pooled)
 

@@ -14,12 +14,10 @@ def linear(ctx: Context, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
     if rank_of(weight) != 2 or not all(isinstance(size, int) for size in shape_of(weight)):
         result = matmul(ctx, x, ctx.permute(weight, range(rank_of(weight))[::-1]))
         return result if bias is None else ctx.apply("add", result, bias)
-    *leading, features = shape_of(x)
-    outputs = shape_of(weight)[0]
-    fits = bias is not None and rank_of(bias) == 1 and ctx.same(shape_of(bias)[0], outputs)
-    rows = ctx.reshape(x, (ctx.product(leading), features))
-    result = ctx.emit(op.linear(rows, weight, bias if fits else None))
-    result = ctx.reshape(result, (*leading, outputs))
+    fits = (
+        bias is not None and rank_of(bias) == 1 and ctx.same(*shape_of(bias), shape_of(weight)[0])
+    )
+    result = ctx.emit(op.linear(x, weight, bias if fits else None))
     return result if fits or bias is None else ctx.apply("add", result, bias)
 
 

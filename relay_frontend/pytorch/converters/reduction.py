@@ -7,7 +7,7 @@ from typing import Any
 from relay_frontend.op import reduction
 
 from .context import Context, Tensor, axis_of, rank_of
-from .registry import Refused, converts
+from .registry import converts
 
 
 def reduce(
@@ -23,11 +23,6 @@ def reduce(
         return x
     dims = [dim] if isinstance(dim, int) else dim or range(rank_of(x))
     axes = tuple(sorted(axis_of(x, dim) for dim in dims))
-    if function in ("max", "min"):
-        for axis in axes:
-            ctx.require(ctx.traced_args[0].shape[axis] >= 1, f"an empty axis has no {function}")
-    if ctx.dtype == "bool":
-        raise Refused("with dtype bool")
     return reduction.reduce(x, function=function, axes=axes, keepdims=keepdim)
 
 

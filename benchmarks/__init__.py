@@ -1,0 +1,1 @@
+"""Races against eager PyTorch, ONNX Runtime and OpenVINO: `python -m benchmarks --help`."""

@@ -1,0 +1,54 @@
+"""Race against eager PyTorch, ONNX Runtime and OpenVINO, in float32 on the same cores."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+_CASES = ("resnet18", "resnet50", "roi_align", "unfold", "conv2d", "startup")
+
+
+def main() -> int:
+    cpus = sorted(os.sched_getaffinity(0))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "cases",
+        nargs="*",
+        metavar="CASE",
+        default=_CASES,
+        help=f"{', '.join(_CASES)} (the default is all of these), torchvision:NAME or timm:NAME",
+    )
+    parser.add_argument("--threads", type=int, default=len(cpus), metavar="N")
+    parser.add_argument("--batch", type=int, default=1, metavar="N")
+    parser.add_argument("--no-winograd", dest="winograd", action="store_false")
+    parser.add_argument("--tuning-records", default=(), metavar="LOG", help="default: none")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.cases if name not in _CASES and ":" not in name]:
+        parser.error(f"unknown case {unknown[0]!r}; choose from {', '.join(_CASES)}")
+    if not 1 <= arguments.threads <= len(cpus) or arguments.batch < 1:
+        parser.error(f"--threads must be from 1 to {len(cpus)}, and --batch at least 1")
+
+    os.sched_setaffinity(0, cpus[: arguments.threads])  # every engine's process inherits it
+    from . import cases, race, startup
+
+    options = {"winograd": arguments.winograd, "tuning_records": arguments.tuning_records}
+    print(f"{_cpu_name()}, {arguments.threads} threads, batch {arguments.batch}, float32")
+    right = []
+    for name in arguments.cases:
+        print(f"\n{name}", flush=True)
+        if name == "startup":
+            right.append(startup.measure(arguments.batch, arguments.threads, options))
+        else:
+            right.append(race.race(cases.load(name, arguments.batch), arguments.threads, options))
+    return 0 if all(right) else 1
+
+
+def _cpu_name() -> str:
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return named[1] if named else platform.machine()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

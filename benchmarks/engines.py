@@ -1,0 +1,111 @@
+"""Each engine, as it runs in a process of its own. An engine imports only its own library."""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Run = Callable[[], Any]
+
+_TURN_SECONDS = 0.4
+_run: Run
+
+
+def start(engine: str, folder: Path, inputs: list[np.ndarray], threads: int) -> np.ndarray:
+    """Load `engine`'s model from `folder` into this process, and return its output."""
+    global _run
+    _run = ENGINES[engine](folder, inputs, threads)
+    output = _run()
+    return output.numpy() if hasattr(output, "numpy") else np.array(output)
+
+
+def take_turn() -> float:
+    """The median time of a call, in seconds."""
+    _run()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < _TURN_SECONDS:
+        begin = time.perf_counter()
+        _run()
+        times.append(time.perf_counter() - begin)
+    return statistics.median(times)
+
+
+def _compiled_model(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+    import relay_frontend as relay
+
+    return partial(relay.load(folder / "model.tvm", threads=threads), *inputs)
+
+
+def _conv2d_kernel(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+    os.environ["TVM_NUM_THREADS"] = str(threads)
+    import tvm
+    from tvm import te
+
+    import schedules
+    import topi_ext
+
+    x, weight = (te.placeholder(array.shape) for array in inputs)
+    out = topi_ext.conv2d(x, weight, padding=1)
+    kernel = schedules.build([x, weight, out], target="llvm")
+    result = np.zeros([int(size) for size in out.shape], np.float32)
+    tensors = [tvm.runtime.tensor(array) for array in (*inputs, result)]
+
+    def run() -> Any:
+        kernel(*tensors)
+        return tensors[-1]
+
+    return run
+
+
+def _pytorch(folder: Path, inputs: list[np.ndarray], threads: int, channels_last: bool) -> Run:
+    import torch
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    module = torch.load(folder / "model.pt", weights_only=False)  # written by this benchmark
+    args = [torch.from_numpy(array).clone() for array in inputs]
+    if channels_last:
+        module = module.to(memory_format=torch.channels_last)
+        args = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in args]
+    return partial(module, *args)
+
+
+def _onnx_runtime(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    feed = {info.name: array for info, array in zip(session.get_inputs(), inputs)}
+    return lambda: session.run(None, feed)[0]
+
+
+def _openvino(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so it cannot be imported
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the CPU has it
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_HYPER_THREADING": True,  # or it may use fewer threads than the others
+    }
+    model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+    request = model.create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+PEERS: dict[str, Callable[..., Run]] = {
+    "PyTorch": partial(_pytorch, channels_last=False),
+    "PyTorch, channels last": partial(_pytorch, channels_last=True),
+    "ONNX Runtime": _onnx_runtime,
+    "OpenVINO": _openvino,
+}
+ENGINES = {"topi-ext": _compiled_model, "topi_ext.conv2d": _conv2d_kernel, **PEERS}

@@ -1,0 +1,75 @@
+"""One case on every engine, in turns, so that a busy spell on the machine slows them all alike."""
+
+import multiprocessing
+import statistics
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import relay_frontend as relay
+from relay_frontend.pytorch.verify import LIMIT, relative_error
+
+from . import engines
+from .cases import Case
+
+_ROUNDS = 5
+_PAUSE_SECONDS = 0.25  # for the last engine's idle threads to stop spinning
+
+
+def race(case: Case, threads: int, options: dict[str, Any]) -> bool:
+    """Print each engine's time and error. Nothing is timed unless our output is right."""
+    with torch.no_grad():
+        expected = case.module(*case.args)
+    inputs = [tensor.numpy() for tensor in case.args]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        _save_models(case, folder, options)
+        spawn = multiprocessing.get_context("spawn")
+        workers = {
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn))
+            for name in (case.engine, *engines.PEERS)
+        }
+        outputs = {
+            name: worker.submit(engines.start, name, folder, inputs, threads)
+            for name, worker in workers.items()
+        }
+        errors = {name: relative_error(out.result(), expected) for name, out in outputs.items()}
+        if errors[case.engine] > LIMIT:
+            print(f"  WRONG: off by {errors[case.engine]:.1e} of the output's scale")
+            return False
+        turns: dict[str, list[float]] = {name: [] for name in workers}
+        for _ in range(_ROUNDS):
+            for name, worker in workers.items():
+                time.sleep(_PAUSE_SECONDS)
+                turns[name].append(worker.submit(engines.take_turn).result())
+    _print_results(case, turns, errors)
+    return True
+
+
+def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
+    if case.engine == "topi-ext":
+        relay.compile(case.module, case.args, **options).save(folder / "model.tvm")
+    torch.save(case.module, folder / "model.pt")
+    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no operator for it
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(case.module, case.args, folder / "model.onnx", dynamo=False)
+
+
+def _print_results(case: Case, turns: dict[str, list[float]], errors: dict[str, float]) -> None:
+    times = {name: statistics.median(seconds) for name, seconds in turns.items()}
+    ours = times[case.engine]
+    print(f"  {'engine':24}{'median ms':>10}{'best ms':>10}{'our speed':>11}{'error':>10}")
+    for name, seconds in times.items():
+        print(
+            f"  {name:24}{seconds * 1e3:10.3f}{min(turns[name]) * 1e3:10.3f}"
+            f"{seconds / ours:10.2f}x{errors[name]:10.1e}"
+        )
+    baseline = case.baseline or min(engines.PEERS, key=times.__getitem__)
+    target = "" if case.target is None else f" (target {case.target:g}x)"
+    print(f"  {times[baseline] / ours:.2f}x the speed of {baseline}{target}")

@@ -1,0 +1,81 @@
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+import relay_frontend as relay
+from relay_frontend.pytorch.sources import load_source
+from relay_frontend.runtime.signature import TensorInfo
+
+DEMO = "relay_frontend.pytorch.demo:model"
+
+
+def test_a_library_model_is_seeded_calibrated_and_right():
+    with pytest.warns(UserWarning, match="seeded random weights"):
+        source = load_source("torchvision:resnet18")
+    assert (source.preprocessing.crop, source.labels[0]) == ((224, 224), "tench")
+    args, _, _ = source.examples([TensorInfo("x", (2, 3, 64, 64), "float32")])
+    scores = source.module(torch.randn(2, 3, 64, 64))
+    assert (scores[0] - scores[1]).abs().max() > 0.01 * scores.abs().max()
+    assert relay.verify(source.module, args).ok
+
+
+def test_inputs_are_matched_by_name_and_may_be_dynamic():
+    source = load_source(DEMO)
+    inputs = [
+        TensorInfo("rois", ("k", 5), "float32"),
+        TensorInfo("image", (1, 3, 32, 32), "float32"),
+    ]
+    args, kwargs, dynamic_shapes = source.examples(inputs)
+    model = relay.compile(source.module, args, example_kwargs=kwargs, dynamic_shapes=dynamic_shapes)
+    assert model.inputs == tuple(reversed(inputs))
+    for count in (0, 1, 3):
+        rois = args[1][:count] * torch.tensor([0, 9, 9, 30, 30])
+        torch.testing.assert_close(model(args[0], rois), source.module(args[0], rois))
+
+
+@pytest.mark.parametrize(
+    ("name", "save"), [("w.pt", torch.save), ("w.safetensors", safetensors.torch.save_file)]
+)
+def test_weights_come_from_a_file(tmp_path, name, save):
+    state = {key: value + 1 for key, value in load_source(DEMO).module.state_dict().items()}
+    save(state, tmp_path / name)
+    torch.testing.assert_close(
+        load_source(DEMO, weights=tmp_path / name).module.state_dict(), state
+    )
+
+
+def test_a_pt2_file_brings_its_examples(tmp_path):
+    torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(2, 3),)), tmp_path / "m.pt2")
+    source = load_source(str(tmp_path / "m.pt2"))
+    assert source.examples(None)[0][0].shape == (2, 3)
+    with pytest.raises(ValueError, match=r"must have shape \(2, 3\), got \(4, 3\)"):
+        relay.compile(source.module, (torch.ones(4, 3),))
+
+
+def test_files_that_hold_the_wrong_thing_are_named(tmp_path):
+    torch.save(nn.ReLU(), tmp_path / "pickled.pt")
+    torch.save({"weight": torch.ones(1)}, tmp_path / "other.pt")
+    (tmp_path / "cut.pt2").write_bytes((tmp_path / "other.pt").read_bytes()[:100])
+    with pytest.raises(ValueError, match="holds no graph"):
+        load_source(str(tmp_path / "other.pt"))
+    with pytest.raises(ValueError, match="is damaged"):
+        load_source(str(tmp_path / "cut.pt2"))
+    with pytest.raises(ValueError, match="more than a state dict"):
+        load_source(DEMO, weights=tmp_path / "pickled.pt")
+    with pytest.raises(ValueError, match="do not fit the model"):
+        load_source(DEMO, weights=tmp_path / "other.pt")
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("torchvision:resnet19", "did you mean resnet18"),
+        ("missing.pt2", "no such file or model"),
+        ("no_such_package:model", "cannot import no_such_package"),
+        ("math:model", "math has no function or model named 'model'"),
+    ],
+)
+def test_unknown_models_are_named(spec, message):
+    with pytest.raises(ValueError, match=message):
+        load_source(spec)

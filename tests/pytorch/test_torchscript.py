@@ -1,0 +1,68 @@
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import relay_frontend as relay
+from relay_frontend.pytorch.api import from_pytorch
+from relay_frontend.pytorch.seeding import seeded
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+
+
+@torch.jit.script_if_tracing
+def _sum_of_channels(x: torch.Tensor) -> torch.Tensor:
+    parts = []
+    for channel in range(x.size(1)):
+        if channel % 2 == 0:
+            parts.append(x[:, channel] * channel)
+    return torch.stack(parts).sum(0)
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True))
+        self.head = nn.Linear(4, 5)
+
+    def forward(self, x):
+        y = self.body(x)
+        rows = y.permute(0, 2, 3, 1).reshape(y.size(0) * y.size(2), -1, 4)
+        return self.head(rows) * 0.5, _sum_of_channels(y) / y.size(1)
+
+
+def _saved_trace(network, x, path):
+    torch.jit.trace(network, x).save(path)
+    return torch.jit.load(path)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda network, x, _: torch.jit.trace(network, x),
+        _saved_trace,
+        lambda network, *_: torch.jit.script(network),
+    ],
+    ids=["trace", "file", "script"],
+)
+def test_torchscript_matches_at_any_batch_and_keeps_names(convert, tmp_path):
+    x = torch.randn(2, 3, 6, 6)
+    network = seeded(Network, x.shape)
+    script = convert(network, x, tmp_path / "model.pt")
+    mod, params = from_pytorch(script, [("x", x.shape)])
+    assert {"body.0.weight", "body.1.running_var", "head.bias"} <= params.keys()
+    assert {"body.0", "body.1", "head"} <= set(dict(mod["main"].attrs["layers"]).values())
+
+    model = relay.compile(script, (x,), dynamic_shapes=({0: Dim("batch")},))
+    for batch in (1, 3):
+        x = torch.randn(batch, 3, 6, 6)
+        torch.testing.assert_close(model(x), network(x))
+
+
+def _absolute(x: torch.Tensor) -> torch.Tensor:
+    return x if bool(x.sum() > 0) else -x
+
+
+def test_a_branch_on_values_advises_tracing():
+    with pytest.raises(ValueError, match=r"torch\.jit\.trace"):
+        from_pytorch(torch.jit.script(_absolute), [("x", (3,))])
