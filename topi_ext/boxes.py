@@ -1,0 +1,63 @@
+"""Regions of interest, [batch, x1, y1, x2, y2], made safe to index with."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tvm import te, tirx
+from tvm.ir import Expr
+
+from topi_ext.scalar import cast, constant, like, rounded
+from topi_ext.sizes import Size, shape_of
+from topi_ext.stage import Fault, Role, check_rank, dtype_of, first_fault, require_equal, stage
+
+# Past this, float32 cannot tell neighbouring pixels apart.
+_LARGEST_COORDINATE = 2**24
+
+
+@dataclass(frozen=True)
+class Boxes:
+    count: Any
+    image: te.Tensor  # (count,) int64: the batch index, or -1 for a box that is at fault
+    corners: te.Tensor  # (count, 4) on the feature map, or zeros for a box that is at fault
+    faults: list[Fault]
+
+    @classmethod
+    def of(cls, operator: str, rois: te.Tensor, batch: Size, spatial_scale: float) -> Self:
+        check_rank(rois, 2, f"{operator}: the boxes")
+        (count, columns), dtype = shape_of(rois), dtype_of(rois)
+        message = f"{operator}: the boxes must be (K, 5), but they are {rois.shape}"
+        requires = require_equal(columns, 5, message)
+
+        def corner(box: Expr, column: Size) -> Expr:
+            return rois(box, column + 1) * constant(spatial_scale, dtype)
+
+        def is_tame(box: Expr) -> Expr:
+            values = (rois(box, 0), *(corner(box, column) for column in range(4)))
+            return te.all(*(tirx.abs(v) <= like(_LARGEST_COORDINATE, v) for v in values))
+
+        def batch_index(box: Expr) -> Expr:
+            return cast(rois(box, 0), "int64")
+
+        def has_image(box: Expr) -> Expr:
+            return te.all(batch_index(box) >= 0, batch_index(box) < batch)
+
+        def image_index(box: Expr) -> Expr:
+            is_sound = te.all(is_tame(box), has_image(box))
+            return tirx.Select(is_sound, batch_index(box), constant(-1, "int64"))
+
+        image = stage([count], image_index, "box_image", Role.TABLE, requires=requires)
+
+        def safe_corner(box: Expr, column: Expr) -> Expr:
+            return tirx.Select(image(box) >= 0, rounded(corner(box, column)), constant(0, dtype))
+
+        known = f"the {batch} images" if isinstance(batch, int) else "the images"
+        wild = f"holds a NaN, an infinity or a coordinate beyond {_LARGEST_COORDINATE:,} pixels"
+        stray = f"has batch index {{value}}, which is not one of {known} of the batch"
+        faults = [
+            first_fault(count, is_bad, batch_index, f"{operator}: box {{position}} {what}")
+            for is_bad, what in (
+                (lambda box: tirx.Select(is_tame(box), False, True), wild),
+                (lambda box: tirx.Not(has_image(box)), stray),
+            )
+        ]
+        return cls(count, image, stage([count, 4], safe_corner, "corners", Role.TABLE), faults)

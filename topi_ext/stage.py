@@ -1,0 +1,159 @@
+"""A stage is one `te.compute`, with notes that tell the schedules and the host about it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import tvm
+from tvm import te, tirx
+from tvm.ir import Expr
+
+from topi_ext.sizes import Shape, Size, as_index, simplified
+
+
+class Role(StrEnum):
+    """What a stage is for. Schedules find stages by their role, never by their name."""
+
+    PRODUCT = "product"  # rows times a matrix: see `product.product`
+    PACKED = "packed"  # such a matrix, read out of panels
+    PADDING = "padding"  # a border around an image
+    IM2COL = "im2col"  # the windows of an image
+    PERMUTE = "permute"  # its input with the axes reordered
+    RESHAPE = "reshape"  # its input's elements in the same order
+    TABLE = "table"  # worked out once and read many times, so never inlined
+    WINOGRAD = "winograd"  # the image that Winograd's tiles make up
+
+
+class Requirement(NamedTuple):
+    """A condition on symbolic sizes, which the host checks before anything runs."""
+
+    condition: Expr
+    message: str
+
+
+class Fault(NamedTuple):
+    """Bad data that a kernel steps around, and that the host then raises.
+
+    `status` is int64 [position, value] of the first bad element, with position -1 if there is none.
+    They replace "{position}" and "{value}" in the message.
+    """
+
+    status: te.Tensor
+    message: str
+
+
+def stage(
+    shape: Shape,
+    formula: Callable[..., Any],
+    name: str,
+    role: Role | None = None,
+    *,
+    requires: Iterable[Requirement] = (),
+    faults: Iterable[Fault] = (),
+    **notes: Any,
+) -> te.Tensor:
+    """`te.compute` over int64 indices, with notes."""
+    notes |= {"role": role and role.value, "requires": list(requires), "faults": list(faults)}
+    attrs = {key: value for key, value in notes.items() if value is not None and value != []}
+    sizes = [as_index(simplified(size)) for size in shape]
+    return te.compute(sizes, lambda *index: formula(*index), name, attrs=attrs)
+
+
+def note(tensor: te.Tensor, key: str, default: Any = None) -> Any:
+    attrs = tensor.op.attrs
+    return attrs[key] if attrs is not None and key in attrs else default
+
+
+def role_of(tensor: te.Tensor) -> str | None:
+    return note(tensor, "role")
+
+
+def stages_of(outputs: Iterable[te.Tensor]) -> list[te.Tensor]:
+    """The outputs and all that they are computed from, producers first."""
+    ordered, seen = [], set()
+    pending = [(tensor, False) for tensor in reversed(list(outputs))]
+    while pending:
+        tensor, expanded = pending.pop()
+        if expanded:
+            ordered.append(tensor)
+        elif key_of(tensor) not in seen:
+            seen.add(key_of(tensor))
+            pending.append((tensor, True))
+            pending += [(source, False) for source in reversed(tensor.op.input_tensors)]
+    return ordered
+
+
+def key_of(tensor: te.Tensor) -> tuple[int, int]:
+    """A tensor's identity: `==` raises on tensors of rank 0."""
+    return tensor.op.__chandle__(), tensor.value_index
+
+
+def requirements_of(outputs: Iterable[te.Tensor]) -> list[Requirement]:
+    return [Requirement(*r) for s in stages_of(outputs) for r in note(s, "requires", ())]
+
+
+def faults_of(outputs: Iterable[te.Tensor]) -> list[Fault]:
+    found = (Fault(*fault) for s in stages_of(outputs) for fault in note(s, "faults", ()))
+    return list({key_of(fault.status): fault for fault in found}.values())
+
+
+def require(condition: bool | Expr, message: str) -> list[Requirement]:
+    """Raise now if `condition` is known to be false; return it if only the run can tell."""
+    if not isinstance(condition, bool):
+        condition = tvm.sym.Analyzer().simplify(condition)
+        if not isinstance(condition, tirx.IntImm):
+            return [Requirement(condition, message)]
+    if not int(condition):
+        raise ValueError(message)
+    return []
+
+
+def require_equal(a: Size, b: Size, message: str) -> list[Requirement]:
+    return require(as_index(a).equal(as_index(b)), message)
+
+
+def first_fault(
+    count: Size, is_bad: Callable[[Expr], Expr], value: Callable[[Expr], Expr], message: str
+) -> Fault:
+    """The first of `count` positions that `is_bad`, and the int64 `value` found there."""
+    count, at = as_index(count), over(count + 1)  # a spare turn, so that it is never empty
+    candidate = te.if_then_else(at < count, tirx.Select(is_bad(at.var), at.var, count), count)
+    first = stage((), lambda: te.min(candidate, axis=at), "first_fault")
+
+    def status(field: Expr) -> Expr:
+        found = tirx.Select(field.equal(0), first(), value(first()))
+        return te.if_then_else(first() < count, found, as_index(-1))
+
+    return Fault(stage((2,), status, "status"), message)
+
+
+def over(extent: Size) -> tirx.IterVar:
+    """An int64 reduction axis."""
+    return te.reduce_axis((as_index(0), as_index(extent)), "k")
+
+
+def let(values: Sequence[Expr], formula: Callable[..., Expr]) -> Expr:
+    """`formula(*values)`, with each value worked out once however often it is used."""
+    names = [tirx.Var("t", value.ty) for value in values]
+    result = formula(*names)
+    for name, value in zip(names, values, strict=True):
+        result = tirx.Let(name, value, result)
+    return result
+
+
+def dtype_of(value: te.Tensor | Expr) -> str:
+    return str(value.dtype.dtype if isinstance(value, te.Tensor) else value.ty.dtype)
+
+
+def check_rank(tensor: te.Tensor, rank: int, what: str) -> None:
+    if not isinstance(tensor, te.Tensor):
+        raise TypeError(f"{what} must be a te.Tensor, not {type(tensor).__name__}")
+    if tensor.ndim != rank:
+        raise ValueError(f"{what} must have {rank} dimensions, but its shape is {tensor.shape}")
+
+
+def check_same_dtype(operator: str, **tensors: te.Tensor | None) -> None:
+    dtypes = {name: dtype_of(tensor) for name, tensor in tensors.items() if tensor is not None}
+    if len(set(dtypes.values())) > 1:
+        listed = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
+        raise TypeError(f"{operator}: the dtypes must match, but {listed}")
