@@ -1,0 +1,31 @@
+"""What each kind of target supplies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import tvm
+from tvm.target import Target
+
+from schedules import llvm
+from schedules.kernel import Rule
+from schedules.knobs import Knobs
+from schedules.products import Product
+
+
+class Backend(Protocol):
+    @property
+    def RULES(self) -> Mapping[str, Rule]: ...
+
+    def panel_width(self, product: Product, target: Target, knobs: Knobs) -> int:
+        """How many columns wide the panels of a constant matrix should be."""
+
+    def winograd_tiles(self, direct: Product, target: Target) -> tuple[int | None, list[int]]:
+        """For a 3x3 convolution: the best side of a Winograd tile or None, and those that can run."""
+
+    def lowering_passes(self) -> Sequence[tvm.transform.Pass]:
+        """From the loops that the rules write to loops that TVM's code generator takes."""
+
+
+def backend_of(target: Target) -> Backend:
+    backends: dict[str, Backend] = {"llvm": llvm}
+    return backends[target.kind.name]

@@ -1,0 +1,111 @@
+"""Writing TIR statements: loops, conditions and stores, as nested `with` blocks."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+import tvm
+from tvm import tirx
+from tvm.ir import Expr, Range
+
+from topi_ext.sizes import Shape, Size, as_index, greatest, is_one, simplified, unravel, volume
+
+
+class Code:
+    """A sequence of statements under construction, and what is known of its indices' ranges."""
+
+    def __init__(self) -> None:
+        self.analyzer = tvm.sym.Analyzer()
+        self._blocks: list[list[tirx.Stmt]] = [[]]
+
+    def add(self, statement: tirx.Stmt) -> None:
+        self._blocks[-1].append(statement)
+
+    def finish(self) -> tirx.Stmt:
+        """Close the innermost block, and return it."""
+        block = self._blocks.pop() or [tirx.Evaluate(0)]
+        return block[0] if len(block) == 1 else tirx.SeqStmt(block)
+
+    def begin(self) -> None:
+        self._blocks.append([])
+
+    def index(self, extent: Size, name: str = "i") -> Expr:
+        """A new variable, known to lie in [0, extent); just 0 if nothing else does."""
+        if is_one(extent):
+            return as_index(0)
+        var = tirx.Var(name, "int64")
+        self.analyzer.bind(var, Range(as_index(0), as_index(greatest(extent, 1))))
+        return var
+
+    def simplify(self, index: Size) -> Expr:
+        """For integers only: on floats, TVM's rules ignore NaN."""
+        return self.analyzer.simplify(as_index(index))
+
+    @contextmanager
+    def loop(
+        self, extent: Size, kind: tirx.ForKind = tirx.ForKind.SERIAL, thread: str | None = None
+    ) -> Iterator[Expr]:
+        extent = simplified(extent)
+        var = self.index(extent if not is_one(extent) or thread is None else 2)
+        if not isinstance(var, tirx.Var):
+            yield var
+            return
+        self.begin()
+        yield var
+        binding = None if thread is None else tirx.IterVar(None, var, 1, thread)
+        self.add(tirx.For(var, as_index(0), as_index(extent), kind, self.finish(), binding))
+
+    def unrolled(self, extent: int) -> AbstractContextManager[Expr]:
+        return self.loop(extent, tirx.ForKind.UNROLLED)
+
+    def vector(self, lanes: int) -> AbstractContextManager[Expr]:
+        return self.loop(lanes, tirx.ForKind.VECTORIZED)
+
+    @contextmanager
+    def loops(self, shape: Shape) -> Iterator[list[Expr]]:
+        with ExitStack() as nest:
+            yield [nest.enter_context(self.loop(extent)) for extent in shape]
+
+    @contextmanager
+    def fused(self, shape: Shape, kind: tirx.ForKind) -> Iterator[list[Expr]]:
+        """One loop over all of `shape`."""
+        with self.loop(volume(shape), kind) as position:
+            parts = zip(unravel(position, shape), shape, strict=True)
+            yield [self.let(index, extent) for index, extent in parts]
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        """A block that runs if a condition on indices holds."""
+        condition = self.analyzer.simplify(condition)
+        self.begin()
+        yield
+        body = self.finish()
+        if not isinstance(condition, tirx.IntImm):
+            self.add(tirx.IfThenElse(condition, body, None))
+        elif condition.value:
+            self.add(body)
+
+    def let(self, index: Size, extent: Size | None = None) -> Expr:
+        """`index` under a name, so that later formulas stay small. It lies in [0, extent)."""
+        index = as_index(index)
+        if isinstance(index, tirx.Var | tirx.IntImm):
+            return index
+        var = tirx.Var("i", "int64") if extent is None else self.index(extent)
+        if isinstance(var, tirx.Var):
+            self.add(tirx.Bind(var, index))
+        return var
+
+    def allocate(self, size: Size, dtype: str, scope: str = "local") -> tirx.Buffer:
+        """Flat memory that lasts to the end of the block. A "local" size must be static."""
+        buffer = tirx.decl_buffer(
+            [as_index(greatest(size, 1))], dtype, scope, scope=scope, layout=None
+        )
+        # Without this note a local buffer comes from the heap, and never reaches the registers.
+        notes = {"disable_lower_builtin": tirx.IntImm("bool", 1)} if scope == "local" else {}
+        self.add(tirx.AllocBuffer(buffer, notes))
+        return buffer
+
+    def load(self, buffer: tirx.Buffer, index: Size) -> Expr:
+        return tirx.BufferLoad(buffer, [self.simplify(index)])
+
+    def store(self, buffer: tirx.Buffer, index: Size, value: Expr) -> None:
+        self.add(tirx.BufferStore(buffer, value, [self.simplify(index)]))

@@ -1,0 +1,33 @@
+"""The named choices of a schedule. A rule states each once: a default, and what else may do."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+Setting = int | str
+T = TypeVar("T", int, str)
+
+
+@dataclass
+class Knobs:
+    """Answers a rule's questions from `wanted`, and remembers the questions as a search space."""
+
+    wanted: Mapping[str, Setting] = field(default_factory=dict)
+    chosen: dict[str, Setting] = field(default_factory=dict)
+    space: dict[str, tuple[Setting, ...]] = field(default_factory=dict)
+    prefix: str = ""
+
+    def choose(self, name: str, default: T, choices: Iterable[T]) -> T:
+        name, options = self.prefix + name, sorted({default, *choices})
+        value = next((option for option in options if option == self.wanted.get(name)), default)
+        self.chosen[name], self.space[name] = value, tuple(options)
+        return value
+
+    def within(self, scope: str) -> "Knobs":
+        return Knobs(self.wanted, self.chosen, self.space, f"{self.prefix}{scope}.")
+
+    def unfit(self) -> dict[str, Setting]:
+        """What was wanted and is not on offer."""
+        return {
+            name: value for name, value in self.wanted.items() if self.chosen.get(name) != value
+        }

@@ -1,0 +1,43 @@
+"""Schedules for CPUs."""
+
+from collections.abc import Sequence
+
+import tvm
+from tvm import tirx
+from tvm.target import Target
+
+from schedules.kernel import Rule
+from schedules.knobs import Knobs
+from schedules.llvm import algorithms, elementwise, product, reduction, transpose, winograd
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.tile import Tile
+from schedules.products import Product
+
+# In order: the first that does not decline takes the nest.
+RULES: dict[str, Rule] = {
+    "winograd": winograd.in_blocks,
+    "product": product.in_tiles,
+    "across": reduction.across_results,
+    "along": reduction.along_terms,
+    "serial": reduction.term_by_term,
+    "vectors": elementwise.in_vectors,
+    "transpose": transpose.in_squares,
+    "rows": elementwise.in_rows,
+}
+
+
+def panel_width(product: Product, target: Target, knobs: Knobs) -> int:
+    return Tile.choose(product, Cpu.of(target), knobs).width
+
+
+def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[int]]:
+    return algorithms.winograd_tiles(direct, Cpu.of(target))
+
+
+def lowering_passes() -> Sequence[tvm.transform.Pass]:
+    """Few, since rules write flat loops. TVM's simplifier is left out: it rewrites NaN away."""
+    return [
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.VectorizeLoop(),
+        tirx.transform.UnrollLoop(),
+    ]

@@ -1,0 +1,29 @@
+"""Which algorithm a 3x3 convolution takes on a CPU, from a model of its time."""
+
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.loops import estimate
+from schedules.products import Product
+from topi_ext.sizes import ceil_div
+
+_MEMORY_BYTES_A_CYCLE = 4  # for each core, when weights stream in from main memory
+_TRANSFORM_CYCLES = 5  # for one vector, through either transform
+
+
+def winograd_tiles(direct: Product, cpu: Cpu) -> tuple[int | None, list[int]]:
+    """The side of the fastest Winograd tile, or None for im2col; and the sides that can run."""
+    lanes, channels, outputs = cpu.lanes(direct.dtype), direct.depth[-1], direct.columns
+    if outputs % lanes or channels < lanes:
+        return None, []
+    batch, *sides = direct.row_shape
+
+    def cycles(tile: int | None) -> float:
+        planes = (tile + 2) ** 2 if tile else 9
+        counts = [ceil_div(estimate([side]), tile or 1) for side in sides]
+        rows = estimate([batch if isinstance(batch, int) else 1, *counts])
+        arithmetic = planes * rows * channels * outputs / (2 * lanes)
+        streaming = planes * channels * outputs * 4 / _MEMORY_BYTES_A_CYCLE
+        transforms = planes * rows * (channels + outputs) / lanes * _TRANSFORM_CYCLES if tile else 0
+        # Prefetching hides only part of the shorter behind the longer.
+        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + transforms
+
+    return min((None, 2, 4), key=cycles), [2, 4]

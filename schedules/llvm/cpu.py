@@ -1,0 +1,41 @@
+"""The facts about a CPU that tiles are worked out from."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from tvm.target import Target, codegen
+
+from schedules import threads
+from schedules.targets import architecture_of, features_of
+
+CACHE_LINE = 64
+_GLIBC_LEVEL2_CACHE_SIZE = 191  # a `sysconf` name that Python does not list
+
+
+@dataclass(frozen=True)
+class Cpu:
+    vector_bytes: int
+    registers: int  # vector registers
+    level2_bytes: int  # of one core
+    cores: int
+
+    @staticmethod
+    def of(target: Target) -> "Cpu":
+        return _facts(str(target), int(target.attrs.get("num-cores", 0)) or threads.default_count())
+
+    def lanes(self, dtype: str) -> int:
+        return self.vector_bytes // max(np.dtype(dtype).itemsize, 4)
+
+
+@functools.cache
+def _facts(description: str, cores: int) -> Cpu:
+    target = Target(description)
+    features = features_of(target)
+    vector_bytes = 64 if "avx512f" in features else 32 if "avx" in features else 16
+    registers = 32 if vector_bytes == 64 or architecture_of(target) == "aarch64" else 16
+    typical = (1024 if registers == 32 else 256) * 1024
+    is_here = target.attrs["mcpu"] == codegen.llvm_get_system_cpu()
+    measured = os.sysconf(_GLIBC_LEVEL2_CACHE_SIZE) if is_here else 0
+    return Cpu(vector_bytes, registers, measured if measured > 0 else typical, cores)

@@ -1,0 +1,64 @@
+"""Loops that the CPU rules share: over threads, and over vectors."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from schedules.code import Code
+from schedules.knobs import Knobs
+from topi_ext.sizes import Shape, Size, least
+
+# What a symbolic size is taken for, where a choice depends on it.
+_TYPICAL_SIZE = 32
+# Fewer steps than this take less time than waking the other threads.
+_LEAST_PARALLEL_WORK = 16_384
+# With this many tasks, threads get even shares.
+_ENOUGH_TASKS = 128
+
+
+def estimate(sizes: Iterable[Size]) -> int:
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in sizes)
+
+
+def is_worth_threads(sizes: Shape, knobs: Knobs) -> bool:
+    """Whether work of the product of `sizes` goes to all threads. Unknown amounts do."""
+    is_large = any(not isinstance(s, int) for s in sizes) or estimate(sizes) >= _LEAST_PARALLEL_WORK
+    return bool(knobs.choose("parallel", int(is_large), (0, 1)))
+
+
+@contextmanager
+def tasks(code: Code, shape: Shape, parallel: bool) -> Iterator[list[Expr]]:
+    """Loops over `shape`, of which enough outer ones are fused to be shared among the threads."""
+
+    def is_enough(sizes: Shape) -> bool:
+        batch, *rest = sizes  # a symbolic first axis is a batch, which is often 1
+        return estimate([batch if isinstance(batch, int) else 1, *rest]) >= _ENOUGH_TASKS
+
+    outer = next((n for n in range(1, len(shape)) if is_enough(shape[:n])), len(shape)) * parallel
+    with (
+        code.fused(shape[:outer], tirx.ForKind.PARALLEL) as task,
+        code.loops(shape[outer:]) as rest,
+    ):
+        yield [*task, *rest]
+
+
+def vector_width(extent: int, widest: int, lanes: int) -> int:
+    """The widest power of two that covers `extent` with the least overlap."""
+    fitting = [1 << n for n in range(widest.bit_length()) if 1 << n <= extent]
+    return min(fitting, key=lambda width: (-(-extent // width) * (max(width, lanes) + 1), -width))
+
+
+def vector_start(code: Code, step: Expr, width: int, extent: int) -> Any:
+    """Where a vector starts. The last overlaps the one before it, so that none is ragged."""
+    if extent % width == 0:
+        return step * width
+    return code.let(least(step * width, extent - width), extent - width + 1)
+
+
+def share(total: Size, parts: Size, part: Size) -> Any:
+    """Where `part` starts, when `total` items are dealt evenly into `parts`."""
+    return part * total // parts

@@ -1,0 +1,87 @@
+"""Reductions that are no matrix product: pooling, depthwise convolution, RoI Align, sums."""
+
+from schedules.access import is_contiguous, uses
+from schedules.kernel import Nest
+from schedules.knobs import Knobs
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.loops import is_worth_threads, tasks, vector_start, vector_width
+from schedules.reductions import Reduction
+from topi_ext.movement import replaced
+from topi_ext.sizes import as_index, ceil_div, is_one
+from topi_ext.stage import dtype_of
+
+
+def across_results(nest: Nest, knobs: Knobs) -> bool:
+    """Neighbouring results in the lanes of a few registers, as with channels-last images."""
+    code, shape, reduction = nest.kernel.code, nest.shape, Reduction(nest)
+    if not nest.is_reduction or not reduction.is_plain:
+        return False
+    at = [code.index(size) for size in shape]
+    extents = reduction.extents(at)
+    (term,) = reduction.terms(at, [code.index(extent) for extent in extents])
+
+    def suits(axis: int) -> bool:
+        is_wide = isinstance(shape[axis], int) and shape[axis] > 1
+        is_even = not any(uses(as_index(extent), [at[axis]]) for extent in extents)
+        return is_wide and is_even and is_contiguous(term, at[axis])
+
+    axis = next(filter(suits, reversed(range(len(shape)))), None)
+    if axis is None:
+        return False
+    lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
+    width = vector_width(shape[axis], lanes * knobs.choose("vectors", 8, (1, 2, 4, 8)), lanes)
+    steps = replaced(shape, axis, ceil_div(shape[axis], width))
+    with tasks(code, steps, is_worth_threads([*shape, *extents], knobs)) as task:
+        start, totals = (
+            vector_start(code, task[axis], width, shape[axis]),
+            reduction.allocate(width),
+        )
+        with code.vector(width) as lane:
+            reduction.reset(totals, lane, task)
+        with code.loops(reduction.extents(task)) as k, code.vector(width) as lane:
+            reduction.add_term(totals, lane, replaced(task, axis, start + lane), k)
+        with code.vector(width) as lane:
+            reduction.finish(totals, lane, replaced(task, axis, start + lane))
+    return True
+
+
+def along_terms(nest: Nest, knobs: Knobs) -> bool:
+    """Neighbouring terms in the lanes, which are combined at the end, as in a sum over a row."""
+    code, reduction = nest.kernel.code, Reduction(nest)
+    if not nest.is_reduction or not reduction.is_plain:
+        return False
+    at = [code.index(size) for size in nest.shape]
+    extents = reduction.extents(at)
+    k = [code.index(extent) for extent in extents]
+    axis = max((axis for axis, extent in enumerate(extents) if not is_one(extent)), default=None)
+    lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
+    if axis is None or not is_contiguous(reduction.terms(at, k)[0], k[axis]):
+        return False
+    vectors = extents[axis] // lanes if isinstance(extents[axis], int) else 4
+    if vectors == 0:
+        return False
+    width = lanes * knobs.choose("vectors", 4 if vectors >= 8 else 1, (1, 2, 4))
+    with tasks(code, nest.shape, is_worth_threads([*nest.shape, *extents], knobs)) as at:
+        totals, extent = reduction.allocate(width), reduction.extents(at)[axis]
+        with code.vector(width) as lane:
+            reduction.reset(totals, lane, at)
+        with code.loops(replaced(reduction.extents(at), axis, extent // width)) as k:
+            with code.vector(width) as lane:
+                reduction.add_term(totals, lane, at, replaced(k, axis, k[axis] * width + lane))
+        for half in (width >> n for n in range(1, width.bit_length())):
+            with code.vector(half) as lane:
+                reduction.combine(totals, lane, [code.load(totals[0], half + lane)])
+        with code.loops(replaced(reduction.extents(at), axis, extent % width)) as k:
+            reduction.add_term(totals, 0, at, replaced(k, axis, extent // width * width + k[axis]))
+        reduction.finish(totals, 0, at)
+    return True
+
+
+def term_by_term(nest: Nest, knobs: Knobs) -> bool:
+    if not nest.is_reduction:
+        return False
+    code, reduction = nest.kernel.code, Reduction(nest)
+    extents = reduction.extents([code.index(size) for size in nest.shape])
+    with tasks(code, nest.shape, is_worth_threads([*nest.shape, *extents], knobs)) as at:
+        reduction.write_serial(at)
+    return True

@@ -1,0 +1,121 @@
+"""The GEMM core: a few rows times one panel, accumulated in registers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+from tvm.ir import Expr
+
+from schedules.code import Code
+from schedules.knobs import Knobs
+from schedules.llvm.cpu import CACHE_LINE, Cpu
+from schedules.products import Product
+from topi_ext.scalar import add, constant, mul
+from topi_ext.sizes import Shape, Size, ceil_div, least, ravel, shape_of, volume
+
+_MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
+_FMA_LATENCY = 4  # cycles
+_LEVEL2_BYTES_A_CYCLE = 16
+# Each call fetches this fraction of a panel that is needed soon.
+PREFETCH_PARTS = 4
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+    dtype: str
+
+    @classmethod
+    def choose(cls, product: Product, cpu: Cpu, knobs: Knobs) -> "Tile":
+        """The tile that wastes the least on ragged edges and waits the least on loads."""
+        lanes, rows, columns = cpu.lanes(product.dtype), product.rows, product.columns
+        while isinstance(columns, int) and lanes >= 2 * columns and lanes > 4:
+            lanes //= 2
+        fitting = [
+            cls(height, vectors, lanes, product.dtype)
+            for vectors in (1, 2, 3, 4)
+            for height in range(1, _MOST_ROWS + 1)
+            if height * vectors + vectors + 1 <= cpu.registers
+        ]
+        best = min(fitting, key=lambda tile: tile.cycles(rows, columns))
+        if product.panels is None:
+            vectors = knobs.choose("vectors", best.vectors, (tile.vectors for tile in fitting))
+        else:
+            vectors = shape_of(product.panels)[-1] // lanes
+        fitting = [tile for tile in fitting if tile.vectors == vectors]
+        best = min(fitting, key=lambda tile: tile.cycles(rows, columns))
+        height = knobs.choose("rows", best.rows, (tile.rows for tile in fitting))
+        return cls(height, vectors, lanes, product.dtype)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    def cycles(self, rows: Size, columns: Size) -> float:
+        """For one step in depth of a whole product, on two FMA units and two load units."""
+        streaming = self.width * self.itemsize / _LEVEL2_BYTES_A_CYCLE
+        work, loads = self.rows * self.vectors / 2, (self.rows + self.vectors) / 2
+        step = max(work, loads, streaming, _FMA_LATENCY) + 0.5
+        down = ceil_div(rows, self.rows) if isinstance(rows, int) else 1000 / self.rows
+        across = ceil_div(columns, self.width) if isinstance(columns, int) else 100 / self.width
+        return step * down * across
+
+    def multiply(
+        self,
+        code: Code,
+        knobs: Knobs,
+        depth: Shape,
+        left: Callable[[Expr, Sequence[Expr]], Expr],
+        panel: tuple[tirx.Buffer, Size],
+        prefetch: Size | None,
+        store: Callable[[Expr, Expr, Expr], None],
+    ) -> None:
+        """`store(row, column, sum)` for `left(row, k)` times the panel at (buffer, offset).
+
+        Meanwhile the part of that buffer which starts at `prefetch` is fetched into the cache.
+        """
+        (panels, start), totals = panel, code.allocate(self.rows * self.width, self.dtype)
+        with code.unrolled(self.rows * self.vectors) as vector, code.vector(self.lanes) as lane:
+            code.store(totals, vector * self.lanes + lane, constant(0, self.dtype))
+        inner = depth[-1]
+        factors = [n for n in range(1, 9) if isinstance(inner, int) and inner % n == 0] or [1]
+        unroll = knobs.choose("unroll", max(n for n in factors if n <= 4), factors)
+        with code.loops([*depth[:-1], inner // unroll]) as (*outer, step):
+            if prefetch is not None:
+                ahead = prefetch + ravel([*outer, step * unroll], depth) * self.part_width
+                for line in range(0, unroll * self.part_width, CACHE_LINE // self.itemsize):
+                    _prefetch(code, panels, ahead + line)
+            with code.unrolled(unroll) as substep, code.unrolled(self.rows) as row:
+                k = [*outer, step * unroll + substep]
+                with code.unrolled(self.vectors) as vector, code.vector(self.lanes) as lane:
+                    column = vector * self.lanes + lane
+                    right = code.load(panels, start + ravel(k, depth) * self.width + column)
+                    total = code.load(totals, row * self.width + column)
+                    code.store(
+                        totals, row * self.width + column, add(mul(left(row, k), right), total)
+                    )
+        with code.unrolled(self.rows) as row, code.unrolled(self.vectors) as vector:
+            with code.vector(self.lanes) as lane:
+                column = vector * self.lanes + lane
+                store(row, column, code.load(totals, row * self.width + column))
+
+    @property
+    def part_width(self) -> int:
+        return max(self.width // PREFETCH_PARTS, 1)
+
+    def part_of(self, panel: Size, call: Size, depth: Shape) -> Size:
+        """Where the `call`-th of the calls that run before a panel is needed should prefetch."""
+        return panel + least(call, PREFETCH_PARTS - 1) * volume(depth) * self.part_width
+
+
+def _prefetch(code: Code, buffer: tirx.Buffer, index: Size) -> None:
+    """Into the second-level cache. An address past the end is harmless."""
+    address = tirx.address_of(code.load(buffer, index))
+    code.add(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))

@@ -1,0 +1,64 @@
+"""Stages that read along one axis and write along another, a square of vectors at a time."""
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from schedules.access import is_contiguous
+from schedules.kernel import Nest
+from schedules.knobs import Knobs
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.loops import is_worth_threads, tasks, vector_start
+from topi_ext.movement import replaced
+from topi_ext.sizes import as_index, ceil_div, is_one
+from topi_ext.stage import dtype_of
+
+
+def in_squares(nest: Nest, knobs: Knobs) -> bool:
+    kernel, code, shape, dtype = nest.kernel, nest.kernel.code, nest.shape, dtype_of(nest.stage)
+    side = min(Cpu.of(kernel.target).lanes(dtype), 8)
+    varying = [axis for axis, size in enumerate(shape) if not is_one(size)]
+    wide = [axis for axis in varying if isinstance(shape[axis], int) and shape[axis] >= side]
+    if nest.is_reduction or dtype == "bool" or len(wide) < 2 or wide[-1] != varying[-1]:
+        return False
+    at = [code.index(size) for size in shape]
+    value, written = kernel.value(nest.stage, at), wide[-1]
+    read = next((axis for axis in wide[:-1] if is_contiguous(value, at[axis])), None)
+    if read is None:
+        return False
+
+    # A band of the written axis fills whole cache lines, and its reads are few enough to prefetch.
+    squares = min(knobs.choose("squares", 4, (1, 2, 4, 8)), shape[written] // side)
+    others = replaced(replaced(shape, read, 1), written, 1)
+    steps = [ceil_div(shape[written], squares * side), ceil_div(shape[read], side)]
+    with tasks(code, [*others, *steps], is_worth_threads(shape, knobs)) as (*at, band, step):
+        band_start = vector_start(code, band, squares * side, shape[written])
+        row = vector_start(code, step, side, shape[read])
+        with code.loop(squares) as square:
+            column, tile = band_start + square * side, code.allocate(side * side, dtype)
+            with code.unrolled(side) as i, code.vector(side) as lane:
+                index = replaced(replaced(at, read, row + lane), written, column + i)
+                code.store(tile, i * side + lane, kernel.value(nest.stage, index))
+            _transpose(nest, tile, side)
+            with code.unrolled(side) as i, code.vector(side) as lane:
+                index = replaced(replaced(at, read, row + i), written, column + lane)
+                nest.store(index, code.load(tile, i * side + lane))
+    return True
+
+
+def _transpose(nest: Nest, tile: tirx.Buffer, side: int) -> None:
+    """Swap blocks across the diagonal, of one element, then of two, and so on."""
+    code = nest.kernel.code
+
+    def row(i: int) -> list[Expr]:
+        return [tirx.Ramp(as_index(i * side), as_index(1), side)]
+
+    for block in (1 << n for n in range(side.bit_length() - 1)):
+        upper = [lane + (side - block) * bool(lane & block) for lane in range(side)]
+        for i in (i for i in range(side) if not i & block):
+            loads = [tirx.BufferLoad(tile, row(at)) for at in (i, i + block)]
+            pair = [tirx.Var("row", load.ty) for load in loads]
+            for name, load in zip(pair, loads, strict=True):
+                code.add(tirx.Bind(name, load))
+            for offset in (0, block):
+                mixed = tirx.Shuffle(pair, [lane + offset for lane in upper])
+                code.add(tirx.BufferStore(tile, mixed, row(i + offset)))

@@ -1,0 +1,167 @@
+"""The graph asks, the schedules answer: the algorithm, packing and knobs of a workload."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tvm import te, tirx
+from tvm.ir import Var
+from tvm.target import Target
+
+from schedules.backends import backend_of
+from schedules.kernel import Kernel
+from schedules.knobs import Knobs, Setting
+from schedules.products import Product
+from schedules.targets import TargetLike, parse_target
+from schedules.workload import Declared, Step, Workload
+from topi_ext import convolution, winograd
+from topi_ext.movement import inverse, view
+from topi_ext.packing import pack_weight, unpack_panels
+from topi_ext.sizes import per_axis, shape_of
+from topi_ext.stage import Role, faults_of, key_of, note, role_of, stages_of
+
+_ALGORITHMS = {None: "im2col", 2: "winograd2", 4: "winograd4"}
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The kernel takes `pack_weight(operand, **options)` in place of one operand."""
+
+    operand: int
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a workload runs. `function` takes the operands, scalars, outputs and fault statuses."""
+
+    function: tirx.PrimFunc = field(repr=False)
+    args: Sequence[te.Tensor | Var] = field(repr=False)
+    faults: tuple[str, ...]  # the message for each status
+    rules: tuple[str, ...]
+    knobs: Mapping[str, Setting]
+    space: Mapping[str, tuple[Setting, ...]] = field(repr=False)
+    unfit: Mapping[str, Setting]  # knobs that were asked for, and are not on offer
+    packing: Packing | None = None
+
+    @property
+    def algorithm(self) -> str:
+        return str(self.knobs.get("algorithm", "direct"))
+
+
+def plan(
+    workload: Workload,
+    target: TargetLike,
+    knobs: Mapping[str, Setting] | None = None,
+    *,
+    winograd: bool = True,
+) -> Plan:
+    """The plan with these `knobs`, and the defaults for all others."""
+    target, choices = parse_target(target), Knobs(knobs or {})
+    declared, packing = workload.declare(), None
+    if found := _constant_product(workload, declared):
+        declared, packing = _packed(workload, *found, target, choices, winograd)
+    result = plan_tensors(
+        [*declared.operands, *declared.scalars, *declared.outputs], target, choices
+    )
+    return dataclasses.replace(result, packing=packing)
+
+
+def plan_tensors(args: Sequence[te.Tensor | Var], target: Target, knobs: Knobs) -> Plan:
+    """The plan for a function of `args`, as they are."""
+    outputs = [
+        a for a in args if isinstance(a, te.Tensor) and not isinstance(a.op, te.PlaceholderOp)
+    ]
+    faults = faults_of(outputs)
+    statuses = [fault.status for fault in faults]
+    kernel = Kernel([*outputs, *statuses], target, backend_of(target).RULES, knobs)
+    function = kernel.function([*args, *statuses])
+    messages, rules = tuple(str(fault.message) for fault in faults), tuple(kernel.applied)
+    return Plan(
+        function, [*args, *statuses], messages, rules, knobs.chosen, knobs.space, knobs.unfit()
+    )
+
+
+def _constant_product(
+    workload: Workload, declared: Declared
+) -> tuple[Product, int, list[int]] | None:
+    """The product whose matrix is a weight that nothing else reads: it, the operand, its axes."""
+    stages = stages_of(declared.outputs)
+    products = [Product(stage) for stage in stages if role_of(stage) == Role.PRODUCT]
+    if len(products) != 1:
+        return None
+    weight = matrix = products[0].matrix
+    if role_of(matrix) == Role.PERMUTE:
+        (weight,) = matrix.op.input_tensors
+    for position, operand in enumerate(declared.operands):
+        uses = sum(step.inputs.count(position) for step in workload.steps)
+        if (
+            key_of(operand) == key_of(weight)
+            and workload.operands[position].is_constant
+            and uses == 1
+        ):
+            return products[0], position, list(note(matrix, "axes", range(matrix.ndim)))
+    return None
+
+
+def _packed(
+    workload: Workload,
+    product: Product,
+    position: int,
+    axes: list[int],
+    target: Target,
+    knobs: Knobs,
+    may_use_winograd: bool,
+) -> tuple[Declared, Packing]:
+    backend, tile = backend_of(target), None
+    step = next(step for step in workload.steps if position in step.inputs)
+    if step.compute is convolution.conv2d:
+        suits = may_use_winograd and _suits_winograd(step, product)
+        best, tiles = backend.winograd_tiles(product, target) if suits else (None, [])
+        name = knobs.choose(
+            "algorithm", _ALGORITHMS[best], (_ALGORITHMS[t] for t in [None, *tiles])
+        )
+        tile = next(tile for tile in _ALGORITHMS if _ALGORITHMS[tile] == name)
+
+    def matrix_of(weight: te.Tensor) -> te.Tensor:
+        return winograd.transform_weight(view(weight, axes), tile) if tile else view(weight, axes)
+
+    if tile:
+        options = {
+            name: step.options[name]
+            for name in ("bias", "padding", "layout")
+            if name in step.options
+        }
+        replacement = Step(step.operator, step.inputs, options, winograd.conv2d)
+        steps = tuple(replacement if other is step else other for other in workload.steps)
+        workload = dataclasses.replace(workload, steps=steps)
+        declared = workload.declare(
+            lambda i, tensor: matrix_of(tensor) if i == position else tensor
+        )
+        product = Product(
+            next(s for s in stages_of(declared.outputs) if role_of(s) == Role.PRODUCT)
+        )
+    width = backend.panel_width(product, target, knobs.within("winograd" if tile else "product"))
+    layout = dict(width=width, batch_axes=len(product.batch), groups=product.groups)
+    packing = Packing(position, dict(axes=tuple(axes), winograd_tile=tile, **layout))
+    panels: list[te.Tensor] = []
+
+    def from_panels(i: int, tensor: te.Tensor) -> te.Tensor:
+        if i != position:
+            return tensor
+        panels.append(
+            te.placeholder(pack_weight(tensor, **packing.options).shape, tensor.dtype, "panels")
+        )
+        matrix = unpack_panels(panels[0], shape_of(matrix_of(tensor)), len(product.batch))
+        return matrix if tile else view(matrix, inverse(axes))
+
+    declared = workload.declare(from_panels)
+    declared.operands[position] = panels[0]
+    return declared, packing
+
+
+def _suits_winograd(step: Step, product: Product) -> bool:
+    steps = [n for name in ("stride", "dilation") for n in per_axis(step.options[name], 2, name, 1)]
+    is_plain = product.depth[:2] == [3, 3] and product.groups == 1 and max(steps) == 1
+    return is_plain and product.dtype == "float32"

@@ -1,0 +1,81 @@
+"""A stage with the role of a product, seen as matrices. Every target's GEMM rule starts here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import te
+from tvm.ir import Expr
+
+from schedules.inlining import bind_axes, is_read
+from schedules.kernel import Kernel
+from topi_ext.sizes import Shape, Size, shape_of, simplified, unravel, volume
+from topi_ext.stage import Role, dtype_of, note, role_of
+
+
+@dataclass(frozen=True)
+class Product:
+    """For each batch index and group: (rows, depth) times (depth, columns)."""
+
+    stage: te.Tensor
+
+    @property
+    def matrix(self) -> te.Tensor:
+        return self._term.b.args[0]
+
+    @property
+    def dtype(self) -> str:
+        return dtype_of(self.stage)
+
+    @property
+    def batch(self) -> list[Any]:
+        return shape_of(self.stage)[: note(self.stage, "batch_axes")]
+
+    @property
+    def groups(self) -> int:
+        return int(note(self.stage, "groups"))
+
+    @property
+    def row_shape(self) -> list[Any]:
+        return shape_of(self.stage)[len(self.batch) : -1]
+
+    @property
+    def rows(self) -> Any:
+        return volume(self.row_shape)
+
+    @property
+    def depth(self) -> list[Any]:
+        return shape_of(self.matrix)[len(self.batch) : -1]
+
+    @property
+    def columns(self) -> Any:
+        """In one group."""
+        return simplified(shape_of(self.stage)[-1] // self.groups)
+
+    @property
+    def panels(self) -> te.Tensor | None:
+        """The matrix as `pack_panels` gives it, if it comes so."""
+        return self.matrix.op.input_tensors[0] if role_of(self.matrix) == Role.PACKED else None
+
+    def index(self, batch: Shape, group: Size, row: Size, column: Size) -> Shape:
+        """The index into the stage."""
+        return [*batch, *unravel(row, self.row_shape), group * self.columns + column]
+
+    def left(self, kernel: Kernel, batch: Shape, group: Size, row: Size, k: Sequence[Expr]) -> Expr:
+        names = bind_axes(self.stage.op.axis, self.index(batch, group, row, 0))
+        return kernel.evaluate(self._term.a, names | bind_axes(self.stage.op.reduce_axis, k))
+
+    def left_source(self) -> te.Tensor:
+        """What the rows are gathered from: the first stage that does more than pick elements."""
+        tensor = self._term.a.args[0]
+        while (
+            isinstance(tensor.op, te.ComputeOp)
+            and role_of(tensor) not in (Role.RESHAPE, Role.TABLE)
+            and is_read(tensor.op.body[0])
+        ):
+            tensor = tensor.op.body[0].args[0]
+        return tensor
+
+    @property
+    def _term(self) -> Any:
+        return self.stage.op.body[0].source[0]

@@ -1,0 +1,88 @@
+"""A reduction stage taken apart, for rules that place its accumulators and loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from schedules.inlining import bind_axes
+from schedules.kernel import Nest
+from topi_ext.sizes import Shape, Size, simplified
+from topi_ext.stage import dtype_of
+
+Accumulators = Sequence[tirx.Buffer]  # one for each value that the reduction carries
+
+
+@dataclass(frozen=True)
+class Reduction:
+    nest: Nest
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it carries one value, takes every term, and starts from its identity."""
+        takes_all = isinstance(self._reduce.condition, tirx.IntImm)
+        return len(self._reduce.source) == 1 and takes_all and not self._reduce.init
+
+    def extents(self, at: Shape) -> list[Any]:
+        """The length of each reduction axis for the result at `at`. It may depend on data."""
+        return [simplified(self._evaluate(k.dom.extent, at)) for k in self._reduce.axis]
+
+    def terms(self, at: Shape, k: Shape) -> list[Expr]:
+        return [self._evaluate(source, at, k) for source in self._reduce.source]
+
+    def allocate(self, size: int, scope: str = "local") -> Accumulators:
+        code = self.nest.kernel.code
+        return [code.allocate(size, dtype_of(source), scope) for source in self._reduce.source]
+
+    def reset(self, totals: Accumulators, slot: Size, at: Shape) -> None:
+        starts = self._reduce.init or self._reduce.combiner.identity_element
+        for total, start in zip(totals, starts, strict=True):
+            self.nest.kernel.code.store(total, slot, self._evaluate(start, at))
+
+    def add_term(self, totals: Accumulators, slot: Size, at: Shape, k: Shape) -> None:
+        code, condition = self.nest.kernel.code, self._evaluate(self._reduce.condition, at, k)
+        code.begin()
+        self.combine(totals, slot, self.terms(at, k))
+        update = code.finish()
+        is_always = isinstance(condition, tirx.IntImm) and condition.value
+        code.add(update if is_always else tirx.IfThenElse(condition, update, None))
+
+    def combine(self, totals: Accumulators, slot: Size, values: Sequence[Expr]) -> None:
+        kernel, combiner = self.nest.kernel, self._reduce.combiner
+        names = [tirx.Var("term", value.ty) for value in values]
+        known = dict(zip(combiner.rhs, names, strict=True))
+        known |= {a: kernel.code.load(t, slot) for a, t in zip(combiner.lhs, totals, strict=True)}
+        results = [kernel.evaluate(result, known) for result in combiner.result]
+        if len(totals) == 1:  # one statement, which can be vectorised
+            kernel.code.store(totals[0], slot, tirx.Let(names[0], values[0], results[0]))
+            return
+        news = [tirx.Var("total", result.ty) for result in results]
+        for name, value in zip([*names, *news], [*values, *results], strict=True):
+            kernel.code.add(tirx.Bind(name, value))
+        for total, new in zip(totals, news, strict=True):
+            kernel.code.store(total, slot, new)
+
+    def finish(self, totals: Accumulators, slot: Size, at: Shape) -> None:
+        self.nest.store(at, self.nest.kernel.code.load(totals[self.nest.stage.value_index], slot))
+
+    def write_serial(self, at: Shape) -> None:
+        """The result at `at`, one term after another."""
+        totals = self.allocate(1)
+        self.reset(totals, 0, at)
+        with self.nest.kernel.code.loops(self.extents(at)) as k:
+            self.add_term(totals, 0, at, k)
+        self.finish(totals, 0, at)
+
+    @property
+    def _reduce(self) -> tirx.Reduce:
+        return self.nest.stage.op.body[0]
+
+    def _evaluate(self, expr: Expr, at: Shape, k: Shape = ()) -> Expr:
+        kernel, names = self.nest.kernel, bind_axes(self.nest.stage.op.axis, at)
+        for axis, step in zip(self._reduce.axis, k, strict=False):
+            names |= bind_axes(
+                [axis], [kernel.evaluate(axis.dom.min, names).astype("int64") + step]
+            )
+        return kernel.evaluate(expr, names)
