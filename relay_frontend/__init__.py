@@ -1,0 +1,36 @@
+"""Compile PyTorch vision models with TVM, and run them without PyTorch.
+
+Names are imported on first use: loading a saved model needs neither torch nor the compiler.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from relay_frontend import frontend, op
+    from relay_frontend.build_module import build
+    from relay_frontend.errors import UnsupportedOperatorError
+    from relay_frontend.pytorch.api import compile
+    from relay_frontend.pytorch.verify import verify
+    from relay_frontend.runtime.model import load
+
+__all__ = ["UnsupportedOperatorError", "build", "compile", "frontend", "load", "op", "verify"]
+
+_HOMES = {
+    "UnsupportedOperatorError": "errors",
+    "build": "build_module",
+    "compile": "pytorch.api",
+    "load": "runtime.model",
+    "verify": "pytorch.verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,94 @@
+"""What a saved model says about itself: its signature, and the cost of each kernel."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import te, tirx
+from tvm.ir import Var
+
+from relay_frontend.runtime.artifact import KernelInfo
+from relay_frontend.runtime.signature import Condition, Signature, TensorInfo
+from relay_frontend.transform.graph import Graph, KernelCall, Value
+from topi_ext.sizes import shape_of, volume
+from topi_ext.stage import dtype_of, stages_of
+
+_FORMATS = {
+    tirx.Add: "({} + {})",
+    tirx.Sub: "({} - {})",
+    tirx.Mul: "({} * {})",
+    tirx.FloorDiv: "({} // {})",
+    tirx.FloorMod: "({} % {})",
+    tirx.Min: "min({}, {})",
+    tirx.Max: "max({}, {})",
+    tirx.EQ: "({} == {})",
+    tirx.NE: "({} != {})",
+    tirx.LT: "({} < {})",
+    tirx.LE: "({} <= {})",
+    tirx.GT: "({} > {})",
+    tirx.GE: "({} >= {})",
+    tirx.And: "({} and {})",
+    tirx.Or: "({} or {})",
+}
+
+
+def signature_of(mod: tvm.IRModule, graph: Graph) -> Signature:
+    """The importer's signature, or a flat one, with what the operators require of the sizes."""
+    notes = mod["main"].attrs
+    inputs = [_info(value.name, value) for value in graph.inputs]
+    if notes and "signature" in notes:
+        signature = Signature.from_json(str(notes["signature"]))
+        if unbound := inputs[len(signature.inputs) :]:  # weights that `params` left out
+            flat = Signature.flat([*signature.inputs, *unbound], signature.outputs)
+            signature = dataclasses.replace(
+                signature, inputs=flat.inputs, input_structure=flat.input_structure
+            )
+    else:
+        outputs = [_info(f"output_{i}", value) for i, value in enumerate(graph.outputs)]
+        signature = Signature.flat(inputs, outputs)
+    messages: dict[str, str] = {}
+    for condition, message in graph.requires:
+        if (text := formula(condition)) is not None:  # else the kernel's own check raises
+            messages.setdefault(text, str(message))
+    conditions = (Condition(text, message) for text, message in messages.items())
+    return dataclasses.replace(signature, conditions=(*signature.conditions, *conditions))
+
+
+def kernel_info(symbol: str, call: KernelCall) -> KernelInfo:
+    assert call.plan is not None
+    tensors = [arg for arg in call.plan.args if isinstance(arg, te.Tensor)]
+    traffic = sum(volume(shape_of(t)) * np.dtype(dtype_of(t)).itemsize for t in tensors)
+    flops = sum(
+        2 * volume([*shape_of(stage), *(k.dom.extent for k in stage.op.reduce_axis)])
+        for stage in stages_of(tensors)
+        if isinstance(stage.op, te.ComputeOp)
+        and stage.op.reduce_axis
+        and all(isinstance(k.dom.extent, tirx.IntImm) for k in stage.op.reduce_axis)
+    )
+    name = call.workload.name
+    if call.plan.algorithm.startswith("winograd"):
+        name += f" [{call.plan.algorithm}]"
+    costs = (formula(cost, call.sizes) or "0" for cost in (flops, traffic))
+    return KernelInfo(symbol, call.layer, name, *costs)
+
+
+def formula(expr: Any, sizes: Mapping[str, Any] | None = None) -> str | None:
+    """An integer or boolean expression as the runtime reads it, with `sizes` put in by name."""
+    if isinstance(expr, int | tirx.IntImm):
+        return str(int(expr))
+    if isinstance(expr, Var):
+        return expr.name if sizes is None else formula(sizes[expr.name])
+    if isinstance(expr, tirx.Not):
+        inner = formula(expr.a, sizes)
+        return inner and f"(not {inner})"
+    if type(expr) not in _FORMATS:
+        return None
+    parts = formula(expr.a, sizes), formula(expr.b, sizes)
+    return None if None in parts else _FORMATS[type(expr)].format(*parts)
+
+
+def _info(name: str, value: Value) -> TensorInfo:
+    shape = (size if isinstance(size, int) else formula(size) or "?" for size in value.shape)
+    return TensorInfo(name, tuple(shape), value.dtype)

@@ -1,0 +1,7 @@
+"""The graph operator for every function of single elements."""
+
+from relay_frontend.op.layouts import following
+from relay_frontend.op.registry import Kind, register
+from topi_ext import elementwise as declarations
+
+elementwise = register(declarations.elementwise, Kind.ELEMENTWISE, following())

@@ -1,0 +1,9 @@
+"""Graph operators that rescale by statistics."""
+
+from relay_frontend.op.layouts import following
+from relay_frontend.op.registry import Kind, register
+from topi_ext import normalization
+
+batch_norm = register(normalization.batch_norm, Kind.ELEMENTWISE)
+norm_scale = register(normalization.norm_scale, Kind.ELEMENTWISE)
+softmax = register(normalization.softmax, Kind.ANCHOR, following(axis=["axis"]))

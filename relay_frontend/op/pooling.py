@@ -1,0 +1,9 @@
+"""Graph operators for pooling."""
+
+from relay_frontend.op.layouts import image_to_image
+from relay_frontend.op.registry import Kind, register
+from topi_ext import pooling
+
+max_pool2d = register(pooling.max_pool2d, Kind.ANCHOR, image_to_image)
+avg_pool2d = register(pooling.avg_pool2d, Kind.ANCHOR, image_to_image)
+adaptive_avg_pool2d = register(pooling.adaptive_avg_pool2d, Kind.ANCHOR, image_to_image)

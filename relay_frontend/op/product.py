@@ -1,0 +1,8 @@
+"""Graph operators for matrix products."""
+
+from relay_frontend.op.registry import Kind, register
+from topi_ext import packing, product
+
+linear = register(product.linear, Kind.ANCHOR)
+matmul = register(product.matmul, Kind.ANCHOR)
+pack_weight = register(packing.pack_weight, Kind.GATHER)

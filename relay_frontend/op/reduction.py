@@ -1,0 +1,17 @@
+"""The graph operator for sums, products and extremes."""
+
+from collections.abc import Sequence
+
+from relay_frontend.op.layouts import Choice, Held, Options
+from relay_frontend.op.registry import Kind, register
+from topi_ext import reduction
+
+
+def _in_any_order(inputs: Sequence[Held], options: Options) -> Choice:
+    order, axes = inputs[0].order, options["axes"]
+    kept = [axis for axis in order if options["keepdims"] or axis not in axes]
+    moved = tuple(sorted(map(order.index, axes)))
+    return Choice([order], {**options, "axes": moved}, tuple(map(sorted(kept).index, kept)))
+
+
+reduce = register(reduction.reduce, Kind.ANCHOR, _in_any_order)

@@ -1,0 +1,1 @@
+"""Passes over the graph, one a file. `pipeline` lists them in order."""

@@ -1,0 +1,26 @@
+"""The outputs are the caller's, so none may share memory with an input, a weight or another."""
+
+from dataclasses import replace
+
+from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.movement import reshape
+from relay_frontend.transform.graph import Graph, Node, Value
+from relay_frontend.transform.settings import Settings
+
+
+def copy_aliased_outputs(graph: Graph, _: Settings) -> Graph:
+    owners: dict[Value, Value] = {}
+    for node in graph.nodes:
+        if isinstance(node, Node) and node.operator is reshape:
+            owners[node.outputs[0]] = owners.get(node.inputs[0], node.inputs[0])
+    result, taken = replace(graph, nodes=list(graph.nodes), outputs=[]), set(graph.inputs)
+    for value in graph.outputs:
+        owner, output = owners.get(value, value), value
+        if owner.is_constant or owner in taken:
+            output = result.emit(
+                elementwise, value, function="cast", dtype=value.dtype, layer="output"
+            )
+            output.is_constant = False
+        taken.add(owner)
+        result.outputs.append(output)
+    return result

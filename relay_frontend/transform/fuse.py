@@ -1,0 +1,141 @@
+"""Group operators into kernels: an anchor, the views that it reads, and the epilogue after it.
+
+Any group would compute the right values. These rules only keep it from computing any twice.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import tvm_ffi
+from tvm.ir import Expr
+
+from relay_frontend.op.movement import permute, reshape
+from relay_frontend.op.registry import Kind
+from relay_frontend.transform.graph import Graph, KernelCall, Node
+from relay_frontend.transform.settings import Settings
+from schedules.workload import Operand, Step, Symbol, Workload
+from topi_ext.sizes import is_one, same, volume
+from topi_ext.stage import dtype_of
+
+_MOST_OPERATORS = 48  # past this, one expression gets slow to compile
+_FEW_CHANNELS = 16
+
+
+@dataclass(eq=False)
+class _Group:
+    nodes: list[Node]  # last first
+    # Those that read their inputs one to one with what the kernel writes.
+    direct: set[Node] = field(default_factory=set)
+
+    @property
+    def anchor(self) -> Node | None:
+        return next((node for node in self.nodes if node.operator.kind is Kind.ANCHOR), None)
+
+
+def fuse_main(graph: Graph, _: Settings) -> Graph:
+    return _fuse(graph, constants=False)
+
+
+def fuse_prepare(graph: Graph, _: Settings) -> Graph:
+    return _fuse(graph, constants=True)
+
+
+def _fuse(graph: Graph, constants: bool) -> Graph:
+    readers, groups = graph.readers(), dict[Any, _Group]()
+    for node in reversed(graph.nodes):
+        if isinstance(node, KernelCall) or node.outputs[0].is_constant != constants:
+            continue
+        users: list[Any] = [user for value in node.outputs for user in readers.get(value, ())]
+        group, *others = {groups.get(user) for user in users}
+        if group is None or others or not _may_join(node, users, group):
+            group, users = _Group([]), []
+        if _is_direct(node, users, group):
+            group.direct.add(node)
+        group.nodes.append(node)
+        groups[node] = group
+    nodes: list[Node | KernelCall] = []
+    for node in graph.nodes:
+        group = groups.get(node)
+        if group is None:
+            nodes.append(node)
+        elif node is group.nodes[0] and all(n.operator is reshape for n in group.nodes):
+            nodes += reversed(group.nodes)  # views, which need no kernel
+        elif node is group.nodes[0]:
+            nodes.append(_kernel_call(group.nodes[::-1], (group.anchor or node).layer))
+    return replace(graph, nodes=nodes)
+
+
+def _may_join(node: Node, users: Sequence[Node], group: _Group) -> bool:
+    kind = node.operator.kind
+    if len(group.nodes) >= _MOST_OPERATORS or len(node.outputs) > 1:
+        return False
+    if kind is Kind.VIEW:
+        reads_many_times = any(u not in group.direct for u in users) and group.anchor is not None
+        return not (reads_many_times and _is_transposition(node))
+    if node.outputs[0].is_constant and kind is Kind.ELEMENTWISE and group.anchor is None:
+        return True  # done once: fewer kernels to compile matter more
+    return _flows_to_output(node, users, group) and not (kind is Kind.ANCHOR and group.anchor)
+
+
+def _flows_to_output(node: Node, users: Sequence[Node], group: _Group) -> bool:
+    size = volume(node.outputs[0].shape)
+
+    def is_not_broadcast(user: Node) -> bool:
+        if user.operator.kind is not Kind.ELEMENTWISE:
+            return True
+        varying = [sum(not is_one(n) for n in v.outputs[0].shape) for v in (node, user)]
+        return varying[0] == varying[1] or same(size, volume(user.outputs[0].shape))
+
+    return all(user in group.direct and is_not_broadcast(user) for user in users)
+
+
+def _is_direct(node: Node, users: Sequence[Node], group: _Group) -> bool:
+    if not _flows_to_output(node, users, group):
+        return False
+    if node.operator is reshape:  # arithmetic after a reshape cannot be an epilogue
+        is_squeeze = [n for n in node.inputs[0].shape if not is_one(n)] == [
+            n for n in node.outputs[0].shape if not is_one(n)
+        ]
+        return is_squeeze or all(n.operator in (reshape, permute) for n in group.nodes)
+    return node.operator is permute or node.operator.kind is Kind.ELEMENTWISE
+
+
+def _is_transposition(node: Node) -> bool:
+    """Whether a view makes a long innermost axis of elements that lie far apart."""
+    if node.operator is not permute:
+        return False
+    axes, shape = node.options["axes"], node.inputs[0].shape
+    varying = [axis for axis in axes if not is_one(shape[axis])]
+    if not varying or varying[-1] == max(varying):
+        return False
+    return not isinstance(shape[varying[-1]], int) or shape[varying[-1]] >= _FEW_CHANNELS
+
+
+def _kernel_call(nodes: Sequence[Node], layer: str) -> KernelCall:
+    made = [value for node in nodes for value in node.outputs]
+    inputs = list(dict.fromkeys(v for node in nodes for v in node.inputs if v not in made))
+    numbers = {value: number for number, value in enumerate([*inputs, *made])}
+    symbols: dict[tvm_ffi.StructuralKey, tuple[Symbol, Expr]] = {}
+
+    def plain(value: Any) -> Any:
+        """Each formula of sizes becomes a fresh symbol, so that like kernels are identical."""
+        if isinstance(value, Expr):
+            fresh = Symbol(f"s{len(symbols)}", dtype_of(value)), value
+            return symbols.setdefault(tvm_ffi.StructuralKey(value), fresh)[0]
+        return tuple(map(plain, value)) if isinstance(value, tuple | list) else value
+
+    operands = tuple(Operand(plain(v.shape), v.dtype, v.is_constant) for v in inputs)
+    in_shapes = len(symbols)
+    steps = tuple(
+        Step(
+            node.operator.name,
+            tuple(numbers[value] for value in node.inputs),
+            {name: plain(value) for name, value in node.options.items()},
+            node.operator.compute,
+        )
+        for node in nodes
+    )
+    scalars = tuple(symbol for symbol, _ in symbols.values())[in_shapes:]
+    sizes = {symbol.name: value for symbol, value in symbols.values()}
+    return KernelCall(Workload(operands, steps, scalars), inputs, sizes, nodes[-1].outputs, layer)

@@ -1,0 +1,11 @@
+"""What the passes are told about the build."""
+
+from dataclasses import dataclass
+
+from tvm.target import Target
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: Target
+    winograd: bool

@@ -1,0 +1,27 @@
+"""A batch norm is a multiplication and an addition, whose operands are worked out once."""
+
+from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.movement import reshape
+from relay_frontend.op.normalization import batch_norm, norm_scale
+from relay_frontend.transform.graph import Graph, Node, Value
+from relay_frontend.transform.settings import Settings
+
+
+def split_batch_norms(graph: Graph, _: Settings) -> Graph:
+    return graph.rewritten(_split)
+
+
+def _split(graph: Graph, node: Node) -> list[Value] | None:
+    if node.operator is not batch_norm:
+        return None
+    (data, mean, variance, weight, bias), layer = node.inputs, node.layer
+
+    def apply(function: str, *operands: Value) -> Value:
+        return graph.emit(elementwise, *operands, function=function, dtype=data.dtype, layer=layer)
+
+    def by_channel(vector: Value) -> Value:
+        return graph.emit(reshape, vector, [*vector.shape, *[1] * len(data.shape[2:])], layer=layer)
+
+    scale = graph.emit(norm_scale, variance, weight, node.options["eps"], layer=layer)
+    shift = apply("sub", bias, apply("mul", mean, scale))
+    return [apply("add", apply("mul", data, by_channel(scale)), by_channel(shift))]

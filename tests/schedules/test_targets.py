@@ -1,0 +1,43 @@
+import pytest
+from tvm.target import Target, codegen
+
+from schedules.targets import features_of, parse_target
+
+SKYLAKE = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "skylake-avx512"}
+
+
+@pytest.mark.parametrize(
+    "target", ["llvm -mtriple=x86_64-linux-gnu  --mcpu=skylake-avx512", SKYLAKE, Target(SKYLAKE)]
+)
+def test_every_spelling(target):
+    assert "avx512f" in features_of(parse_target(target))
+
+
+@pytest.mark.parametrize("target", ["llvm", Target("llvm"), "llvm -mcpu=native"])
+def test_plain_llvm_is_this_cpu(target):
+    assert parse_target(target).attrs["mcpu"] == codegen.llvm_get_system_cpu()
+
+
+def test_mattr_adds_and_removes_features():
+    features = features_of(
+        parse_target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell -mattr=+avx512f,-bmi2")
+    )
+    assert "avx512f" in features and "bmi2" not in features
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("", "empty"),
+        ("opencl", "unknown target 'opencl'"),
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx51", "did you mean 'skylake-avx512'"),
+        ("llvm -mcup=haswell", "'-mcup=haswell' is not an option"),
+        ("llvm -mtriple=riscv64-linux-gnu", "riscv64"),
+        ("llvm -libs=cblas", "remove -libs"),
+        ("llvm -num-cores=many", "many"),
+        ({"kind": "llvm", "colour": "red"}, "colour"),
+    ],
+)
+def test_bad_targets(target, message):
+    with pytest.raises(ValueError, match=message):
+        parse_target(target)

@@ -1,0 +1,114 @@
+"""What the passes do to a model: the values stay PyTorch's, and the kernels get few."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torchvision.models.resnet import BasicBlock
+
+import relay_frontend as relay
+from tests.helpers import assert_close, assert_matches_torch, kernels_of
+
+
+def with_statistics(module):
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+            for tensor in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
+                nn.init.uniform_(tensor, 0.5, 1.5)
+    return module.eval()
+
+
+def test_a_residual_block_is_its_convolutions_alone(tmp_path):
+    net = nn.Sequential(
+        nn.Conv2d(3, 32, 3), BasicBlock(32, 32), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    )
+    model = assert_matches_torch(
+        with_statistics(net), torch.randn(2, 3, 20, 17), winograd=False, dump_ir=tmp_path
+    )
+    assert kernels_of(model) == [
+        "permute+conv2d",
+        "conv2d+relu",
+        "conv2d+add+relu",
+        "adaptive_avg_pool2d",
+    ]
+    assert [kernel.layer for kernel in model._artifact.kernels] == ["0", "1.conv1", "1.conv2", "2"]
+    assert "batch_norm" in (tmp_path / "0-import.txt").read_text()
+    assert "batch_norm" not in (tmp_path / "1-simplify.txt").read_text()
+    assert "NHWC" in (tmp_path / "2-layout.txt").read_text()
+
+
+def test_identical_kernels_are_compiled_once():
+    net = nn.Sequential(*(nn.Linear(8, 8) for _ in range(5)))
+    kernels = assert_matches_torch(net, torch.randn(3, 8))._artifact.kernels
+    assert len(kernels) == 5 and len({kernel.symbol for kernel in kernels}) == 1
+
+
+@given(st.integers(16, 70), st.sampled_from([16, 48, 96]), st.integers(12, 31), st.integers(0, 2))
+def test_winograd(inputs, outputs, side, padding):
+    conv, x = nn.Conv2d(inputs, outputs, 3, padding=padding), torch.randn(2, inputs, side, 19)
+    assert "winograd" in " ".join(
+        kernels_of(assert_matches_torch(nn.Sequential(conv, nn.ReLU()), x))
+    )
+
+
+class Tangle(nn.Module):
+    """Shared weights, results that are read twice, and scales that must not be folded."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16)
+        self.grouped = nn.Conv2d(16, 24, 1, groups=4)
+        self.linear, self.over_tokens = nn.Linear(16, 16), nn.BatchNorm1d(16)
+        self.by_pixel = nn.Parameter(torch.randn(16))
+
+    def forward(self, x):
+        first = self.conv(x)
+        second = self.norm(self.conv(self.norm(first) + first))
+        gate = second.mean((2, 3), keepdim=True).sigmoid()
+        shuffled = self.grouped(second * gate).unflatten(1, (4, 6)).transpose(1, 2).flatten(1, 2)
+        tokens = second.flatten(2).transpose(1, 2)
+        return (
+            first,
+            self.conv(x) * self.by_pixel,
+            torch.cat([shuffled, first[:, 3:8]], 1).softmax(1),
+            self.over_tokens(self.linear(tokens[:, :16])),
+            second.permute(3, 0, 2, 1).amax(2) + x[:, :, 0].permute(2, 0, 1),
+            F.unfold(second, 2),
+            F.conv2d(x, first[:, :, :3, :3]),
+        )
+
+
+def test_fusion_and_layouts_keep_every_value():
+    assert_matches_torch(with_statistics(Tangle()), torch.randn(2, 16, 9, 16))
+
+
+def test_outputs_share_memory_with_nothing():
+    weight = torch.ones(4)
+
+    def echo(x):
+        y = x + 1
+        return x, x.view(2, 2), weight, y, y, y.view(2, 2)
+
+    x = torch.zeros(4)
+    model = relay.compile(echo, (x,))
+    outputs = model(x)
+    assert len({tensor.data_ptr() for tensor in (x, *outputs)}) == 7
+    for output in outputs:
+        output.fill_(7)
+    assert_close(model(x), echo(x))
+
+
+def test_one_build_serves_every_size():
+    net = nn.Sequential(nn.Conv2d(3, 32, 3, 2), nn.MaxPool2d(3, 2, 1), BasicBlock(32, 32))
+    net, free = with_statistics(net), torch.export.Dim.DYNAMIC
+    model = relay.compile(
+        net, (torch.randn(2, 3, 40, 50),), dynamic_shapes=[{0: free, 2: free, 3: free}]
+    )
+    with torch.no_grad():
+        for shape in [(1, 3, 3, 3), (0, 3, 9, 9), (3, 3, 31, 18), (1, 3, 130, 97)]:
+            x = torch.randn(shape)
+            assert_close(model(x), net(x))
+    with pytest.raises(ValueError, match="does not fit|must be at least"):
+        model(torch.randn(1, 3, 2, 9))
