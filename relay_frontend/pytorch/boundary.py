@@ -41,7 +41,7 @@ def inputs_of(captured: Capture) -> Boundary:
 
 def outputs_of(captured: Capture) -> Boundary:
     (leaves,) = captured.program.graph.output_node().args
-    return returning(pytree.tree_unflatten(leaves, captured.program.call_spec.out_spec))  # type: ignore[arg-type]
+    return returning(pytree.tree_unflatten(leaves, captured.program.call_spec.out_spec))
 
 
 def returning(result: Any) -> Boundary:

@@ -46,11 +46,13 @@ def import_program(
     weight_nodes, weights = _weights(captured, live)
 
     infos = [_info(name, node, symbols.shapes[node]) for name, node in inputs.nodes.items()]
-    sizes = {s: tvm.ir.Var(s, "int64") for info in infos for s in info.shape if isinstance(s, str)}
+    sizes: dict[int | str, Any] = {
+        s: tvm.ir.Var(s, "int64") for info in infos for s in info.shape if isinstance(s, str)
+    }
     parameters = {
         node: relax.Var(
             info.name, relax.TensorType([sizes.get(s, s) for s in info.shape], info.dtype)
-        )  # type: ignore[arg-type]
+        )
         for node, info in zip(inputs.nodes.values(), infos)
     }
     for node, (name, array) in zip(weight_nodes, weights.items()):
@@ -137,7 +139,7 @@ class _Importer:
         args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
         if node.target is operator.getitem:
             if args[0][args[1]] is None:
-                raise Refused(f"of result {args[1]} of {operator_name(node.args[0].target)}")  # type: ignore[union-attr]
+                raise Refused(f"of result {args[1]} of {operator_name(node.args[0].target)}")
             return args[0][args[1]]
 
         target = pure_twin(node) or node.target

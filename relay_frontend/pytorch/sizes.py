@@ -27,8 +27,7 @@ def shape_env_of(program: ExportedProgram) -> ShapeEnv:
 
 def any_size() -> AbstractContextManager[Any]:
     """Trace without assuming that a size is at least 2, nor that an example's 0 or 1 is fixed."""
-    patch: AbstractContextManager[Any] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    return patch
+    return _config.patch(backed_size_oblivious=True)
 
 
 def without_guards(shape_env: ShapeEnv) -> AbstractContextManager[Any]:

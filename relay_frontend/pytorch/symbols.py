@@ -69,7 +69,9 @@ class Symbols:
         return ranges, tuple(conditions)
 
     def _name_axes(self, inputs: Boundary) -> None:
-        declared = dict(zip(user_inputs(self._captured), self._captured.declared or ()))
+        declared: dict[Node, Any] = dict(
+            zip(user_inputs(self._captured), self._captured.declared or ())
+        )
         equations: list[tuple[sympy.Symbol, sympy.Expr]] = []
         for name, node in inputs.nodes.items():
             shape: list[int | str] = []

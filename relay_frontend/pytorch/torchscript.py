@@ -28,7 +28,7 @@ def replay(script: Any) -> torch.nn.Module:
     is_module = isinstance(script, torch.jit.ScriptModule)
     root = _Mirror(script._c) if is_module else torch.nn.Module()
     method = script._c._get_method("forward") if is_module else script
-    signature = inspect.Signature(map(_parameter, method.schema.arguments[is_module:]))
+    signature = inspect.Signature([_parameter(a) for a in method.schema.arguments[is_module:]])
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
@@ -43,7 +43,7 @@ def replay(script: Any) -> torch.nn.Module:
         return tree_map_only(_Number, _Number.tensor, result)
 
     forward.__signature__ = signature  # type: ignore[attr-defined]
-    root.forward = forward  # type: ignore[method-assign]
+    root.forward = forward
     return root
 
 
@@ -271,7 +271,7 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "aten::warn": lambda *_: None,
 }
 _ON_TENSORS: dict[str, Callable[..., Any]] = {
-    "aten::size": lambda x, dim=None: list(x.shape) if dim is None else x.shape[dim],
+    "aten::size": lambda x, *dim: x.size(*dim) if dim else list(x.shape),
     "aten::numel": lambda x: x.numel(),
     "aten::dim": lambda x: x.dim(),
     "aten::_convolution": lambda *args: torch.ops.aten.convolution.default(*args[:9]),

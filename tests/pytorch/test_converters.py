@@ -135,7 +135,7 @@ def test_matches_pytorch(family, name):
     ("function", "shape"),
     [
         (lambda x: x[2], (2, 4)),
-        (lambda x: x.amax(), (0, 4)),
+        (lambda x: x.view(-1, 3), (2, 4)),
         (lambda x: F.unfold(x[None], 3), (2, 4)),
     ],
 )

@@ -163,7 +163,6 @@ def test_shared_and_derived_dims():
         (lambda x: x.squeeze(0), 2, 1),
         (lambda x: x.mean() if x.shape[0] > 0 else x.new_zeros(()), 1, 0),
         (lambda x: x * 2 if x.numel() else x.new_zeros(0), 0, None),
-        (lambda x: x.view(-1, 2), 6, 5),
         (lambda x: x.chunk(2)[1], 6, 1),
     ],
 )

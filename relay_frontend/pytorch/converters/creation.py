@@ -18,7 +18,6 @@ converts("ones_like")(lambda ctx, x, **_: ctx.full(shape_of(x), 1))
 converts("new_full")(lambda ctx, x, shape, value, **_: ctx.full(shape, value))
 converts("new_zeros", "new_empty")(lambda ctx, x, shape, **_: ctx.full(shape, 0))
 converts("new_ones")(lambda ctx, x, shape, **_: ctx.full(shape, 1))
-converts("arange")(lambda ctx, end, **_: arange(ctx, 0, end))
 
 
 @converts("arange.start", "arange.start_step")
@@ -33,6 +32,11 @@ def arange(ctx: Context, start: Size, end: Size, step: Size = 1, **_: Any) -> Te
     else:
         raise Refused("with a dynamic length and a step or bound that is not a whole number")
     return movement.arange(length=length, start=start, step=step, dtype=ctx.dtype)
+
+
+@converts("arange")
+def arange_from_zero(ctx: Context, end: Size, **_: Any) -> Tensor:
+    return arange(ctx, 0, end)
 
 
 def _is_fractional(bound: Any) -> bool:

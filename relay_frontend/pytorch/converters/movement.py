@@ -15,7 +15,7 @@ _TO_THE_END = 2**62  # ATen spells an open slice with the largest int64
 
 converts("alias", "detach", "clone", "contiguous", "lift_fresh_copy")(lambda ctx, x, **_: x)
 converts("permute")(lambda ctx, x, dims: ctx.permute(x, [axis_of(x, dim) for dim in dims]))
-converts("t")(lambda ctx, x: transpose(ctx, x, 0, -1))
+converts("t")(lambda ctx, x: ctx.permute(x, range(rank_of(x))[::-1]))
 converts("view_as", "reshape_as")(lambda ctx, x, other: ctx.reshape(x, shape_of(other)))
 converts("expand_as")(lambda ctx, x, other: ctx.expand(x, shape_of(other)))
 

@@ -15,7 +15,7 @@ def linear(ctx: Context, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
         result = matmul(ctx, x, ctx.permute(weight, range(rank_of(weight))[::-1]))
         return result if bias is None else ctx.apply("add", result, bias)
     fits = (
-        bias is not None and rank_of(bias) == 1 and ctx.same(*shape_of(bias), shape_of(weight)[0])
+        bias is not None and rank_of(bias) == 1 and ctx.same(shape_of(bias)[0], shape_of(weight)[0])
     )
     result = ctx.emit(op.linear(x, weight, bias if fits else None))
     return result if fits or bias is None else ctx.apply("add", result, bias)
