@@ -49,12 +49,11 @@ def import_program(
     sizes: dict[int | str, Any] = {
         s: tvm.ir.Var(s, "int64") for info in infos for s in info.shape if isinstance(s, str)
     }
-    parameters = {
-        node: relax.Var(
-            info.name, relax.TensorType([sizes.get(s, s) for s in info.shape], info.dtype)
-        )
-        for node, info in zip(inputs.nodes.values(), infos)
-    }
+    parameters = {}
+    for node, info in zip(inputs.nodes.values(), infos):
+        name = f"{info.name}:input" if info.name in weights else info.name  # weights bind by name
+        shape = [sizes.get(size, size) for size in info.shape]
+        parameters[node] = relax.Var(name, relax.TensorType(shape, info.dtype))
     for node, (name, array) in zip(weight_nodes, weights.items()):
         parameters[node] = relax.Var(name, relax.TensorType(array.shape, str(array.dtype)))
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
@@ -120,7 +119,8 @@ class _Importer:
             except Refused as refusal:
                 if within:
                     raise
-                name = f"{operator_name(node.target)} {refusal}".strip()
+                culprit = node.args[0] if node.target is operator.getitem else node
+                name = f"{operator_name(culprit.target)} {refusal}".strip()
                 self.missing[name].append(layer_of(node))
                 values[node] = _stand_in(_traced(node))
             except ValueError as error:
@@ -139,7 +139,7 @@ class _Importer:
         args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
         if node.target is operator.getitem:
             if args[0][args[1]] is None:
-                raise Refused(f"of result {args[1]} of {operator_name(node.args[0].target)}")
+                raise Refused(f"with its result {args[1]} in use")
             return args[0][args[1]]
 
         target = pure_twin(node) or node.target

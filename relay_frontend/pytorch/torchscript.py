@@ -43,7 +43,7 @@ def replay(script: Any) -> torch.nn.Module:
         return tree_map_only(_Number, _Number.tensor, result)
 
     forward.__signature__ = signature  # type: ignore[attr-defined]
-    root.forward = forward
+    root.forward = forward  # type: ignore[method-assign]
     return root
 
 
@@ -78,7 +78,7 @@ class _Number:
 
     value: Any
     dtype: torch.dtype
-    is_literal: bool = False  # a Python number in the traced code, which promotes as one
+    is_constant: bool = False
 
     def tensor(self) -> torch.Tensor:
         return torch.scalar_tensor(self.value, dtype=self.dtype)
@@ -161,18 +161,20 @@ def _evaluate(node: Any, args: list[Any]) -> Any:
             f"cannot replay TorchScript's {kind}; trace the model with torch.jit.trace"
         )
 
+    if kind.removesuffix("_") in _TAKE_LITERALS and _was_literal(args[1]):
+        args = [args[0], args[1].value, *args[2:]]
     tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor | _Number)]
     if not tensors and kind in _ON_NUMBERS and "Tensor" not in str(node.output().type()):
         return _ON_NUMBERS[kind](*args)
     are_numbers = tensors and all(isinstance(tensor, _Number) for tensor in tensors)
     if are_numbers and (number := _fold(node, args)):
         return number
-    args = tree_map_only(_Number, lambda n: n.value if n.is_literal else n.tensor(), args)
+    args = tree_map_only(_Number, _Number.tensor, args)
     return _ON_TENSORS[kind](*args) if kind in _ON_TENSORS else _call_operator(node, args)
 
 
 def _tuple(kind: Any, items: list[Any]) -> tuple[Any, ...]:
-    fields = re.findall(r"(\w+) : ", str(kind))  # only its text shows a named tuple's fields
+    fields = re.findall(r"(\w+) : ", kind.str())  # only its text shows a named tuple's fields
     if not items or len(fields) != len(items):
         return tuple(items)
     return collections.namedtuple(kind.annotation_str.rpartition(".")[2], fields)(*items)
@@ -187,8 +189,12 @@ def _constant(node: Any) -> Any:
             return value
         if value.dim() > 0:
             return value.detach().clone()
-        promoted = torch.result_type(torch.empty((), dtype=torch.uint8), value)
-        return _Number(value.item(), value.dtype, is_literal=promoted != value.dtype)
+        return _Number(value.item(), value.dtype, is_constant=True)
+
+
+def _was_literal(value: Any) -> bool:
+    """A file keeps the 0.5 of `x * 0.5` as a float64 tensor, which would promote differently."""
+    return isinstance(value, _Number) and value.is_constant and value.dtype.itemsize == 8
 
 
 def _fold(node: Any, args: list[Any]) -> _Number | None:
@@ -239,6 +245,7 @@ def _append(items: list[Any], item: Any) -> list[Any]:
     return items
 
 
+_TAKE_LITERALS = {"aten::add", "aten::sub", "aten::mul", "aten::div", "aten::floor_divide"}
 # TorchScript's own versions of these would copy containers, and pin dynamic sizes.
 _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "prim::ListConstruct": lambda *items: list(items),
@@ -272,8 +279,8 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
 }
 _ON_TENSORS: dict[str, Callable[..., Any]] = {
     "aten::size": lambda x, *dim: x.size(*dim) if dim else list(x.shape),
-    "aten::numel": lambda x: x.numel(),
-    "aten::dim": lambda x: x.dim(),
+    "aten::numel": torch.Tensor.numel,
+    "aten::dim": torch.Tensor.dim,
     "aten::_convolution": lambda *args: torch.ops.aten.convolution.default(*args[:9]),
 }
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {

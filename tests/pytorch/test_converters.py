@@ -58,6 +58,7 @@ ARITHMETIC = {
     "rsub": lambda x, n: torch.rsub(x, 1.5, alpha=2),
     "integer plus float": lambda x, n: n + 0.5,
     "integer division": lambda x, n: n / 2,
+    "floor division": lambda x, n: n // 2 * 100 + n % 3 * 10 + n.div(2, rounding_mode="trunc"),
     "bytes wrap": lambda x, n: n.to(torch.uint8) * 3 + 7,
     "scalar tensor does not promote": lambda x, n: x * n[4].double(),
     "integer compared with fraction": lambda x, n: n >= 1.5,

@@ -60,6 +60,12 @@ def test_weights_are_named_copies_and_layers_are_kept():
     assert not np.shares_memory(params["0.0.weight"], network[0][0].weight.detach().numpy())
 
 
+def test_an_input_may_share_a_weights_name():
+    mod, params = from_pytorch(nn.Linear(2, 2), [("weight", (1, 2))])
+    assert signature_of(mod).inputs[0].name == "weight"
+    assert mod["main"].params[0].name not in params
+
+
 def test_input_infos_may_nest_and_carry_dtypes():
     infos = [("pair", [(2,), ((2,), "int64")]), ("scale", ((), "float64"))]
     mod, _ = from_pytorch(lambda pair, scale: (pair[0] + pair[1]) * scale, infos)

@@ -7,7 +7,7 @@ import relay_frontend as relay
 from relay_frontend.pytorch.api import from_pytorch
 from relay_frontend.pytorch.seeding import seeded
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 
 
 @torch.jit.script_if_tracing
@@ -32,7 +32,7 @@ class Network(nn.Module):
 
 
 def _saved_trace(network, x, path):
-    torch.jit.trace(network, x).save(path)
+    torch.jit.trace(network, x).save(str(path))
     return torch.jit.load(path)
 
 
@@ -57,6 +57,16 @@ def test_torchscript_matches_at_any_batch_and_keeps_names(convert, tmp_path):
     for batch in (1, 3):
         x = torch.randn(batch, 3, 6, 6)
         torch.testing.assert_close(model(x), network(x))
+
+
+def _halved(n):
+    return n * 0.5 + n.size(0) // 2
+
+
+def test_a_saved_trace_promotes_literals_as_python_numbers(tmp_path):
+    whole = torch.tensor([1, -7, 9])
+    script = _saved_trace(_halved, whole, tmp_path / "model.pt")
+    torch.testing.assert_close(relay.compile(script, (whole,))(whole), whole * 0.5 + 1)
 
 
 def _absolute(x: torch.Tensor) -> torch.Tensor:

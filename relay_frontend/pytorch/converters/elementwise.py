@@ -68,7 +68,21 @@ def divide(ctx: Context, a: Tensor, b: Operand, *, rounding_mode: str | None) ->
         return ctx.apply("div", a, b)
     if rounding_mode == "trunc" and ctx.dtype.startswith("float"):
         return ctx.apply("trunc", ctx.apply("div", a, b))
-    raise Refused(f"of {ctx.dtype} with rounding_mode={rounding_mode!r}")
+    if ctx.dtype.startswith("float"):
+        raise Refused("of floats, rounded down")
+    if not isinstance(b, int) or not 0 < b <= torch.iinfo(ctx.traced.dtype).max:
+        raise Refused("of integers by anything but a positive constant")
+    quotient = ctx.apply("div", a, b)  # towards zero
+    if rounding_mode == "trunc":
+        return quotient
+    return ctx.apply("sub", quotient, ctx.apply("lt", a, ctx.apply("mul", quotient, b)))
+
+
+@converts("remainder.Scalar")
+def remainder(ctx: Context, a: Tensor, b: Operand) -> Tensor:
+    if ctx.dtype.startswith("float"):
+        raise Refused("of floats")
+    return ctx.apply("sub", a, ctx.apply("mul", divide(ctx, a, b, rounding_mode="floor"), b))
 
 
 @converts("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
