@@ -100,7 +100,7 @@ PRODUCTS = {
 }
 DYNAMIC = {
     "flatten": lambda x: x.view(-1, 12) + x.flatten(1),
-    "slices": lambda x: torch.cat([x[1:], x[:2], x[-1:]]),
+    "slices": lambda x: torch.cat([x[::2], x[:2], x[-2:]]),
     "size as a number": lambda x: x.sum(0) / (x.shape[0] + 1) ** 0.5,
     "made from a size": lambda x: torch.arange(x.size(0)) + x.new_ones(x.size(0)),
     "product": lambda x: x.flatten(1).T @ x.flatten(1),
