@@ -6,7 +6,8 @@ import tvm
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
-from schedules.inlining import is_branch, nodes_in
+from schedules.code import nodes_in
+from schedules.inlining import is_branch
 
 _COMPARISONS = {
     tirx.LT: operator.lt,

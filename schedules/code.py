@@ -1,13 +1,17 @@
 """Writing TIR statements: loops, conditions and stores, as nested `with` blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
-from tvm.ir import Expr, Range
+from tvm.ir import Expr, Range, Var
 
 from topi_ext.sizes import Shape, Size, as_index, greatest, is_one, simplified, unravel, volume
+
+_HEAVIEST_NAME = 200  # variables in a name's value, once the names in it are expanded
 
 
 class Code:
@@ -16,6 +20,7 @@ class Code:
     def __init__(self) -> None:
         self.analyzer = tvm.sym.Analyzer()
         self._blocks: list[list[tirx.Stmt]] = [[]]
+        self._vector: tuple[Expr, int] | None = None  # the open vector loop: its lane and width
 
     def add(self, statement: tirx.Stmt) -> None:
         self._blocks[-1].append(statement)
@@ -57,8 +62,12 @@ class Code:
     def unrolled(self, extent: int) -> AbstractContextManager[Expr]:
         return self.loop(extent, tirx.ForKind.UNROLLED)
 
-    def vector(self, lanes: int) -> AbstractContextManager[Expr]:
-        return self.loop(lanes, tirx.ForKind.VECTORIZED)
+    @contextmanager
+    def vector(self, lanes: int) -> Iterator[Expr]:
+        with self.loop(lanes, tirx.ForKind.VECTORIZED) as lane:
+            self._vector = lane, lanes
+            yield lane
+            self._vector = None
 
     @contextmanager
     def loops(self, shape: Shape) -> Iterator[list[Expr]]:
@@ -108,4 +117,37 @@ class Code:
         return tirx.BufferLoad(buffer, [self.simplify(index)])
 
     def store(self, buffer: tirx.Buffer, index: Size, value: Expr) -> None:
-        self.add(tirx.BufferStore(buffer, value, [self.simplify(index)]))
+        self.add(tirx.BufferStore(buffer, self._lightened(value), [self.simplify(index)]))
+
+    def _lightened(self, value: Expr) -> Expr:
+        """`value`, with its names moved to local memory if they are many levels deep.
+
+        TVM's passes expand every name that they meet, which is exponential in a chain of them.
+        LLVM and nvcc put that memory back into registers.
+        """
+        weights: dict[Var, int] = {}
+        body = value
+        while isinstance(body, tirx.Let):
+            weights[body.var] = sum(weights.get(var, 1) for var in nodes_in(body.value, Var))
+            body = body.body
+        if max(weights.values(), default=0) <= _HEAVIEST_NAME:
+            return value
+        lane, lanes = self._vector or (0, 1)
+        inner, loads = self._blocks.pop() if lanes > 1 else None, dict[Var, Expr]()
+        slots = [self.allocate(lanes, str(var.ty.dtype)) for var in weights]
+        if inner is not None:
+            self._blocks.append(inner)
+        for slot in slots:
+            self.add(tirx.BufferStore(slot, substituted(value.value, loads), [as_index(lane)]))
+            loads[value.var], value = self.load(slot, lane), value.body
+        return substituted(value, loads)
+
+
+def nodes_in(expr: Expr, kinds: Any) -> list[Any]:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(expr, (kinds, found.append))
+    return found
+
+
+def substituted(ir: Any, values: Mapping[Var, Expr]) -> Any:
+    return tvm_ffi.structural_map(ir, (Var, lambda var: values.get(var, var)))

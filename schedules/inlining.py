@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Call, Expr, Op, TensorLoad, Var
 
-from schedules.code import Code
+from schedules.code import Code, nodes_in
 from topi_ext.sizes import Shape, Size, as_index
 from topi_ext.stage import dtype_of, key_of
 
@@ -28,12 +28,6 @@ def is_read(expr: Expr) -> bool:
 
 def is_branch(expr: Expr) -> bool:
     return isinstance(expr, Call) and expr.op.same_as(_BRANCH)
-
-
-def nodes_in(expr: Expr, kinds: Any) -> list[Any]:
-    found: list[Any] = []
-    tvm_ffi.structural_walk(expr, (kinds, found.append))
-    return found
 
 
 def bind_axes(axes: Sequence[tirx.IterVar], at: Shape) -> dict[Var, Expr]:

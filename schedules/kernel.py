@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Expr, StringImm, Var
 from tvm.target import Target
 
-from schedules.code import Code
-from schedules.inlining import Given, Inliner, Reader, bind_axes, nodes_in
+from schedules.code import Code, nodes_in, substituted
+from schedules.inlining import Given, Inliner, Reader, bind_axes
 from schedules.knobs import Knobs
 from topi_ext.sizes import Shape, as_index, is_one, ravel, same, shape_of, volume
 from topi_ext.stage import Role, dtype_of, key_of, requirements_of, role_of, stages_of
@@ -85,7 +84,7 @@ class Kernel:
                 raise ValueError(f"the placeholder {stage.op.name!r} is not among the arguments")
         for condition, message in requirements_of(self._outputs):
             self._top.append(
-                tirx.AssertStmt(StringImm("ValueError"), condition, [StringImm(message)])
+                tirx.AssertStmt(condition, StringImm("ValueError"), [StringImm(message)])
             )
         for stage in self._stages:
             if key_of(stage) in self.memory:
@@ -192,7 +191,7 @@ class Kernel:
             [*op.input_placeholders, *op.output_placeholders], [*op.inputs, *results], strict=True
         )
         views = {old: self._view(self.stored(tensor), shape_of(tensor)) for old, tensor in pairs}
-        self.code.add(tvm_ffi.structural_map(op.body, (Var, lambda var: views.get(var, var))))
+        self.code.add(substituted(op.body, views))
 
     def _apply_rules(self, nest: Nest) -> None:
         for name, rule in self._rules.items():

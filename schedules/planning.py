@@ -73,11 +73,13 @@ def plan_tensors(args: Sequence[te.Tensor | Var], target: Target, knobs: Knobs) 
     outputs = [
         a for a in args if isinstance(a, te.Tensor) and not isinstance(a.op, te.PlaceholderOp)
     ]
-    faults = faults_of(outputs)
-    statuses = [fault.status for fault in faults]
+    statuses = faults_of(outputs)
     kernel = Kernel([*outputs, *statuses], target, backend_of(target).RULES, knobs)
     function = kernel.function([*args, *statuses])
-    messages, rules = tuple(str(fault.message) for fault in faults), tuple(kernel.applied)
+    messages, rules = (
+        tuple(str(note(status, "message")) for status in statuses),
+        tuple(kernel.applied),
+    )
     return Plan(
         function, [*args, *statuses], messages, rules, knobs.chosen, knobs.space, knobs.unfit()
     )

@@ -8,7 +8,7 @@ from tvm.ir import Expr
 
 from topi_ext.scalar import cast, constant, like, rounded
 from topi_ext.sizes import Size, shape_of
-from topi_ext.stage import Fault, Role, check_rank, dtype_of, first_fault, require_equal, stage
+from topi_ext.stage import Role, check_rank, dtype_of, first_fault, require_equal, stage
 
 # Past this, float32 cannot tell neighbouring pixels apart.
 _LARGEST_COORDINATE = 2**24
@@ -17,9 +17,8 @@ _LARGEST_COORDINATE = 2**24
 @dataclass(frozen=True)
 class Boxes:
     count: Any
-    image: te.Tensor  # (count,) int64: the batch index, or -1 for a box that is at fault
-    corners: te.Tensor  # (count, 4) on the feature map, or zeros for a box that is at fault
-    faults: list[Fault]
+    image: te.Tensor  # (count,) int64: the batch index, or -1 if any box is at fault
+    corners: te.Tensor  # (count, 4) on the feature map, or zeros if any box is at fault
 
     @classmethod
     def of(cls, operator: str, rois: te.Tensor, batch: Size, spatial_scale: float) -> Self:
@@ -38,26 +37,32 @@ class Boxes:
         def batch_index(box: Expr) -> Expr:
             return cast(rois(box, 0), "int64")
 
-        def has_image(box: Expr) -> Expr:
-            return te.all(batch_index(box) >= 0, batch_index(box) < batch)
+        def is_wild(box: Expr) -> Expr:
+            return tirx.Select(is_tame(box), False, True)  # `not` would turn into a test NaN passes
 
-        def image_index(box: Expr) -> Expr:
-            is_sound = te.all(is_tame(box), has_image(box))
-            return tirx.Select(is_sound, batch_index(box), constant(-1, "int64"))
-
-        image = stage([count], image_index, "box_image", Role.TABLE, requires=requires)
-
-        def safe_corner(box: Expr, column: Expr) -> Expr:
-            return tirx.Select(image(box) >= 0, rounded(corner(box, column)), constant(0, dtype))
+        def is_stray(box: Expr) -> Expr:
+            return te.any(batch_index(box) < 0, batch_index(box) >= batch)
 
         known = f"the {batch} images" if isinstance(batch, int) else "the images"
         wild = f"holds a NaN, an infinity or a coordinate beyond {_LARGEST_COORDINATE:,} pixels"
         stray = f"has batch index {{value}}, which is not one of {known} of the batch"
-        faults = [
+        statuses = [
             first_fault(count, is_bad, batch_index, f"{operator}: box {{position}} {what}")
-            for is_bad, what in (
-                (lambda box: tirx.Select(is_tame(box), False, True), wild),
-                (lambda box: tirx.Not(has_image(box)), stray),
-            )
+            for is_bad, what in ((is_wild, wild), (is_stray, stray))
         ]
-        return cls(count, image, stage([count, 4], safe_corner, "corners", Role.TABLE), faults)
+
+        def if_sound(value: Expr, otherwise: int) -> Expr:
+            is_sound = te.all(*(status(0) < 0 for status in statuses))
+            return tirx.Select(is_sound, value, like(otherwise, value))
+
+        image = stage(
+            [count],
+            lambda box: if_sound(batch_index(box), -1),
+            "box_image",
+            Role.TABLE,
+            requires=requires,
+        )
+        corners = stage(
+            [count, 4], lambda *at: if_sound(rounded(corner(*at)), 0), "corners", Role.TABLE
+        )
+        return cls(count, image, corners)

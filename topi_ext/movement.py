@@ -6,7 +6,7 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.scalar import Scalar, constant
-from topi_ext.sizes import Shape, Size, is_one, ravel, same, shape_of, unravel, volume
+from topi_ext.sizes import Shape, Size, as_index, is_one, ravel, same, shape_of, unravel, volume
 from topi_ext.stage import Role, dtype_of, note, require, require_equal, role_of, stage
 
 
@@ -94,12 +94,13 @@ def strided_slice(
     """`length` elements along `axis`. The step may be negative."""
     shape, last = shape_of(data), start + (length - 1) * step
     message = f"slice: elements {start} to {last} do not lie in axis {axis} of {data.shape}"
-    inside = (start >= 0) & (last >= 0) & (start < shape[axis]) & (last < shape[axis])
+    ends = [as_index(start), as_index(last)]
+    inside = te.all(length > as_index(0), *(te.all(end >= 0, end < shape[axis]) for end in ends))
     return stage(
         replaced(shape, axis, length),
         lambda *at: data(*replaced(at, axis, start + at[axis] * step)),
         "slice",
-        requires=require((length >= 0) & ((length < 1) | inside), message),
+        requires=require(te.any(as_index(length).equal(0), inside), message),
     )
 
 

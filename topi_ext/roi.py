@@ -62,13 +62,14 @@ def roi_align(
 
     shape = [rois.count, *bins, channels]
     message = f"roi_align: the feature map of {height} by {width} is empty"
-    totals = stage(shape, total, "samples", requires=require((height > 0) & (width > 0), message))
+    requires = require(height > 0, message) + require(width > 0, message)
+    totals = stage(shape, total, "samples", requires=requires)
 
     def mean(box: Expr, *at: Expr) -> Expr:
         count = down.grid(box) * across.grid(box)
         return totals(box, *at) * (like(1, count) / te.max(count, like(1, count)))
 
-    return in_layout(stage(shape, mean, "roi_align", faults=rois.faults), layout)
+    return in_layout(stage(shape, mean, "roi_align"), layout)
 
 
 def bilinear(

@@ -22,23 +22,13 @@ class Role(StrEnum):
     RESHAPE = "reshape"  # its input's elements in the same order
     TABLE = "table"  # worked out once and read many times, so never inlined
     WINOGRAD = "winograd"  # the image that Winograd's tiles make up
+    FAULT = "fault"  # a status that the host reads: see `first_fault`
 
 
 class Requirement(NamedTuple):
     """A condition on symbolic sizes, which the host checks before anything runs."""
 
     condition: Expr
-    message: str
-
-
-class Fault(NamedTuple):
-    """Bad data that a kernel steps around, and that the host then raises.
-
-    `status` is int64 [position, value] of the first bad element, with position -1 if there is none.
-    They replace "{position}" and "{value}" in the message.
-    """
-
-    status: te.Tensor
     message: str
 
 
@@ -49,11 +39,10 @@ def stage(
     role: Role | None = None,
     *,
     requires: Iterable[Requirement] = (),
-    faults: Iterable[Fault] = (),
     **notes: Any,
 ) -> te.Tensor:
     """`te.compute` over int64 indices, with notes."""
-    notes |= {"role": role and role.value, "requires": list(requires), "faults": list(faults)}
+    notes |= {"role": role and role.value, "requires": list(requires)}
     attrs = {key: value for key, value in notes.items() if value is not None and value != []}
     sizes = [as_index(simplified(size)) for size in shape]
     return te.compute(sizes, lambda *index: formula(*index), name, attrs=attrs)
@@ -92,9 +81,8 @@ def requirements_of(outputs: Iterable[te.Tensor]) -> list[Requirement]:
     return [Requirement(*r) for s in stages_of(outputs) for r in note(s, "requires", ())]
 
 
-def faults_of(outputs: Iterable[te.Tensor]) -> list[Fault]:
-    found = (Fault(*fault) for s in stages_of(outputs) for fault in note(s, "faults", ()))
-    return list({key_of(fault.status): fault for fault in found}.values())
+def faults_of(outputs: Iterable[te.Tensor]) -> list[te.Tensor]:
+    return [tensor for tensor in stages_of(outputs) if role_of(tensor) == Role.FAULT]
 
 
 def require(condition: bool | Expr, message: str) -> list[Requirement]:
@@ -114,8 +102,12 @@ def require_equal(a: Size, b: Size, message: str) -> list[Requirement]:
 
 def first_fault(
     count: Size, is_bad: Callable[[Expr], Expr], value: Callable[[Expr], Expr], message: str
-) -> Fault:
-    """The first of `count` positions that `is_bad`, and the int64 `value` found there."""
+) -> te.Tensor:
+    """A status: int64 [position, value] of the first of `count` that `is_bad`, or [-1, -1].
+
+    A kernel never traps. It reads the status to step around bad data, and the host then raises
+    `message`, with "{position}" and "{value}" filled in.
+    """
     count, at = as_index(count), over(count + 1)  # a spare turn, so that it is never empty
     candidate = te.if_then_else(at < count, tirx.Select(is_bad(at.var), at.var, count), count)
     first = stage((), lambda: te.min(candidate, axis=at), "first_fault")
@@ -124,7 +116,7 @@ def first_fault(
         found = tirx.Select(field.equal(0), first(), value(first()))
         return te.if_then_else(first() < count, found, as_index(-1))
 
-    return Fault(stage((2,), status, "status"), message)
+    return stage((2,), status, "status", Role.FAULT, message=message)
 
 
 def over(extent: Size) -> tirx.IterVar:

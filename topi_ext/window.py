@@ -79,7 +79,7 @@ class Window:
             f"{operator}: a window that spans {tuple(s.span for s in slides)} does not fit in "
             f"an image of {tuple(sizes)} with padding {tuple(before)}"
         )
-        fits = [(slide.count >= 1) & (slide.size >= 1) for slide in slides]
+        fits = [size >= 1 for slide in slides for size in (slide.count, slide.size)]
         return cls(slides, [r for condition in fits for r in require(condition, message)])
 
     @property

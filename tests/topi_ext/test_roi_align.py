@@ -97,6 +97,9 @@ def test_options(channels, size, bins, scale, ratio, aligned, layout):
     # Inverted, outside and whole-numbered boxes, whose samples fall exactly on the map's edges.
     corners = (torch.rand(200, 4) * 40 - 8) / scale
     corners[::2] = corners[::2].round()
+    if aligned and ratio <= 0:  # torchvision fails on a box that is inverted along just one axis
+        corners = corners.view(-1, 2, 2).sort(1).values.flatten(1)
+        corners[::5] = corners[::5].roll(2, 1)
     boxes = torch.cat([torch.randint(2, (200, 1)), corners], 1)
     lay = nhwc if layout == "NHWC" else lambda tensor: tensor
     assert_declares(
