@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Call, Expr, Op, TensorLoad, Var
 
-from schedules.code import Code, nodes_in
+from schedules.code import Code, nodes_in, substituted
 from topi_ext.sizes import Shape, Size, as_index
 from topi_ext.stage import dtype_of, key_of
 
@@ -36,6 +36,12 @@ def bind_axes(axes: Sequence[tirx.IterVar], at: Shape) -> dict[Var, Expr]:
     }
 
 
+def bound(name: Var, value: Expr, body: Expr) -> Expr:
+    """`body` with `name` standing for `value`, which is simply put in if it is used once."""
+    uses = sum(var.same_as(name) for var in nodes_in(body, Var))
+    return tirx.Let(name, value, body) if uses > 1 else substituted(body, {name: value})
+
+
 class Inliner:
     """Substitutes formulas for reads, naming each value once so that a diamond is not doubled.
 
@@ -52,7 +58,7 @@ class Inliner:
         """`expr` with `names` replaced and every read resolved."""
         result = self._evaluate(expr, names)
         for var, value in reversed(self._lets):
-            result = value if result.same_as(var) else tirx.Let(var, value, result)
+            result = bound(var, value, result)
         return result
 
     def _evaluate(self, expr: Expr, names: Mapping[Var, Expr]) -> Expr:

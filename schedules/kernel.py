@@ -46,13 +46,18 @@ class Nest:
         """Where in the output's memory the result for `stage[at]` goes."""
         return ravel(self._output_index(at), shape_of(self.output))
 
+    @property
+    def memory(self) -> tirx.Buffer:
+        return self.kernel.memory[key_of(self.output)]
+
+    def epilogue(self, at: Shape, value: Expr) -> Expr:
+        """The output's element, from `value`, which is `stage[at]`."""
+        if key_of(self.stage) == key_of(self.output):
+            return value
+        return self.kernel.value(self.output, self._output_index(at), {key_of(self.stage): lambda _: value})
+
     def store(self, at: Shape, value: Expr) -> None:
-        """Apply the epilogue to `value`, which is `stage[at]`, and store the result."""
-        kernel = self.kernel
-        if key_of(self.stage) != key_of(self.output):
-            given = {key_of(self.stage): lambda _: value}
-            value = kernel.value(self.output, self._output_index(at), given)
-        kernel.code.store(kernel.memory[key_of(self.output)], self.position(at), value)
+        self.kernel.code.store(self.memory, self.position(at), self.epilogue(at, value))
 
     def _output_index(self, at: Shape) -> Shape:
         return [0 if axis is None else at[axis] for axis in self.order]

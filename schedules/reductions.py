@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr
 
-from schedules.inlining import bind_axes
+from schedules.inlining import bind_axes, bound, is_branch
 from schedules.kernel import Nest
 from topi_ext.sizes import Shape, Size, simplified
 from topi_ext.stage import dtype_of
@@ -43,11 +44,21 @@ class Reduction:
 
     def add_term(self, totals: Accumulators, slot: Size, at: Shape, k: Shape) -> None:
         code, condition = self.nest.kernel.code, self._evaluate(self._reduce.condition, at, k)
+        terms = self.terms(at, k)
+        if self.is_plain:
+            condition, terms = self._without_identity(terms[0], condition)
         code.begin()
-        self.combine(totals, slot, self.terms(at, k))
+        self.combine(totals, slot, terms)
         update = code.finish()
         is_always = isinstance(condition, tirx.IntImm) and condition.value
         code.add(update if is_always else tirx.IfThenElse(condition, update, None))
+
+    def _without_identity(self, term: Expr, always: Expr) -> tuple[Expr, list[Expr]]:
+        """Skipping a term costs fewer registers than choosing between it and, say, zero."""
+        identity = self._reduce.combiner.identity_element[0]
+        if is_branch(term) and tvm_ffi.structural_equal(term.args[2], identity):
+            return term.args[0], [term.args[1]]
+        return always, [term]
 
     def combine(self, totals: Accumulators, slot: Size, values: Sequence[Expr]) -> None:
         kernel, combiner = self.nest.kernel, self._reduce.combiner
@@ -56,7 +67,7 @@ class Reduction:
         known |= {a: kernel.code.load(t, slot) for a, t in zip(combiner.lhs, totals, strict=True)}
         results = [kernel.evaluate(result, known) for result in combiner.result]
         if len(totals) == 1:  # one statement, which can be vectorised
-            kernel.code.store(totals[0], slot, tirx.Let(names[0], values[0], results[0]))
+            kernel.code.store(totals[0], slot, bound(names[0], values[0], results[0]))
             return
         news = [tirx.Var("total", result.ty) for result in results]
         for name, value in zip([*names, *news], [*values, *results], strict=True):
@@ -64,8 +75,11 @@ class Reduction:
         for total, new in zip(totals, news, strict=True):
             kernel.code.store(total, slot, new)
 
+    def result(self, totals: Accumulators, slot: Size) -> Expr:
+        return self.nest.kernel.code.load(totals[self.nest.stage.value_index], slot)
+
     def finish(self, totals: Accumulators, slot: Size, at: Shape) -> None:
-        self.nest.store(at, self.nest.kernel.code.load(totals[self.nest.stage.value_index], slot))
+        self.nest.store(at, self.result(totals, slot))
 
     def write_serial(self, at: Shape) -> None:
         """The result at `at`, one term after another."""

@@ -52,13 +52,16 @@ def roi_align(
     (rows_in, row_at), (columns_in, column_at) = down.samples(), across.samples()
 
     def total(box: Expr, row: Expr, column: Expr, c: Expr) -> Expr:
-        def sample(n: Expr, y: Expr, x: Expr) -> Expr:
-            value = bilinear(lambda i, j: image(n, i, j, c), y, x, height, width)
+        i, j = over(rows_in(box, row)), over(columns_in(box, column))
+        lower, right = over(2), over(2)
+
+        def corner(n: Expr, y: Expr, x: Expr) -> Expr:
+            (h, h_share), (w, w_share) = neighbour(y, lower.var, height), neighbour(x, right.var, width)
+            value = h_share * w_share * image(n, h, w, c)
             return te.if_then_else(te.all(n >= 0, y >= 0, x >= 0), value, like(0, y))
 
-        i, j = over(rows_in(box, row)), over(columns_in(box, column))
         where = rois.image(box), row_at(box, row, i.var), column_at(box, column, j.var)
-        return te.sum(let(where, sample), axis=[i, j])
+        return te.sum(let(where, corner), axis=[i, j, lower, right])
 
     shape = [rois.count, *bins, channels]
     message = f"roi_align: the feature map of {height} by {width} is empty"
@@ -72,19 +75,11 @@ def roi_align(
     return in_layout(stage(shape, mean, "roi_align"), layout)
 
 
-def bilinear(
-    pixel: Callable[[Expr, Expr], Expr], y: Expr, x: Expr, height: Size, width: Size
-) -> Expr:
-    """The value between pixels, for 0 <= y <= height - 1 and 0 <= x <= width - 1."""
-
-    def between(top: Expr, left: Expr) -> Expr:
-        bottom, right = te.min(top + 1, height - 1), te.min(left + 1, width - 1)
-        down, across = y - top.astype(dtype_of(y)), x - left.astype(dtype_of(x))
-        up, back = like(1, y) - down, like(1, x) - across
-        upper = up * back * pixel(top, left) + up * across * pixel(top, right)
-        return down * across * pixel(bottom, right) + (down * back * pixel(bottom, left) + upper)
-
-    return let([y.astype("int64"), x.astype("int64")], between)
+def neighbour(position: Expr, side: Expr, extent: Size) -> tuple[Expr, Expr]:
+    """The pixel before (side 0) or after (side 1) a position on the map, and its linear weight."""
+    before = position.astype("int64")
+    past = position - before.astype(dtype_of(position))
+    return te.min(before + side, extent - 1), tirx.Select(side > 0, past, like(1, past) - past)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from schedules.llvm import algorithms, elementwise, product, reduction, transpos
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.tile import Tile
 from schedules.products import Product
+from schedules.shielding import shield_named_vectors
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -39,5 +40,6 @@ def lowering_passes() -> Sequence[tvm.transform.Pass]:
     return [
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
+        shield_named_vectors,
         tirx.transform.UnrollLoop(),
     ]

@@ -1,14 +1,21 @@
 """Reductions that are no matrix product: pooling, depthwise convolution, RoI Align, sums."""
 
+from collections.abc import Callable
+
+from tvm.ir import Expr
+
 from schedules.access import is_contiguous, uses
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, tasks, vector_start, vector_width
+from schedules.llvm.transpose import square_side, transpose_square
 from schedules.reductions import Reduction
 from topi_ext.movement import replaced
-from topi_ext.sizes import as_index, ceil_div, is_one
+from topi_ext.sizes import Shape, as_index, ceil_div, is_one, ravel, volume
 from topi_ext.stage import dtype_of
+
+_LARGEST_PLANE = 1024
 
 
 def across_results(nest: Nest, knobs: Knobs) -> bool:
@@ -28,20 +35,51 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
     axis = next(filter(suits, reversed(range(len(shape)))), None)
     if axis is None:
         return False
-    lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
+    cpu, dtype = Cpu.of(nest.kernel.target), dtype_of(nest.output)
+    lanes, side = cpu.lanes(dtype_of(nest.stage)), square_side(cpu, dtype)
     width = vector_width(shape[axis], lanes * knobs.choose("vectors", 8, (1, 2, 4, 8)), lanes)
-    steps = replaced(shape, axis, ceil_div(shape[axis], width))
+
+    def accumulate(at: Shape, start: Expr, store: Callable[[Shape, Expr, Expr], None]) -> None:
+        totals = reduction.allocate(width)
+        with code.vector(width) as lane:
+            reduction.reset(totals, lane, at)
+        with code.loops(reduction.extents(at)) as k, code.vector(width) as lane:
+            reduction.add_term(totals, lane, replaced(at, axis, start + lane), k)
+        with code.vector(width) as lane:
+            store(replaced(at, axis, start + lane), lane, reduction.result(totals, lane))
+
+    # Where the output has small planes inside the lanes' axis, as RoI Align's in NCHW does, a task
+    # takes whole planes and transposes them: storing lane by lane would double its time.
+    inner = [a for a in nest.order[list(nest.order).index(axis) + 1 :] if a is not None]
+    plane = volume(shape[a] for a in inner)
+    if not (isinstance(plane, int) and side <= plane <= _LARGEST_PLANE and width >= side and dtype != "bool"):
+        inner = []
+    steps = [1 if a in inner else size for a, size in enumerate(shape)]
+    steps[axis] = ceil_div(shape[axis], width)
     with tasks(code, steps, is_worth_threads([*shape, *extents], knobs)) as task:
-        start, totals = (
-            vector_start(code, task[axis], width, shape[axis]),
-            reduction.allocate(width),
-        )
-        with code.vector(width) as lane:
-            reduction.reset(totals, lane, task)
-        with code.loops(reduction.extents(task)) as k, code.vector(width) as lane:
-            reduction.add_term(totals, lane, replaced(task, axis, start + lane), k)
-        with code.vector(width) as lane:
-            reduction.finish(totals, lane, replaced(task, axis, start + lane))
+        start = vector_start(code, task[axis], width, shape[axis])
+        if not inner:
+            accumulate(task, start, lambda at, _, total: nest.store(at, total))
+            return True
+        planes, sizes = code.allocate(plane * width, dtype), [shape[a] for a in inner]
+        with code.loops(sizes) as within:
+            accumulate(
+                [within[inner.index(a)] if a in inner else i for a, i in enumerate(task)],
+                start,
+                lambda at, lane, total: code.store(
+                    planes, ravel(within, sizes) * width + lane, nest.epilogue(at, total)
+                ),
+            )
+        first = nest.position(replaced(task, axis, start))
+        with code.loops([width // side, ceil_div(plane, side)]) as (band, step):
+            cell = vector_start(code, step, side, plane)
+            transpose_square(
+                code,
+                side,
+                dtype,
+                lambda i, lane: code.load(planes, (cell + i) * width + band * side + lane),
+                lambda i, lane, v: code.store(nest.memory, first + (band * side + i) * plane + cell + lane, v),
+            )
     return True
 
 

@@ -1,21 +1,24 @@
 """Stages that read along one axis and write along another, a square of vectors at a time."""
 
+from collections.abc import Callable
+
 from tvm import tirx
 from tvm.ir import Expr
 
 from schedules.access import is_contiguous
+from schedules.code import Code
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, tasks, vector_start
 from topi_ext.movement import replaced
-from topi_ext.sizes import as_index, ceil_div, is_one
+from topi_ext.sizes import Shape, as_index, ceil_div, is_one
 from topi_ext.stage import dtype_of
 
 
 def in_squares(nest: Nest, knobs: Knobs) -> bool:
     kernel, code, shape, dtype = nest.kernel, nest.kernel.code, nest.shape, dtype_of(nest.stage)
-    side = min(Cpu.of(kernel.target).lanes(dtype), 8)
+    side = square_side(Cpu.of(kernel.target), dtype)
     varying = [axis for axis, size in enumerate(shape) if not is_one(size)]
     wide = [axis for axis in varying if isinstance(shape[axis], int) and shape[axis] >= side]
     if nest.is_reduction or dtype == "bool" or len(wide) < 2 or wide[-1] != varying[-1]:
@@ -34,20 +37,43 @@ def in_squares(nest: Nest, knobs: Knobs) -> bool:
         band_start = vector_start(code, band, squares * side, shape[written])
         row = vector_start(code, step, side, shape[read])
         with code.loop(squares) as square:
-            column, tile = band_start + square * side, code.allocate(side * side, dtype)
-            with code.unrolled(side) as i, code.vector(side) as lane:
-                index = replaced(replaced(at, read, row + lane), written, column + i)
-                code.store(tile, i * side + lane, kernel.value(nest.stage, index))
-            _transpose(nest, tile, side)
-            with code.unrolled(side) as i, code.vector(side) as lane:
-                index = replaced(replaced(at, read, row + i), written, column + lane)
-                nest.store(index, code.load(tile, i * side + lane))
+            column = band_start + square * side
+
+            def index(down: Expr, across: Expr) -> Shape:
+                return replaced(replaced(at, read, row + down), written, column + across)
+
+            transpose_square(
+                code,
+                side,
+                dtype,
+                lambda i, lane: kernel.value(nest.stage, index(lane, i)),
+                lambda i, lane, value: nest.store(index(i, lane), value),
+            )
     return True
 
 
-def _transpose(nest: Nest, tile: tirx.Buffer, side: int) -> None:
+def square_side(cpu: Cpu, dtype: str) -> int:
+    return min(cpu.lanes(dtype), 8)
+
+
+def transpose_square(
+    code: Code,
+    side: int,
+    dtype: str,
+    read: Callable[[Expr, Expr], Expr],
+    write: Callable[[Expr, Expr, Expr], None],
+) -> None:
+    """`write(i, j, read(j, i))`, where both are contiguous along their second index."""
+    tile = code.allocate(side * side, dtype)
+    with code.unrolled(side) as i, code.vector(side) as lane:
+        code.store(tile, i * side + lane, read(i, lane))
+    _transpose(code, tile, side)
+    with code.unrolled(side) as i, code.vector(side) as lane:
+        write(i, lane, code.load(tile, i * side + lane))
+
+
+def _transpose(code: Code, tile: tirx.Buffer, side: int) -> None:
     """Swap blocks across the diagonal, of one element, then of two, and so on."""
-    code = nest.kernel.code
 
     def row(i: int) -> list[Expr]:
         return [tirx.Ramp(as_index(i * side), as_index(1), side)]

@@ -95,7 +95,7 @@ class Context:
         return self._builder.emit_output(value, self._new_name())
 
     def _new_name(self) -> str:
-        name = f"{self._origin.name}.{len(self.layers)}"
+        name = f"{self._origin.name}_{len(self.layers)}"
         self.layers[name] = layer_of(self._origin)
         return name
 
