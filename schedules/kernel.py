@@ -54,7 +54,9 @@ class Nest:
         """The output's element, from `value`, which is `stage[at]`."""
         if key_of(self.stage) == key_of(self.output):
             return value
-        return self.kernel.value(self.output, self._output_index(at), {key_of(self.stage): lambda _: value})
+        return self.kernel.value(
+            self.output, self._output_index(at), {key_of(self.stage): lambda _: value}
+        )
 
     def store(self, at: Shape, value: Expr) -> None:
         self.kernel.code.store(self.memory, self.position(at), self.epilogue(at, value))

@@ -11,6 +11,8 @@ def shield_named_vectors(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
     def shield(let: tirx.Let) -> tirx.Let:
         if let.value.ty.is_scalar():
             return let
-        return tirx.Let(let.var, tirx.call_intrin(let.value.ty, "tirx.reinterpret", let.value), let.body)
+        return tirx.Let(
+            let.var, tirx.call_intrin(let.value.ty, "tirx.reinterpret", let.value), let.body
+        )
 
     return func.with_body(tvm_ffi.structural_map(func.body, (tirx.Let, shield)))

@@ -56,7 +56,10 @@ def roi_align(
         lower, right = over(2), over(2)
 
         def corner(n: Expr, y: Expr, x: Expr) -> Expr:
-            (h, h_share), (w, w_share) = neighbour(y, lower.var, height), neighbour(x, right.var, width)
+            (h, h_share), (w, w_share) = (
+                neighbour(y, lower.var, height),
+                neighbour(x, right.var, width),
+            )
             value = h_share * w_share * image(n, h, w, c)
             return te.if_then_else(te.all(n >= 0, y >= 0, x >= 0), value, like(0, y))
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
-from tvm.ir import Expr
+from tvm.ir import Expr, TensorLoad
+from tvm.tirx import Cast, Let
 
 from schedules.access import is_contiguous, uses
+from schedules.code import nodes_in
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import is_worth_threads, tasks, vector_start, vector_width
+from schedules.llvm.loops import fetch, is_worth_threads, tasks, vector_start, vector_width
 from schedules.llvm.transpose import square_side, transpose_square
 from schedules.reductions import Reduction
 from topi_ext.movement import replaced
@@ -52,17 +54,33 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
     # takes whole planes and transposes them: storing lane by lane would double its time.
     inner = [a for a in nest.order[list(nest.order).index(axis) + 1 :] if a is not None]
     plane = volume(shape[a] for a in inner)
-    if not (isinstance(plane, int) and side <= plane <= _LARGEST_PLANE and width >= side and dtype != "bool"):
+    if not (
+        isinstance(plane, int)
+        and side <= plane <= _LARGEST_PLANE
+        and width >= side
+        and dtype != "bool"
+    ):
         inner = []
     steps = [1 if a in inner else size for a, size in enumerate(shape)]
     steps[axis] = ceil_div(shape[axis], width)
-    with tasks(code, steps, is_worth_threads([*shape, *extents], knobs)) as task:
-        start = vector_start(code, task[axis], width, shape[axis])
+    # Reads that data steers come back to any pixel, so a slice of channels at a time stays cached.
+    is_scattered = any(
+        nodes_in(load.indices[0], (TensorLoad, Let, Cast)) for load in nodes_in(term, TensorLoad)
+    )
+    slices = steps[axis] if knobs.choose("sliced", int(is_scattered), (0, 1)) else 1
+    steps[axis] //= slices
+    with tasks(code, [slices, *steps], is_worth_threads([*shape, *extents], knobs)) as (
+        part,
+        *task,
+    ):
+        start = vector_start(code, part + task[axis], width, shape[axis])
         if not inner:
             accumulate(task, start, lambda at, _, total: nest.store(at, total))
             return True
         planes, sizes = code.allocate(plane * width, dtype), [shape[a] for a in inner]
+        first = code.let(nest.position(replaced(task, axis, start)))
         with code.loops(sizes) as within:
+            fetch(code, nest.memory, first + ravel(within, sizes) * width, width)
             accumulate(
                 [within[inner.index(a)] if a in inner else i for a, i in enumerate(task)],
                 start,
@@ -70,7 +88,6 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
                     planes, ravel(within, sizes) * width + lane, nest.epilogue(at, total)
                 ),
             )
-        first = nest.position(replaced(task, axis, start))
         with code.loops([width // side, ceil_div(plane, side)]) as (band, step):
             cell = vector_start(code, step, side, plane)
             transpose_square(
@@ -78,7 +95,9 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
                 side,
                 dtype,
                 lambda i, lane: code.load(planes, (cell + i) * width + band * side + lane),
-                lambda i, lane, v: code.store(nest.memory, first + (band * side + i) * plane + cell + lane, v),
+                lambda i, lane, v: code.store(
+                    nest.memory, first + (band * side + i) * plane + cell + lane, v
+                ),
             )
     return True
 

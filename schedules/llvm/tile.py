@@ -9,7 +9,8 @@ from tvm.ir import Expr
 
 from schedules.code import Code
 from schedules.knobs import Knobs
-from schedules.llvm.cpu import CACHE_LINE, Cpu
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.loops import fetch
 from schedules.products import Product
 from topi_ext.scalar import add, constant, mul
 from topi_ext.sizes import Shape, Size, ceil_div, least, ravel, shape_of, volume
@@ -90,8 +91,7 @@ class Tile:
         with code.loops([*depth[:-1], inner // unroll]) as (*outer, step):
             if prefetch is not None:
                 ahead = prefetch + ravel([*outer, step * unroll], depth) * self.part_width
-                for line in range(0, unroll * self.part_width, CACHE_LINE // self.itemsize):
-                    _prefetch(code, panels, ahead + line)
+                fetch(code, panels, ahead, unroll * self.part_width)
             with code.unrolled(unroll) as substep, code.unrolled(self.rows) as row:
                 k = [*outer, step * unroll + substep]
                 with code.unrolled(self.vectors) as vector, code.vector(self.lanes) as lane:
@@ -113,9 +113,3 @@ class Tile:
     def part_of(self, panel: Size, call: Size, depth: Shape) -> Size:
         """Where the `call`-th of the calls that run before a panel is needed should prefetch."""
         return panel + least(call, PREFETCH_PARTS - 1) * volume(depth) * self.part_width
-
-
-def _prefetch(code: Code, buffer: tirx.Buffer, index: Size) -> None:
-    """Into the second-level cache. An address past the end is harmless."""
-    address = tirx.address_of(code.load(buffer, index))
-    code.add(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))
