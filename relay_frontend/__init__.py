@@ -7,20 +7,33 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from relay_frontend import frontend, op
+    from relay_frontend import autotvm, frontend, graph_executor, op
     from relay_frontend.build_module import build
     from relay_frontend.errors import UnsupportedOperatorError
+    from relay_frontend.op.registry import register_op
     from relay_frontend.pytorch.api import compile
     from relay_frontend.pytorch.verify import verify
     from relay_frontend.runtime.model import load
 
-__all__ = ["UnsupportedOperatorError", "build", "compile", "frontend", "load", "op", "verify"]
+__all__ = [
+    "UnsupportedOperatorError",
+    "autotvm",
+    "build",
+    "compile",
+    "frontend",
+    "graph_executor",
+    "load",
+    "op",
+    "register_op",
+    "verify",
+]
 
 _HOMES = {
     "UnsupportedOperatorError": "errors",
     "build": "build_module",
     "compile": "pytorch.api",
     "load": "runtime.model",
+    "register_op": "op.registry",
     "verify": "pytorch.verify",
 }
 

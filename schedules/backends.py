@@ -20,7 +20,7 @@ class Backend(Protocol):
         """How many columns wide the panels of a constant matrix should be."""
 
     def winograd_tiles(self, direct: Product, target: Target) -> tuple[int | None, list[int]]:
-        """For a 3x3 convolution: the best side of a Winograd tile or None, and those that can run."""
+        """For a 3x3 convolution: the best Winograd tile side or None, and all that can run."""
 
     def lowering_passes(self) -> Sequence[tvm.transform.Pass]:
         """From the loops that the rules write to loops that TVM's code generator takes."""

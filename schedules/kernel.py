@@ -229,7 +229,7 @@ class Kernel:
 
     def _anchors_under(self, output: te.Tensor) -> list[te.Tensor]:
         """The reductions yet to be written that only `output` needs, through inlined stages."""
-        under, needed_elsewhere = {key_of(output)}, set()
+        under, needed_elsewhere = {key_of(output)}, set[tuple[int, int]]()
         anchors = []
         for stage in reversed(stages_of([*self._outputs, output])):
             key = key_of(stage)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Setting = int | str
 T = TypeVar("T", int, str)
@@ -18,8 +18,13 @@ class Knobs:
     prefix: str = ""
 
     def choose(self, name: str, default: T, choices: Iterable[T]) -> T:
-        name, options = self.prefix + name, sorted({default, *choices})
-        value = next((option for option in options if option == self.wanted.get(name)), default)
+        name = self.prefix + name
+        options: list[Any] = sorted({default, *choices})
+        value = (
+            options[options.index(self.wanted[name])]
+            if self.wanted.get(name) in options
+            else default
+        )
         self.chosen[name], self.space[name] = value, tuple(options)
         return value
 

@@ -4,11 +4,11 @@ import difflib
 import json
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm.target import Target, codegen
 
-TargetLike = str | Mapping[str, Any] | Target
+TargetLike: TypeAlias = str | Mapping[str, Any] | Target
 
 _KINDS = ("llvm",)
 _ARCHITECTURES = ("x86_64", "aarch64")

@@ -97,7 +97,7 @@ def apply(
     compute: Callable[..., Any], tensors: Sequence[te.Tensor], options: Mapping[str, Any]
 ) -> list[te.Tensor]:
     """Call a declaration: the tensors fill, in order, the parameters that no option names."""
-    remaining, keywords, args = iter(tensors), dict(options), []
+    remaining, keywords, args = iter(tensors), dict(options), list[Any]()
     for name, parameter in signature_of(compute).parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
             args += remaining

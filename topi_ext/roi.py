@@ -34,7 +34,7 @@ def roi_align(
     aligned: bool = False,
     layout: str = "NCHW",
 ) -> te.Tensor:
-    """As `torchvision.ops.roi_align`, for (K, 5) boxes: the mean of bilinear samples in each bin."""
+    """As `torchvision.ops.roi_align`, for (K, 5) boxes: the mean of each bin's samples."""
     check_rank(input, 4, "roi_align: the input")
     image = channels_last(input, layout)
     if role_of(image) == Role.PERMUTE:  # boxes read each pixel often, and all its channels at once

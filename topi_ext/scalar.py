@@ -5,6 +5,7 @@ Arithmetic is spelled with TIR's nodes, since its operators fold `x * 0` to 0 ev
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from tvm import tirx
@@ -13,7 +14,7 @@ from tvm.tirx import Select
 
 from topi_ext.stage import dtype_of
 
-Scalar = bool | int | float | Expr
+Scalar: TypeAlias = bool | int | float | Expr
 
 
 def constant(value: Scalar, dtype: str) -> Expr:

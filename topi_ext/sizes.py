@@ -3,14 +3,14 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tvm
 import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Expr
 
-Size = int | Expr
+Size: TypeAlias = int | Expr
 Shape = Sequence[Size]
 Ints = int | Sequence[int]
 
@@ -65,12 +65,16 @@ def ravel(index: Shape, shape: Shape) -> Expr:
     """The row-major position of `index`. Undoes `unravel` exactly, even for symbolic sizes."""
     position = as_index(0)
     for at, size in zip(index, shape, strict=True):
-        halves = isinstance(position, tirx.Div) and isinstance(at, tirx.Mod)
-        if halves and same(position.a, at.a) and same(position.b, size) and same(at.b, size):  # type: ignore[union-attr]
+        if _are_quotient_and_remainder(position, at, size):
             position = position.a
         else:
             position = position * as_index(size) + as_index(at)
     return position
+
+
+def _are_quotient_and_remainder(high: Expr, low: Expr, divisor: Size) -> bool:
+    is_division = isinstance(high, tirx.Div) and isinstance(low, tirx.Mod)
+    return is_division and same(high.a, low.a) and same(high.b, divisor) and same(low.b, divisor)
 
 
 def unravel(position: Size, shape: Shape) -> list[Expr]:

@@ -1,5 +1,6 @@
 """A window that slides over an image: its options, its size formula, and what it sees."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -73,8 +74,10 @@ class Window:
         else:
             amounts: Any = 0 if padding == "valid" else padding
             before = after = list(per_axis(amounts, len(sizes), f"{operator}: padding", minimum=0))
-        options = zip(sizes, kernels, dilations, before, after, strides, strict=True)
-        slides = tuple(Slide(*along, ceil_mode) for along in options)
+        options = zip(
+            sizes, kernels, dilations, before, after, strides, itertools.repeat(ceil_mode)
+        )
+        slides = tuple(Slide(*along) for along in options)
         message = (
             f"{operator}: a window that spans {tuple(s.span for s in slides)} does not fit in "
             f"an image of {tuple(sizes)} with padding {tuple(before)}"

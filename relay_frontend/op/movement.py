@@ -1,7 +1,8 @@
 """Graph operators that move elements or make them up."""
 
+from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following
-from relay_frontend.op.registry import Kind, register
+from relay_frontend.op.registry import register
 from topi_ext import movement
 
 # The layout pass itself looks through these two.

@@ -1,7 +1,8 @@
 """Graph operators that rescale by statistics."""
 
+from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following
-from relay_frontend.op.registry import Kind, register
+from relay_frontend.op.registry import register
 from topi_ext import normalization
 
 batch_norm = register(normalization.batch_norm, Kind.ELEMENTWISE)

@@ -1,7 +1,8 @@
 """Graph operators for pooling."""
 
+from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import image_to_image
-from relay_frontend.op.registry import Kind, register
+from relay_frontend.op.registry import register
 from topi_ext import pooling
 
 max_pool2d = register(pooling.max_pool2d, Kind.ANCHOR, image_to_image)

@@ -1,6 +1,7 @@
 """Graph operators for matrix products."""
 
-from relay_frontend.op.registry import Kind, register
+from relay_frontend.op.kinds import Kind
+from relay_frontend.op.registry import register
 from topi_ext import packing, product
 
 linear = register(product.linear, Kind.ANCHOR)

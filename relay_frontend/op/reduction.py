@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import Choice, Held, Options
-from relay_frontend.op.registry import Kind, register
+from relay_frontend.op.registry import register
 from topi_ext import reduction
 
 

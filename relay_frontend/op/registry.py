@@ -1,6 +1,5 @@
 """Graph operators: a declaration, registered with Relax, and what the passes need to know of it."""
 
-import enum
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,21 +10,14 @@ import tvm_ffi
 from tvm import relax, te
 from tvm.ir import Expr, Op, is_prim_expr, register_op_attr
 
+from relay_frontend.op.kinds import Kind, kind_of
 from relay_frontend.op.layouts import LayoutRule
 from schedules.workload import apply, signature_of
 from topi_ext.sizes import Shape, as_index, shape_of, simplified
 from topi_ext.stage import Requirement, dtype_of, faults_of, requirements_of
 
 _PREFIX = "relax.topi_ext."
-
-
-class Kind(enum.Enum):
-    """How an operator fuses."""
-
-    ELEMENTWISE = enum.auto()  # reads each input where it writes
-    VIEW = enum.auto()  # picks elements, with no arithmetic: free to fuse into any reader
-    GATHER = enum.auto()  # any other formula with no reduction
-    ANCHOR = enum.auto()  # the heart of a kernel, which takes elementwise operators after it
+_USERS = "custom."  # so that no name of a user's can replace an operator of ours
 
 
 @dataclass(frozen=True)
@@ -35,6 +27,7 @@ class Result:
     types: list[tuple[list[Any], str]]  # each output's shape and dtype
     requires: list[Requirement]
     has_faults: bool
+    kind: Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +36,7 @@ class Operator:
 
     name: str
     compute: Callable[..., Any]
-    kind: Kind
+    kind: Kind | None  # None: as its declaration shows
     layout: LayoutRule | None  # None: it needs its inputs in PyTorch's layout
 
     def __call__(self, *args: Any, **kwargs: Any) -> relax.Call:
@@ -59,10 +52,12 @@ class Operator:
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
         bound.apply_defaults()
-        tensors, options = [], {}
+        tensors, options = [], dict[str, Any]()
         for name, value in bound.arguments.items():
             parameter = bound.signature.parameters[name]
             if parameter.kind is parameter.VAR_POSITIONAL:
+                if not all(map(is_tensor, value)):
+                    raise TypeError(f"{self.name}: *{name} takes only tensors; name other options")
                 tensors += value
             elif parameter.kind is parameter.VAR_KEYWORD:
                 options |= value
@@ -79,7 +74,12 @@ class Operator:
         inputs = [te.placeholder([as_index(s) for s in shape], dtype) for shape, dtype in types]
         outputs = apply(self.compute, inputs, options)
         results = [(shape_of(tensor), dtype_of(tensor)) for tensor in outputs]
-        return Result(results, requirements_of(outputs), bool(faults_of(outputs)))
+        return Result(
+            results,
+            requirements_of(outputs),
+            bool(faults_of(outputs)),
+            self.kind or kind_of(outputs),
+        )
 
 
 _OPERATORS: dict[str, Operator] = {}
@@ -87,7 +87,7 @@ _OPERATORS: dict[str, Operator] = {}
 
 def register(
     compute: Callable[..., Any],
-    kind: Kind,
+    kind: Kind | None,
     layout: LayoutRule | None = None,
     name: str | None = None,
 ) -> Operator:
@@ -100,6 +100,21 @@ def register(
         register_op_attr(relax_name, "FLegalize", _legalize)
     _OPERATORS[relax_name] = operator
     return operator
+
+
+def register_op(name: str, compute: Callable[..., Any]) -> Operator:
+    """Make a graph operator of `compute`, a function from `te.Tensor`s and options to `te.Tensor`s.
+
+    Call the result with Relax tensors in place of the `te` ones, in a converter or on a
+    `BlockBuilder`. Registering a name again replaces its declaration.
+    """
+    if not isinstance(name, str) or not name or not callable(compute):
+        raise TypeError(f"register_op takes a name and a function, not {name!r} and {compute!r}")
+    return register(compute, None, name=_USERS + name)
+
+
+def relax_names() -> list[str]:
+    return list(_OPERATORS)
 
 
 def operator_of(call: relax.Call) -> Operator | None:

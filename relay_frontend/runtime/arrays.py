@@ -1,12 +1,26 @@
 """Arrays as kernels need them: contiguous, in native byte order, and aligned."""
 
 import math
+import sys
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 ALIGNMENT = 64
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    """A NumPy array, a torch tensor or a TVM tensor, as the first."""
+    if is_torch(tensor):
+        return tensor.numpy(force=True)
+    return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
 
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:

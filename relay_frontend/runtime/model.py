@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Model:
         signature = self._artifact.signature
         tensors = structure.bind(signature.input_structure, args, kwargs)
         outputs = self._call_flat(tensors)
-        if any(map(_is_torch, tensors)):
+        if any(map(arrays.is_torch, tensors)):
             outputs = list(map(sys.modules["torch"].from_numpy, outputs))
         return structure.rebuild(signature.output_structure, iter(outputs))
 
@@ -65,12 +65,28 @@ class Model:
         """Write the model to one file, atomically."""
         model_file.write(self._artifact, path)
 
+    def export_library(self, path: str | os.PathLike[str]) -> None:
+        """Relay's name for `save`. Open the file with `load`, not with TVM's `load_module`."""
+        self.save(path)
+
+    def __getitem__(self, name: str) -> Callable[[Any], "Model"]:
+        """Relay's `lib["default"](device)`, which gives what a `GraphModule` takes."""
+        if name != "default":
+            raise KeyError(f"a model holds only the module 'default', not {name!r}")
+        return self._on_device
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<Model {inputs} -> {outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._artifact, self._threads)
+
+    def _on_device(self, device: Any) -> "Model":
+        kind = self._artifact.machine.kind
+        if not str(device).startswith("cpu" if kind == "llvm" else kind):
+            raise ValueError(f"the model was built for {kind}, and cannot run on {device}")
+        return self
 
     def _annotated(
         self, preprocessing: Preprocessing | None, labels: Sequence[str] | None
@@ -98,13 +114,13 @@ class Model:
     def _accept(self, tensors: Sequence[Any]) -> tuple[list[np.ndarray], dict[str, int]]:
         """Valid `tensors` as NumPy arrays, and the values that they give the symbols."""
         for info, tensor in zip(self.inputs, tensors):
-            if not (isinstance(tensor, np.ndarray | np.generic) or _is_torch(tensor)):
+            if not (isinstance(tensor, np.ndarray | np.generic) or arrays.is_torch(tensor)):
                 raise TypeError(
                     f"input {info.name!r} must be a NumPy array or a torch tensor, "
                     f"got a {type(tensor).__name__}"
                 )
         sizes = self._check(*[(tensor.shape, tensor.dtype) for tensor in tensors])
-        return [t.numpy(force=True) if _is_torch(t) else np.asarray(t) for t in tensors], sizes
+        return [arrays.to_numpy(tensor) for tensor in tensors], sizes
 
     def _loaded(self) -> Executor:
         if self._executor is None:
@@ -117,11 +133,6 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
     model = Model(model_file.read(path), threads)
     kernel_threads.run(model._loaded, threads)
     return model
-
-
-def _is_torch(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def _check(signature: Signature, *given: tuple[Sequence[int], Any]) -> dict[str, int]:

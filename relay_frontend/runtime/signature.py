@@ -20,6 +20,18 @@ class TensorInfo:
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{_shape_text(self.shape)}"
 
+    def check(self, shape: Sequence[int], dtype: str) -> None:
+        """Raise unless an input has this dtype and these static sizes."""
+        if dtype != self.dtype:
+            raise TypeError(f"input {self.name!r} must have dtype {self.dtype}, got {dtype}")
+        if len(shape) != len(self.shape) or any(
+            isinstance(dim, int) and dim != size for dim, size in zip(self.shape, shape)
+        ):
+            raise ValueError(
+                f"input {self.name!r} must have shape {_shape_text(self.shape)}, "
+                f"got {_shape_text(shape)}"
+            )
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -82,15 +94,7 @@ class Signature:
         sizes: dict[str, int] = {}
         origins: dict[str, str] = {}
         for info, (shape, dtype) in zip(self.inputs, given):
-            if dtype != info.dtype:
-                raise TypeError(f"input {info.name!r} must have dtype {info.dtype}, got {dtype}")
-            if len(shape) != len(info.shape) or any(
-                isinstance(dim, int) and dim != size for dim, size in zip(info.shape, shape)
-            ):
-                raise ValueError(
-                    f"input {info.name!r} must have shape {_shape_text(info.shape)}, "
-                    f"got {_shape_text(shape)}"
-                )
+            info.check(shape, dtype)
             for axis, (dim, size) in enumerate(zip(info.shape, shape)):
                 if isinstance(dim, str):
                     place = f"axis {axis} of input {info.name!r}"

@@ -1,4 +1,4 @@
-"""A constant factor or term for each output channel goes into the weights and the bias before it."""
+"""A constant factor or term for each channel goes into the weights and the bias before it."""
 
 from relay_frontend.op.convolution import conv2d
 from relay_frontend.op.elementwise import elementwise

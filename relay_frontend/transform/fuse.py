@@ -10,8 +10,8 @@ from typing import Any
 import tvm_ffi
 from tvm.ir import Expr
 
+from relay_frontend.op.kinds import Kind
 from relay_frontend.op.movement import permute, reshape
-from relay_frontend.op.registry import Kind
 from relay_frontend.transform.graph import Graph, KernelCall, Node
 from relay_frontend.transform.settings import Settings
 from schedules.workload import Operand, Step, Symbol, Workload
@@ -30,7 +30,7 @@ class _Group:
 
     @property
     def anchor(self) -> Node | None:
-        return next((node for node in self.nodes if node.operator.kind is Kind.ANCHOR), None)
+        return next((node for node in self.nodes if node.kind is Kind.ANCHOR), None)
 
 
 def fuse_main(graph: Graph, _: Settings) -> Graph:
@@ -67,7 +67,7 @@ def _fuse(graph: Graph, constants: bool) -> Graph:
 
 
 def _may_join(node: Node, users: Sequence[Node], group: _Group) -> bool:
-    kind = node.operator.kind
+    kind = node.kind
     if len(group.nodes) >= _MOST_OPERATORS or len(node.outputs) > 1:
         return False
     if kind is Kind.VIEW:
@@ -82,7 +82,7 @@ def _flows_to_output(node: Node, users: Sequence[Node], group: _Group) -> bool:
     size = volume(node.outputs[0].shape)
 
     def is_not_broadcast(user: Node) -> bool:
-        if user.operator.kind is not Kind.ELEMENTWISE:
+        if user.kind is not Kind.ELEMENTWISE:
             return True
         varying = [sum(not is_one(n) for n in v.outputs[0].shape) for v in (node, user)]
         return varying[0] == varying[1] or same(size, volume(user.outputs[0].shape))
@@ -98,7 +98,7 @@ def _is_direct(node: Node, users: Sequence[Node], group: _Group) -> bool:
             n for n in node.outputs[0].shape if not is_one(n)
         ]
         return is_squeeze or all(n.operator in (reshape, permute) for n in group.nodes)
-    return node.operator is permute or node.operator.kind is Kind.ELEMENTWISE
+    return node.operator is permute or node.kind is Kind.ELEMENTWISE
 
 
 def _is_transposition(node: Node) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tvm.ir import Expr
 
+from relay_frontend.op.kinds import Kind
 from relay_frontend.op.registry import Operator
 from schedules.planning import Plan
 from schedules.workload import Workload
@@ -41,11 +42,12 @@ class Node:
     options: dict[str, Any]
     outputs: list[Value]
     layer: str
+    kind: Kind
 
 
 @dataclass(eq=False)
 class KernelCall:
-    """Operators fused into one kernel. `sizes` says what each of the workload's symbols stands for."""
+    """Operators fused into one kernel. `sizes` gives the value of each of the workload's symbols."""
 
     workload: Workload
     inputs: list[Value]
@@ -78,7 +80,7 @@ class Graph:
         if _is_known_early(inputs, options, outputs) and not result.has_faults:
             for output in outputs:
                 output.is_constant = True
-        self.nodes.append(Node(operator, list(inputs), dict(options), outputs, layer))
+        self.nodes.append(Node(operator, list(inputs), dict(options), outputs, layer, result.kind))
         where = f" (in {layer})" if layer else ""
         self.requires += [Requirement(test, f"{text}{where}") for test, text in result.requires]
         return outputs

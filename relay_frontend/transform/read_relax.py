@@ -6,63 +6,109 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relax
-from tvm.ir import Expr
+from tvm.ir import Expr, Op, is_prim_expr
 
 from relay_frontend.errors import UnsupportedOperatorError
-from relay_frontend.op.registry import operator_of, options_of, type_of
+from relay_frontend.op.registry import operator_of, options_of, relax_names, type_of
+from relay_frontend.op.stock import stock_operator
+from relay_frontend.runtime import arrays
 from relay_frontend.transform.graph import Graph, Value
+from topi_ext.sizes import simplified
+
+_CALL_TIR = Op.get("relax.call_tir")
 
 
 def read_relax(mod: tvm.IRModule, params: Mapping[str, Any]) -> Graph:
     """`main` as a graph. Its parameters that `params` names are weights, and the others inputs."""
-    if not isinstance(mod, tvm.IRModule) or "main" not in (
-        v.name_hint for v in mod.get_global_vars()
-    ):
-        raise TypeError(f"expected an IRModule with a function main, but got {type(mod).__name__}")
-    main = mod["main"]
-    notes = dict(main.attrs.items()) if main.attrs else {}
-    names = [parameter.name for parameter in main.params]
-    if "weight_names" in notes:
-        names[int(notes["num_input"]) :] = map(str, notes["weight_names"])
-    if unknown := [name for name in params if name not in names]:
-        raise ValueError(f"params has {unknown[:5]}, which the module does not take")
-    graph, values = Graph([], {}), dict[Expr, Any]()
-    for name, parameter in zip(names, main.params, strict=True):
-        values[parameter] = value = Value(*type_of(parameter), name in params, name)
-        if value.is_constant:
-            graph.weights[value] = _checked_weight(value, params[name])
-        else:
-            graph.inputs.append(value)
+    if not isinstance(mod, tvm.IRModule):
+        raise TypeError(f"expected a Relax IRModule, but got {type(mod).__name__}")
+    if "main" not in (functions := [name.name_hint for name in mod.get_global_vars()]):
+        raise ValueError(f"the module needs a function named main, but it has {functions}")
+    if any(_is_foreign(binding.value) for binding in _bindings(mod["main"])):
+        with tvm.transform.PassContext():
+            mod = relax.transform.LegalizeOps(skip_ops=relax_names())(mod)
+    return _Reader(mod, params).read_main()
 
-    def read(expr: Expr, layer: str) -> Any:
+
+class _Reader:
+    def __init__(self, mod: tvm.IRModule, params: Mapping[str, Any]) -> None:
+        self._mod, self._graph, self._values = mod, Graph([], {}), dict[Expr, Any]()
+        self._main = main = mod["main"]
+        self._notes = notes = dict(main.attrs.items()) if main.attrs else {}
+        self._missing: dict[str, list[str]] = {}
+        names = [parameter.name for parameter in main.params]
+        if "weight_names" in notes:
+            names[int(notes["num_input"]) :] = map(str, notes["weight_names"])
+        if unknown := [name for name in params if name not in names]:
+            raise ValueError(f"params has {unknown[:5]}, which the module does not take")
+        weights_from = int(notes.get("num_input", 0))
+        for position, (name, parameter) in enumerate(zip(names, main.params, strict=True)):
+            is_weight = position >= weights_from and name in params
+            self._values[parameter] = value = Value(*type_of(parameter), is_weight, name)
+            if is_weight:
+                self._graph.weights[value] = _checked_weight(value, params[name])
+            else:
+                self._graph.inputs.append(value)
+
+    def read_main(self) -> Graph:
+        layers = self._notes.get("layers", {})
+        for binding in _bindings(self._main):
+            layer = str(layers.get(binding.var.name, binding.var.name))
+            if isinstance(binding, relax.MatchCast):
+                raise UnsupportedOperatorError({"match_cast": [layer]})
+            self._values[binding.var] = self._read(binding.value, layer)
+        self._graph.outputs = _flattened(self._read(self._main.body.body, "the result"))
+        if self._missing:
+            raise UnsupportedOperatorError(self._missing)
+        return self._graph
+
+    def _read(self, expr: Expr, layer: str) -> Any:
         if isinstance(expr, relax.Var):
-            return values[expr]
+            return self._values[expr]
         if isinstance(expr, relax.Tuple):
-            return [read(field, layer) for field in expr.fields]
+            return [self._read(field, layer) for field in expr.fields]
         if isinstance(expr, relax.TupleGetItem):
-            return read(expr.tuple_value, layer)[expr.index]
+            return self._read(expr.tuple_value, layer)[expr.index]
         if isinstance(expr, tvm.ir.GenericConst):
             constant = Value(*type_of(expr), is_constant=True)
-            graph.weights[constant] = expr.value.numpy()
+            self._graph.weights[constant] = expr.value.numpy()
             return constant
-        if isinstance(expr, relax.Call) and (operator := operator_of(expr)):
-            results = graph.add(
-                operator, [read(arg, layer) for arg in expr.args], options_of(expr), layer
-            )
-            return results[0] if len(results) == 1 else results
-        raise UnsupportedOperatorError({str(getattr(expr, "op", expr)): [layer]})
+        if not isinstance(expr, relax.Call):
+            raise UnsupportedOperatorError({type(expr).__name__: [layer]})
+        results = self._read_call(expr, layer)
+        return results if isinstance(expr.ty, tvm.ir.TupleType) else results[0]
 
-    layers = notes.get("layers", {})
-    for binding in (binding for block in main.body.blocks for binding in block.bindings):
-        values[binding.var] = read(
-            binding.value, str(layers.get(binding.var.name, binding.var.name))
-        )
-    graph.outputs = _flattened(read(main.body.body, "the result"))
-    return graph
+    def _read_call(self, call: relax.Call, layer: str) -> list[Value]:
+        if operator := operator_of(call):
+            inputs = [self._read(arg, layer) for arg in call.args]
+            return self._graph.add(operator, inputs, options_of(call), layer)
+        is_kernel = call.op.same_as(_CALL_TIR)
+        name = call.args[0].name_hint if is_kernel else getattr(call.op, "name", "a function call")
+        parts = call.ty.fields if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
+        try:
+            types = [type_of(relax.Var("result", ty)) for ty in parts]
+        except TypeError:  # nothing after it can be read without its shape
+            raise UnsupportedOperatorError(self._missing | {name: [layer]}) from None
+        if is_kernel and (operator := stock_operator(name, self._mod[name])):
+            args = call.args[1].fields
+            inputs = [self._read(arg, layer) for arg in args if not is_prim_expr(arg)]
+            scalars = tuple(simplified(arg) for arg in args if is_prim_expr(arg))
+            shapes = tuple(tuple(shape) for shape, _ in types)
+            return self._graph.add(operator, inputs, {"scalars": scalars, "shapes": shapes}, layer)
+        self._missing.setdefault(name, []).append(layer)
+        return [Value(shape, dtype) for shape, dtype in types]
+
+
+def _bindings(function: relax.Function) -> list[relax.Binding]:
+    return [binding for block in function.body.blocks for binding in block.bindings]
+
+
+def _is_foreign(expr: Expr) -> bool:
+    return isinstance(expr, relax.Call) and operator_of(expr) is None
 
 
 def _checked_weight(value: Value, given: Any) -> np.ndarray:
-    array = given.numpy() if isinstance(given, tvm.runtime.Tensor) else np.asarray(given)
+    array = arrays.to_numpy(given)
     if not value.is_static or list(array.shape) != value.shape or array.dtype != value.dtype:
         raise ValueError(
             f"the weight {value.name!r} must be {value.dtype}{value.shape}, "
@@ -72,6 +118,6 @@ def _checked_weight(value: Value, given: Any) -> np.ndarray:
 
 
 def _flattened(result: Any) -> list[Value]:
-    return (
-        [result] if isinstance(result, Value) else [v for item in result for v in _flattened(item)]
-    )
+    if isinstance(result, Value):
+        return [result]
+    return [value for item in result for value in _flattened(item)]

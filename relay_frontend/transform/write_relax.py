@@ -17,14 +17,14 @@ from topi_ext.sizes import as_index
 class Function:
     """One function, and the kernels that it calls by name."""
 
-    function: relax.Function | None = None
+    function: relax.Function = None
     kernels: dict[str, Plan] = field(default_factory=dict)
     calls: list[tuple[str, KernelCall]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
 def write_relax(graph: Graph) -> tuple[Function, Function]:
-    """`prepare(weights)`, and `main(*inputs, prepared)`, which returns outputs and then statuses."""
+    """`prepare(weights)`, and `main(*inputs, prepared)`, which returns outputs, then statuses."""
     early = [node for node in graph.nodes if node.outputs[0].is_constant]
     late = [node for node in graph.nodes if not node.outputs[0].is_constant]
     prepared = list(dict.fromkeys(v for node in late for v in node.inputs if v.is_constant))
@@ -51,7 +51,7 @@ def _function(
             for node in nodes:
                 args = [names[value] for value in node.inputs]
                 if isinstance(node, Node):
-                    names[node.outputs[0]] = builder.emit(_view(*args, node.outputs[0]))
+                    names[node.outputs[0]] = builder.emit(_view(args[0], node.outputs[0]))
                     continue
                 assert node.plan is not None
                 words = re.sub(r"[^A-Za-z0-9]+", "_", node.workload.name)[:48]

@@ -37,69 +37,75 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
     axis = next(filter(suits, reversed(range(len(shape)))), None)
     if axis is None:
         return False
-    cpu, dtype = Cpu.of(nest.kernel.target), dtype_of(nest.output)
-    lanes, side = cpu.lanes(dtype_of(nest.stage)), square_side(cpu, dtype)
+    lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
     width = vector_width(shape[axis], lanes * knobs.choose("vectors", 8, (1, 2, 4, 8)), lanes)
-
-    def accumulate(at: Shape, start: Expr, store: Callable[[Shape, Expr, Expr], None]) -> None:
-        totals = reduction.allocate(width)
-        with code.vector(width) as lane:
-            reduction.reset(totals, lane, at)
-        with code.loops(reduction.extents(at)) as k, code.vector(width) as lane:
-            reduction.add_term(totals, lane, replaced(at, axis, start + lane), k)
-        with code.vector(width) as lane:
-            store(replaced(at, axis, start + lane), lane, reduction.result(totals, lane))
-
-    # Where the output has small planes inside the lanes' axis, as RoI Align's in NCHW does, a task
-    # takes whole planes and transposes them: storing lane by lane would double its time.
-    inner = [a for a in nest.order[list(nest.order).index(axis) + 1 :] if a is not None]
-    plane = volume(shape[a] for a in inner)
-    if not (
-        isinstance(plane, int)
-        and side <= plane <= _LARGEST_PLANE
-        and width >= side
-        and dtype != "bool"
-    ):
-        inner = []
-    steps = [1 if a in inner else size for a, size in enumerate(shape)]
+    plane = _plane_axes(nest, axis, width)
+    steps = [1 if a in plane else size for a, size in enumerate(shape)]
     steps[axis] = ceil_div(shape[axis], width)
     # Reads that data steers come back to any pixel, so a slice of channels at a time stays cached.
-    is_scattered = any(
-        nodes_in(load.indices[0], (TensorLoad, Let, Cast)) for load in nodes_in(term, TensorLoad)
-    )
+    indices = (load.indices[0] for load in nodes_in(term, TensorLoad))
+    is_scattered = any(nodes_in(index, (TensorLoad, Let, Cast)) for index in indices)
     slices = steps[axis] if knobs.choose("sliced", int(is_scattered), (0, 1)) else 1
     steps[axis] //= slices
-    with tasks(code, [slices, *steps], is_worth_threads([*shape, *extents], knobs)) as (
-        part,
-        *task,
-    ):
-        start = vector_start(code, part + task[axis], width, shape[axis])
-        if not inner:
-            accumulate(task, start, lambda at, _, total: nest.store(at, total))
-            return True
-        planes, sizes = code.allocate(plane * width, dtype), [shape[a] for a in inner]
-        first = code.let(nest.position(replaced(task, axis, start)))
-        with code.loops(sizes) as within:
-            fetch(code, nest.memory, first + ravel(within, sizes) * width, width)
-            accumulate(
-                [within[inner.index(a)] if a in inner else i for a, i in enumerate(task)],
-                start,
-                lambda at, lane, total: code.store(
-                    planes, ravel(within, sizes) * width + lane, nest.epilogue(at, total)
-                ),
-            )
-        with code.loops([width // side, ceil_div(plane, side)]) as (band, step):
-            cell = vector_start(code, step, side, plane)
-            transpose_square(
-                code,
-                side,
-                dtype,
-                lambda i, lane: code.load(planes, (cell + i) * width + band * side + lane),
-                lambda i, lane, v: code.store(
-                    nest.memory, first + (band * side + i) * plane + cell + lane, v
-                ),
-            )
+    parallel = is_worth_threads([*shape, *extents], knobs)
+    with tasks(code, [slices, *steps], parallel) as (part, *task):
+        first = replaced(task, axis, vector_start(code, part + task[axis], width, shape[axis]))
+        if plane:
+            _write_planes(nest, first, axis, width, plane)
+        else:
+            _accumulate(nest, first, axis, width, lambda at, _, total: nest.store(at, total))
     return True
+
+
+def _accumulate(
+    nest: Nest, first: Shape, axis: int, width: int, store: Callable[[Shape, Expr, Expr], None]
+) -> None:
+    """`store(index, lane, result)` for `width` results along `axis`, from the index `first` on."""
+    code, reduction = nest.kernel.code, Reduction(nest)
+    totals = reduction.allocate(width)
+    with code.vector(width) as lane:
+        reduction.reset(totals, lane, first)
+    with code.loops(reduction.extents(first)) as k, code.vector(width) as lane:
+        reduction.add_term(totals, lane, replaced(first, axis, first[axis] + lane), k)
+    with code.vector(width) as lane:
+        store(replaced(first, axis, first[axis] + lane), lane, reduction.result(totals, lane))
+
+
+def _plane_axes(nest: Nest, axis: int, width: int) -> list[int]:
+    """The axes that the output has inside `axis`, if they make a small plane, as RoI bins do."""
+    dtype, order = dtype_of(nest.output), [a for a in nest.order if a is not None]
+    inner = [a for a in order[order.index(axis) + 1 :] if not is_one(nest.shape[a])]
+    size, side = (
+        volume(nest.shape[a] for a in inner),
+        square_side(Cpu.of(nest.kernel.target), dtype),
+    )
+    fits = isinstance(size, int) and side <= size <= _LARGEST_PLANE and width >= side
+    return inner if fits and dtype != "bool" else []
+
+
+def _write_planes(nest: Nest, first: Shape, axis: int, width: int, axes: list[int]) -> None:
+    """Gather `width` whole planes and transpose them: storing lane by lane takes twice as long."""
+    code, dtype, sizes = nest.kernel.code, dtype_of(nest.output), [nest.shape[a] for a in axes]
+    size, side = volume(sizes), square_side(Cpu.of(nest.kernel.target), dtype)
+    planes, start = code.allocate(size * width, dtype), code.let(nest.position(first))
+    with code.loops(sizes) as within:
+        offset = ravel(within, sizes) * width
+
+        def keep(at: Shape, lane: Expr, total: Expr) -> None:
+            code.store(planes, offset + lane, nest.epilogue(at, total))
+
+        fetch(code, nest.memory, start + offset, width)
+        index = [within[axes.index(a)] if a in axes else i for a, i in enumerate(first)]
+        _accumulate(nest, index, axis, width, keep)
+    with code.loops([width // side, ceil_div(size, side)]) as (band, step):
+        cell, top = vector_start(code, step, side, size), band * side
+        transpose_square(
+            code,
+            side,
+            dtype,
+            lambda i, lane: code.load(planes, (cell + i) * width + top + lane),
+            lambda i, lane, v: code.store(nest.memory, start + (top + i) * size + cell + lane, v),
+        )
 
 
 def along_terms(nest: Nest, knobs: Knobs) -> bool:

@@ -110,5 +110,5 @@ def test_one_build_serves_every_size():
         for shape in [(1, 3, 3, 3), (0, 3, 9, 9), (3, 3, 31, 18), (1, 3, 130, 97)]:
             x = torch.randn(shape)
             assert_close(model(x), net(x))
-    with pytest.raises(ValueError, match="does not fit|must be at least"):
+    with pytest.raises(ValueError, match=r"does not fit|must be at least"):
         model(torch.randn(1, 3, 2, 9))
