@@ -22,6 +22,7 @@ from topi_ext.stage import (
     require,
     role_of,
     stage,
+    table_of,
 )
 
 
@@ -38,7 +39,7 @@ def roi_align(
     check_rank(input, 4, "roi_align: the input")
     image = channels_last(input, layout)
     if role_of(image) == Role.PERMUTE:  # boxes read each pixel often, and all its channels at once
-        image = stage(shape_of(image), image, "channels_last", Role.TABLE)
+        image = table_of(image)
     batch, height, width, channels = shape_of(image)
     if not math.isfinite(spatial_scale):
         raise ValueError(f"roi_align: spatial_scale must be finite, not {spatial_scale}")

@@ -48,6 +48,11 @@ def stage(
     return te.compute(sizes, lambda *index: formula(*index), name, attrs=attrs)
 
 
+def table_of(tensor: te.Tensor) -> te.Tensor:
+    """The same elements, worked out once and kept in this order."""
+    return stage(tensor.shape, tensor, "table", Role.TABLE)
+
+
 def note(tensor: te.Tensor, key: str, default: Any = None) -> Any:
     attrs = tensor.op.attrs
     return attrs[key] if attrs is not None and key in attrs else default

@@ -9,7 +9,7 @@ from topi_ext.movement import channels_last, in_layout, read_or, replaced
 from topi_ext.product import add_bias, product
 from topi_ext.scalar import constant
 from topi_ext.sizes import Ints, ceil_div, shape_of
-from topi_ext.stage import Role, dtype_of, stage
+from topi_ext.stage import Role, dtype_of, stage, table_of
 from topi_ext.window import Window
 
 Transform = Callable[..., Sequence[Expr]]
@@ -69,7 +69,9 @@ def _both_ways(data: te.Tensor, transform: Transform, size: int) -> te.Tensor:
 
 def transform_weight(matrix: te.Tensor, tile: int) -> te.Tensor:
     """(3, 3, C, O) -> (tile + 2, tile + 2, C, O)."""
-    return _both_ways(matrix, _WEIGHT[tile], tile + 2)
+    for axis in (0, 1):  # inlined, the steps would take seconds to compile
+        matrix = _along(table_of(matrix), axis, _WEIGHT[tile], tile + 2)
+    return matrix
 
 
 def conv2d(

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 
 from schedules.code import Code
 from schedules.knobs import Knobs
-from schedules.llvm.cpu import CACHE_LINE
 from topi_ext.sizes import Shape, Size, least
 
 # What a symbolic size is taken for, where a choice depends on it.
@@ -64,10 +62,3 @@ def vector_start(code: Code, step: Expr, width: int, extent: int) -> Any:
 def share(total: Size, parts: Size, part: Size) -> Any:
     """Where `part` starts, when `total` items are dealt evenly into `parts`."""
     return part * total // parts
-
-
-def fetch(code: Code, buffer: tirx.Buffer, start: Size, count: int) -> None:
-    """Start `count` elements on their way to the second-level cache. Past the end is harmless."""
-    for line in range(0, count, CACHE_LINE // np.dtype(str(buffer.dtype)).itemsize):
-        address = tirx.address_of(code.load(buffer, start + line))
-        code.add(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))

@@ -10,6 +10,7 @@ from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import estimate, is_worth_threads, share
+from schedules.llvm.prefetch import fetch_result, outgrows_cache
 from schedules.llvm.tile import Tile
 from schedules.products import Product
 from topi_ext.packing import pack_panels
@@ -36,6 +37,7 @@ def in_tiles(nest: Nest, knobs: Knobs) -> bool:
     tiles_in_block, panel_size = ceil_div(tiles, row_blocks), volume(depth) * tile.width
     is_large = estimate(shape_of(packed)) * tile.itemsize > cpu.level2_bytes // 2
     prefetches = knobs.choose("prefetch", int(is_large), (0, 1))
+    fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
     parallel = is_worth_threads([*nest.shape, ceil_div(volume(depth), 16)], knobs)
 
     grid = [*product.batch, product.groups, row_blocks, column_blocks, tiles_in_block]
@@ -44,42 +46,44 @@ def in_tiles(nest: Nest, knobs: Knobs) -> bool:
         tile_index = code.let(share(tiles, row_blocks, row_block) + turn)
         first_panel = code.let(share(panels, column_blocks, column_block), panels)
         count = code.let(share(panels, column_blocks, column_block + 1) - first_panel)
-        with (
-            code.when(tile_index < share(tiles, row_blocks, row_block + 1)),
-            code.loop(count) as step,
-        ):
-            first_row, panel = (
-                code.let(tile_index * tile.rows, rows),
-                code.let(first_panel + step, panels),
-            )
-            start = (
-                ravel([*batch, group, panel], [*product.batch, product.groups, panels]) * panel_size
-            )
-            sums = code.allocate(tile.rows * tile.width, tile.dtype)
-            tile.multiply(
-                code,
-                knobs,
-                depth,
-                # The last tile repeats the last row, so that the inner loop has no branch.
-                lambda row, k: product.left(
-                    kernel, batch, group, least(first_row + row, rows - 1), k
-                ),
-                (panel_memory, start),
-                tile.part_of(start + count * panel_size, turn, depth) if prefetches else None,
-                lambda row, column, total: code.store(sums, row * tile.width + column, total),
-            )
-            with code.loop(least(rows - first_row, tile.rows)) as row:
-                at_row = code.let(first_row + row, rows)
+        with code.when(tile_index < share(tiles, row_blocks, row_block + 1)):
+            first_row = code.let(tile_index * tile.rows, rows)
 
-                def finish(column: Expr) -> None:
-                    at = product.index(batch, group, at_row, panel * tile.width + column)
-                    nest.store(at, code.load(sums, row * tile.width + column))
+            def clamped(row: Expr) -> Size:
+                """The last tile repeats the last row, so that the inner loop has no branch."""
+                return least(first_row + row, rows - 1)
 
-                for_columns(code, tile, panel, product.columns, finish)
+            with code.loop(count) as step:
+                panel = code.let(first_panel + step, panels)
+                start = (
+                    ravel([*batch, group, panel], shape_of(packed)[: len(batch) + 2]) * panel_size
+                )
+                if fetches_results:
+                    with code.loop(tile.rows) as row:
+                        at = product.index(batch, group, clamped(row), panel * tile.width)
+                        fetch_result(nest, at, tile.width)
+                sums = code.allocate(tile.rows * tile.width, tile.dtype)
+                tile.multiply(
+                    code,
+                    knobs,
+                    depth,
+                    lambda row, k: product.left(kernel, batch, group, clamped(row), k),
+                    (panel_memory, start),
+                    tile.part_of(start + count * panel_size, turn, depth) if prefetches else None,
+                    lambda row, column, total: code.store(sums, row * tile.width + column, total),
+                )
+                with code.loop(least(rows - first_row, tile.rows)) as row:
+                    at_row = code.let(first_row + row, rows)
+
+                    def finish(column: Expr) -> None:
+                        at = product.index(batch, group, at_row, panel * tile.width + column)
+                        nest.store(at, code.load(sums, row * tile.width + column))
+
+                    _for_columns(code, tile, panel, product.columns, finish)
     return True
 
 
-def for_columns(
+def _for_columns(
     code: Code, tile: Tile, panel: Expr, columns: Size, write: Callable[[Expr], None]
 ) -> None:
     """`write` each column of `panel` that exists: in vectors, and the last few one by one."""

@@ -10,7 +10,8 @@ from schedules.code import nodes_in
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import fetch, is_worth_threads, tasks, vector_start, vector_width
+from schedules.llvm.loops import is_worth_threads, tasks, vector_start, vector_width
+from schedules.llvm.prefetch import fetch
 from schedules.llvm.transpose import square_side, transpose_square
 from schedules.reductions import Reduction
 from topi_ext.movement import replaced

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from schedules.code import Code
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import fetch
+from schedules.llvm.prefetch import fetch
 from schedules.products import Product
 from topi_ext.scalar import add, constant, mul
 from topi_ext.sizes import Shape, Size, ceil_div, least, ravel, shape_of, volume

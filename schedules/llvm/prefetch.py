@@ -1,0 +1,35 @@
+"""Hints that start memory on its way to the cache. An address out of bounds is harmless."""
+
+import numpy as np
+from tvm import tirx
+from tvm.ir import TensorLoad, Var
+
+from schedules.code import Code, nodes_in
+from schedules.kernel import Nest
+from schedules.llvm.cpu import CACHE_LINE, Cpu
+from schedules.llvm.loops import estimate
+from topi_ext.sizes import Shape, Size, same
+from topi_ext.stage import dtype_of
+
+
+def fetch(code: Code, buffer: tirx.Buffer, start: Size, count: int) -> None:
+    """`count` elements, into the second-level cache."""
+    for line in range(0, count, CACHE_LINE // np.dtype(str(buffer.dtype)).itemsize):
+        address = tirx.address_of(code.load(buffer, start + line))
+        code.add(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))
+
+
+def outgrows_cache(nest: Nest) -> bool:
+    """Whether the result is too large to stay in the cores' own caches."""
+    cpu, itemsize = Cpu.of(nest.kernel.target), np.dtype(dtype_of(nest.output)).itemsize
+    return estimate(nest.shape) * itemsize > cpu.cores * cpu.level2_bytes
+
+
+def fetch_result(nest: Nest, at: Shape, count: int) -> None:
+    """Where `count` results from `at` on will go, and the residuals that their epilogue reads."""
+    code, value = nest.kernel.code, nest.epilogue(at, Var("sum", dtype_of(nest.stage)))
+    position = code.simplify(nest.position(at))
+    fetch(code, nest.memory, position, count)
+    for load in nodes_in(value, TensorLoad):
+        if same(load.indices[0], position):
+            fetch(code, load.source, position, count)
