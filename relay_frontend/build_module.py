@@ -23,6 +23,7 @@ from relay_frontend.transform.write_relax import Function, write_relax
 from schedules import codegen, threads
 from schedules.llvm.probes import probes
 from schedules.targets import TargetLike, architecture_of, features_of, parse_target
+from schedules.tuning.history import History, Logs
 
 _log = logging.getLogger("topi_ext")
 
@@ -32,12 +33,17 @@ def build(
     target: TargetLike = "llvm",
     params: Mapping[str, Any] | None = None,
     *,
-    tuning_records: Any = None,
+    tuning_records: Logs | None = None,
     dump_ir: str | os.PathLike[str] | None = None,
     winograd: bool = True,
 ) -> Model:
-    """Compile `mod`, with the parameters that `params` names as constant weights."""
-    settings, dump = Settings(parse_target(target), winograd), _Dump(dump_ir)
+    """Compile `mod`, with the parameters that `params` names as constant weights.
+
+    `tuning_records` is a log's path or several, and `()` means none. `None` means the log of an
+    enclosing `autotvm.apply_history_best`, or else the shipped logs.
+    """
+    settings = Settings(parse_target(target), winograd, History.of(tuning_records))
+    dump = _Dump(dump_ir)
     graph = read_relax(mod, params or {})
     signature = signature_of(mod, graph)
     dump("import", mod)

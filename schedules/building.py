@@ -10,9 +10,10 @@ from tvm.ir import Var
 from tvm.target import Target
 
 from schedules import codegen, threads
-from schedules.knobs import Knobs
-from schedules.planning import Plan, plan_tensors
+from schedules.planning import Plan, plan
 from schedules.targets import TargetLike, is_this_machine, parse_target
+from schedules.tuning.computation import Computation
+from schedules.tuning.history import History, Logs
 
 
 class BuiltKernel:
@@ -38,9 +39,15 @@ class BuiltKernel:
                 raise ValueError(message.format(position=position, value=value))
 
 
-def build(args: Sequence[te.Tensor | Var], target: TargetLike = "llvm") -> BuiltKernel:
-    """Schedule and compile the function of `args`: its placeholders and its outputs."""
-    if not isinstance(args, Sequence) or not all(isinstance(a, te.Tensor | Var) for a in args):
-        raise TypeError(f"build takes a list of te.Tensors, not {args!r}")
-    target = parse_target(target)
-    return BuiltKernel(plan_tensors(args, target, Knobs()), target)
+def build(
+    args: Sequence[te.Tensor | Var], target: TargetLike = "llvm", tuning_records: Logs | None = None
+) -> BuiltKernel:
+    """Schedule and compile the function of `args`: its placeholders and its outputs.
+
+    `tuning_records` is a log's path or several; `None` means the shipped logs and `()` none.
+    """
+    computation, target = Computation(args), parse_target(target)
+    history = History.of(tuning_records)
+    chosen = plan(computation, target, history=history)
+    history.report(int(chosen.is_tuned), 1, target)
+    return BuiltKernel(chosen, target)

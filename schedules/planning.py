@@ -1,6 +1,7 @@
 """The graph asks, the schedules answer: the algorithm, packing and knobs of a workload."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,8 @@ from schedules.kernel import Kernel
 from schedules.knobs import Knobs, Setting
 from schedules.products import Product
 from schedules.targets import TargetLike, parse_target
+from schedules.tuning.computation import Computation
+from schedules.tuning.history import History
 from schedules.workload import Declared, Step, Workload
 from topi_ext import convolution, winograd
 from topi_ext.movement import inverse, view
@@ -44,6 +47,7 @@ class Plan:
     space: Mapping[str, tuple[Setting, ...]] = field(repr=False)
     unfit: Mapping[str, Setting]  # knobs that were asked for, and are not on offer
     packing: Packing | None = None
+    is_tuned: bool = False  # whether a record matched
 
     @property
     def algorithm(self) -> str:
@@ -51,14 +55,30 @@ class Plan:
 
 
 def plan(
-    workload: Workload,
+    workload: Workload | Computation,
     target: TargetLike,
     knobs: Mapping[str, Setting] | None = None,
     *,
     winograd: bool = True,
+    history: History | None = None,
 ) -> Plan:
-    """The plan with these `knobs`, and the defaults for all others."""
-    target, choices = parse_target(target), Knobs(knobs or {})
+    """The plan with these `knobs`, or if None with a matching record's; the rest are defaults."""
+    target = parse_target(target)
+    if knobs is not None:
+        return _plan(workload, target, Knobs(knobs), winograd)
+    history = history or History.of(None)
+    record = history.find(workload.key, target, winograd) if history.best else None
+    result = _plan(workload, target, Knobs(record.knobs if record else {}), winograd)
+    if result.unfit:
+        unfit = ", ".join(f"{name}={value}" for name, value in result.unfit.items())
+        message = f"{workload.name}: the tuned {unfit} no longer fits, so the default is used"
+        warnings.warn(f"{message}; tune again", stacklevel=2)
+    return dataclasses.replace(result, is_tuned=record is not None)
+
+
+def _plan(workload: Workload | Computation, target: Target, choices: Knobs, winograd: bool) -> Plan:
+    if isinstance(workload, Computation):
+        return plan_tensors(workload.args, target, choices)
     declared, packing = workload.declare(), None
     if found := _constant_product(workload, declared):
         declared, packing = _packed(workload, *found, target, choices, winograd)

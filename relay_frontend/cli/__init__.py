@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import compile, run, verify
+from . import compile, log, run, tune, verify
 from .terminal import one_line, reporting
 
-_SUBCOMMANDS = {"compile": compile, "run": run, "verify": verify}
+_SUBCOMMANDS = {"compile": compile, "run": run, "tune": tune, "log": log, "verify": verify}
 _INTERRUPTED = 130
 
 
@@ -34,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _explain(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "torchvision"):
         return f"this needs {error.name}; install it with: pip install 'topi-ext[torch]'"
+    if isinstance(error, ModuleNotFoundError) and error.name in ("xgboost", "matplotlib"):
+        return f"this needs {error.name}; install it with: pip install 'topi-ext[tune]'"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, ValueError | TypeError | OSError):

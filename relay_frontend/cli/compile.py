@@ -19,6 +19,7 @@ EXAMPLE = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_arguments(parser)
+    model_options.add_tuning_records(parser)
     parser.add_argument(
         "--preprocess",
         type=Path,
@@ -46,7 +47,12 @@ def main(arguments: argparse.Namespace) -> int:
     labels = arguments.labels and _read_labels(arguments.labels)
 
     source, keywords = model_options.load(arguments)
-    model = relay.compile(source.module, **keywords, dump_ir=arguments.dump_ir)
+    model = relay.compile(
+        source.module,
+        **keywords,
+        tuning_records=arguments.tuning_records,
+        dump_ir=arguments.dump_ir,
+    )
     preprocessing = preprocessing or source.preprocessing
     if preprocessing:
         _warn_if_photos_cannot_fit(preprocessing, model.inputs)

@@ -43,9 +43,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_tuning_records(parser: argparse.ArgumentParser) -> None:
+    records = parser.add_mutually_exclusive_group()
+    records.add_argument(
+        "--tuning-records",
+        type=Path,
+        action="append",
+        metavar="LOG",
+        help="a log from `topi-ext tune`; may be repeated (default: the shipped logs)",
+    )
+    records.add_argument(
+        "--no-tuning-records",
+        dest="tuning_records",
+        action="store_const",
+        const=(),
+        help="use the default schedules, even where a shipped log matches",
+    )
+
+
 def load(arguments: argparse.Namespace) -> tuple["Source", dict[str, Any]]:
     """The model, and the keywords that `relay.compile` and `relay.verify` take with it."""
     inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
+    for log in getattr(arguments, "tuning_records", None) or ():
+        log.open().close()  # a missing log fails before the slow part
     show_progress("loading the model", 0, 1)
     from ..pytorch.sources import load_source
 

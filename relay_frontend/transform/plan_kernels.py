@@ -21,7 +21,9 @@ def plan_main(graph: Graph, settings: Settings) -> Graph:
             continue
         key, inputs = node.workload.key, list(node.inputs)
         if key not in plans:
-            plans[key] = schedules.plan(node.workload, settings.target, winograd=settings.winograd)
+            plans[key] = schedules.plan(
+                node.workload, settings.target, winograd=settings.winograd, history=settings.history
+            )
         if packing := plans[key].packing:
             weight = inputs[packing.operand]
             use = weight, repr(packing.options)
@@ -30,6 +32,8 @@ def plan_main(graph: Graph, settings: Settings) -> Graph:
                 packed[use].is_constant = True
             inputs[packing.operand] = packed[use]
         result.nodes.append(replace(node, inputs=inputs, plan=plans[key]))
+    matched = sum(plan.is_tuned for plan in plans.values())
+    settings.history.report(matched, len(plans), settings.target)
     return replace(result, outputs=graph.outputs)
 
 
@@ -41,6 +45,6 @@ def plan_prepare(graph: Graph, _: Settings) -> Graph:
             operands = tuple(replace(o, is_constant=False) for o in node.workload.operands)
             workload = replace(node.workload, operands=operands)
             if workload.key not in plans:
-                plans[workload.key] = schedules.plan(workload, "llvm")
+                plans[workload.key] = schedules.plan(workload, "llvm", knobs={})
             nodes[position] = replace(node, plan=plans[workload.key])
     return replace(graph, nodes=nodes)

@@ -1,0 +1,57 @@
+"""Tuning tasks: the distinct kernels of a model, or a single `te` operator."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tvm
+
+from relay_frontend.transform.graph import KernelCall
+from relay_frontend.transform.pipeline import GRAPH_PHASES
+from relay_frontend.transform.read_relax import read_relax
+from relay_frontend.transform.settings import Settings
+from schedules.targets import TargetLike, parse_target
+from schedules.tuning.history import History
+from schedules.tuning.inputs import evaluated
+from schedules.tuning.task import Task, create, sizes_for
+
+__all__ = ["create", "extract_from_program"]
+
+
+def extract_from_program(
+    mod: tvm.IRModule,
+    target: TargetLike = "llvm",
+    params: Mapping[str, Any] | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    winograd: bool = True,
+) -> list[Task]:
+    """A task for each distinct kernel that `relay.build` makes of the same arguments.
+
+    `sizes` gives, by name, the values that symbolic sizes are timed at.
+    """
+    settings = Settings(parse_target(target), winograd, History({}))
+    graph = read_relax(mod, params or {})
+    values = sizes_for([value.shape for value in graph.inputs], sizes or {})
+    for phase, passes in GRAPH_PHASES.items():
+        if phase == "plan":
+            break
+        for graph_pass in passes:
+            graph = graph_pass(graph, settings)
+    calls = [node for node in graph.nodes if isinstance(node, KernelCall)]
+    weights = {value for call in calls for value in call.inputs if value.is_constant}
+    weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)
+    counts = Counter(call.workload.key for call in calls)
+    return [
+        Task(
+            call.workload,
+            settings.target,
+            {name: evaluated(size, values) for name, size in call.sizes.items()},
+            counts[key],
+            weight_bytes,
+            winograd,
+        )
+        for key, call in {call.workload.key: call for call in calls}.items()
+    ]

@@ -1,0 +1,179 @@
+"""A tuning job: spend a budget on trials, then confirm each kernel's winner."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+
+import numpy as np
+
+from schedules.tuning import log_file
+from schedules.tuning.candidate import Contest
+from schedules.tuning.cost_model import Choice
+from schedules.tuning.log_file import LogPath
+from schedules.tuning.records import Record, Status, grouped, winner
+from schedules.tuning.runners import Runners, TrialError
+from schedules.tuning.search import Search
+from schedules.tuning.task import Task, label
+
+_TRIAL_ROUNDS, _HEAT_ROUNDS, _FINAL_ROUNDS = 5, 9, 21
+_FINALISTS = 3
+_MARGIN = 0.98  # a winner takes at most this much of the default's time,
+_ROUNDS_TO_WIN = 16  # and wins so many of the final's rounds: by luck, one time in 75
+_CONFIRMING_SECONDS = 0.8  # about, for each kernel
+_FAILURES_TO_GIVE_UP = 5
+
+
+@dataclass(frozen=True)
+class Budget:
+    """It counts what the log already holds for the same kernels. Either limit may be infinite."""
+
+    trials: float
+    seconds: float
+
+
+class Job:
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        path: LogPath,
+        budget: Budget,
+        runners: Runners,
+        on_progress: Callable[["Job"], None],
+    ) -> None:
+        earlier = grouped(log_file.read(path))
+        self.searches = [Search(task, earlier.get(task.key, ())) for task in tasks]
+        self._path, self._budget, self._runners = path, budget, runners
+        self._on_progress = on_progress
+        self._earlier_seconds = sum(r.spent for s in self.searches for r in s.records)
+        self._earlier_trials = self.trials
+        self._began = self._last_record = time.monotonic()
+        self._errors: list[str] = []
+
+    @property
+    def trials(self) -> int:
+        return sum(len(search.trials) for search in self.searches)
+
+    @property
+    def seconds_left(self) -> float:
+        elapsed, done = time.monotonic() - self._began, self.trials - self._earlier_trials
+        by_clock = self._budget.seconds - self._earlier_seconds - elapsed
+        by_pace = (self._budget.trials - self.trials) * elapsed / max(done, 1) + self._reserve
+        return max(min(by_clock, by_pace), 0)
+
+    @property
+    def fraction_done(self) -> float:
+        seconds = self._earlier_seconds + time.monotonic() - self._began
+        return min(max(self.trials / self._budget.trials, seconds / self._budget.seconds), 1)
+
+    @property
+    def _reserve(self) -> float:
+        return min(_CONFIRMING_SECONDS * len(self.searches), self._budget.seconds / 4)
+
+    def search(self) -> None:
+        running: dict[Future[np.ndarray], tuple[Search, Choice]] = {}
+        while True:
+            # A lone runner is idle here, so planning and learning never disturb its timing.
+            while len(running) < self._runners.count and (search := self._next(len(running))):
+                if (knobs := search.propose()) is not None:
+                    running[self._submit(search, [knobs], _TRIAL_ROUNDS)] = search, knobs
+                    search.pending += 1
+            if not running:
+                break
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                self._finish_trial(future, *running.pop(future))
+            self._give_up_if_all_failed(_FAILURES_TO_GIVE_UP)
+            self._on_progress(self)
+        if not any(search.ranked for search in self.searches):
+            self._give_up_if_all_failed(1)
+
+    def confirm(self, search: Search) -> None:
+        """Of many noisy trials the fastest is partly lucky, so it has to win again, twice."""
+        if not search.ranked or not max(search.records, key=lambda r: r.time).is_trial:
+            return
+        holder = winner(search.records)
+        held = [holder.knobs] if holder and holder.knobs else []
+        fastest = [r.knobs for r in search.ranked[:_FINALISTS] if r.ratio < _MARGIN]
+        finalists = held + [knobs for knobs in fastest if knobs not in held]
+        verdicts, seconds = [], search.default_seconds
+        try:
+            if finalists:
+                champion = finalists[0]
+                if len(finalists) > 1:
+                    heat = self._submit(search, finalists, _HEAT_ROUNDS).result()
+                    champion = finalists[np.median(heat[1:] / heat[0], axis=1).argmin()]
+                    if held and champion != held[0]:
+                        verdicts.append(self._record(search, Status.REJECTED, held[0], heat[:2]))
+                final = self._submit(search, [champion], _FINAL_ROUNDS).result()
+                status = Status.CONFIRMED if _is_clear_win(final) else Status.REJECTED
+                verdicts.append(self._record(search, status, champion, final))
+        except TrialError:
+            verdicts = []  # what stood before still stands
+        if winner([*search.records, *verdicts]) is None or not verdicts:
+            # No knobs, so that the kernel follows the defaults as they improve.
+            verdicts.append(self._record(search, Status.CONFIRMED, {}, np.array([[seconds]])))
+        self._keep(search, verdicts)
+
+    def _next(self, running: int) -> Search | None:
+        seconds = self._earlier_seconds + time.monotonic() - self._began + self._reserve
+        has_time = seconds < self._budget.seconds or not self.trials + running
+        if self.trials + running >= self._budget.trials or not has_time:
+            return None
+        ready = (search for search in self.searches if search.is_ready)
+        return max(ready, key=lambda search: search.urgency, default=None)
+
+    def _submit(self, search: Search, choices: list[Choice], rounds: int) -> Future[np.ndarray]:
+        try:
+            plans = [search.task.plan(knobs) for knobs in choices]
+            if rounds == _TRIAL_ROUNDS and search.is_default(choices[0]):
+                plans = []
+            return self._runners.submit(Contest.of(search.task, plans, rounds))
+        except Exception as error:
+            failure: Future[np.ndarray] = Future()
+            failure.set_exception(TrialError(f"cannot be scheduled: {error}"))
+            return failure
+
+    def _finish_trial(self, future: Future[np.ndarray], search: Search, knobs: Choice) -> None:
+        search.pending -= 1
+        try:
+            record = self._record(search, Status.TRIAL, knobs, future.result())
+        except TrialError as error:
+            record = self._record(search, Status.FAILED, knobs, None, str(error))
+            self._errors.append(f"{label(record.name, record.key.workload)}: {error}")
+        self._keep(search, [record])
+
+    def _give_up_if_all_failed(self, least: int) -> None:
+        if least <= len(self._errors) == self.trials - self._earlier_trials:
+            raise RuntimeError(
+                f"stopped, since all {len(self._errors)} trials failed; "
+                f"the first was {self._errors[0]}"
+            )
+
+    def _record(
+        self,
+        search: Search,
+        status: Status,
+        knobs: Choice,
+        rounds: np.ndarray | None,
+        error: str | None = None,
+    ) -> Record:
+        """`rounds` has the default's seconds in its first row, and these knobs' in its last."""
+        seconds = default = None
+        if rounds is not None:
+            default = float(f"{np.median(rounds[0]):.5g}")
+            seconds = float(f"{default * np.median(rounds[-1] / rounds[0]):.5g}")
+        spent, self._last_record = time.monotonic() - self._last_record, time.monotonic()
+        key, name, when = search.task.key, search.task.workload.name, time.time()
+        return Record(
+            key, name, status, dict(knobs), seconds, default, error, when, round(spent, 3)
+        )
+
+    def _keep(self, search: Search, records: Sequence[Record]) -> None:
+        log_file.append(self._path, records)
+        for record in records:
+            search.add(record)
+
+
+def _is_clear_win(rounds: np.ndarray) -> bool:
+    ratios = rounds[1] / rounds[0]
+    return bool(np.median(ratios) <= _MARGIN and np.sum(ratios < 1) >= _ROUNDS_TO_WIN)

@@ -1,0 +1,99 @@
+"""What tuning found: a table of kernels, and a plot of latency against trials."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from schedules.tuning.log_file import LogPath
+from schedules.tuning.records import Key, Record, Status, winner
+from schedules.tuning.task import label
+
+
+@dataclass(frozen=True)
+class Row:
+    """One kernel: its records, and how often its model calls it."""
+
+    label: str
+    records: Sequence[Record]
+    calls: int = 1
+
+    @functools.cached_property
+    def before(self) -> float:
+        """The default's seconds, or NaN if it was never timed."""
+        timed = [r.default_seconds for r in self.records if r.default_seconds]
+        best = winner(self.records)
+        return (best and best.default_seconds) or (timed[-1] if timed else math.nan)
+
+    @property
+    def after(self) -> float:
+        best = winner(self.records)
+        return self.before * (best.ratio if best else 1)
+
+    def cells(self) -> list[str]:
+        trials = sum(record.is_trial for record in self.records)
+        failed = sum(record.status is Status.FAILED for record in self.records)
+        counts = map(str, (self.calls, trials, failed))
+        return [self.label, *counts, *_timings(self.before, self.after, bool(winner(self.records)))]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Print it for each kernel before and after."""
+
+    rows: Sequence[Row]
+
+    @classmethod
+    def of_log(cls, groups: Mapping[Key, Sequence[Record]]) -> "Report":
+        return cls(
+            [Row(label(group[0].name, key.workload), group) for key, group in groups.items()]
+        )
+
+    @property
+    def before(self) -> float:
+        """The seconds of all calls of the kernels that were timed, untuned."""
+        return sum(row.calls * row.before for row in self._timed())
+
+    @property
+    def after(self) -> float:
+        return sum(row.calls * row.after for row in self._timed())
+
+    def __repr__(self) -> str:
+        rows = sorted(self._timed(), key=lambda row: -row.calls * row.before)
+        rows += [row for row in self.rows if math.isnan(row.before)]
+        table = [
+            ["kernel", "calls", "trials", "failed", "before us", "after us", "gain"],
+            *(row.cells() for row in rows),
+            ["total", "", "", "", *_timings(self.before or math.nan, self.after, True)],
+        ]
+        first, *widths = (max(map(len, column)) for column in zip(*table))
+        return "\n".join(
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table
+        )
+
+    def plot(self, path: LogPath) -> None:
+        from matplotlib.figure import Figure
+
+        trials = [(r, row) for row in self._timed() for r in row.records if r.is_trial]
+        best, latencies = {id(row): 1.0 for row in self._timed()}, []
+        for record, row in sorted(trials, key=lambda trial: trial[0].time):
+            best[id(row)] = min(best[id(row)], record.ratio)
+            latencies.append(sum(r.calls * r.before * best[id(r)] for r in self._timed()) * 1e3)
+        figure = Figure(figsize=(7, 4), layout="constrained")
+        axes = figure.subplots()
+        axes.step(range(1, len(latencies) + 1), latencies, where="post", label="fastest trials")
+        axes.axhline(self.before * 1e3, color="grey", linestyle=":", label="untuned")
+        axes.axhline(self.after * 1e3, color="green", linestyle="--", label="confirmed")
+        axes.set(xlabel="trials", ylabel="latency of all kernels (ms)")
+        axes.legend()
+        figure.savefig(path)
+
+    def _timed(self) -> list[Row]:
+        return [row for row in self.rows if not math.isnan(row.before)]
+
+
+def _timings(before: float, after: float, is_confirmed: bool) -> list[str]:
+    if math.isnan(before):
+        return ["-", "-", "-"]
+    verdict = [f"{after * 1e6:.1f}", f"{before / after:.2f}x"] if is_confirmed else ["-", "-"]
+    return [f"{before * 1e6:.1f}", *verdict]

@@ -1,0 +1,84 @@
+"""One kernel to tune."""
+
+import functools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tvm import te
+from tvm.ir import Var
+from tvm.target import Target
+
+from schedules.knobs import Setting
+from schedules.planning import Plan, plan
+from schedules.targets import TargetLike, parse_target
+from schedules.tuning.computation import Computation
+from schedules.tuning.records import Key
+from schedules.workload import Workload
+from topi_ext.sizes import shape_of
+
+_TYPICAL_BATCH, _TYPICAL_SIDE, _TYPICAL_COUNT = 1, 224, 100
+
+
+@dataclass(frozen=True, repr=False)
+class Task:
+    workload: Workload | Computation
+    target: Target
+    sizes: Mapping[str, int | float] = field(default_factory=dict)  # each symbol, when timed
+    calls: int = 1  # in one run of its model
+    model_weight_bytes: int = 0  # all that passes through the caches between two runs
+    winograd: bool = True
+    start: Mapping[str, Setting] = field(default_factory=dict)  # the first knobs to try
+
+    def plan(self, knobs: Mapping[str, Setting]) -> Plan:
+        return plan(self.workload, self.target, knobs, winograd=self.winograd)
+
+    @functools.cached_property
+    def default(self) -> Plan:
+        return self.plan({})
+
+    @functools.cached_property
+    def key(self) -> Key:
+        is_narrowed = not self.winograd and (
+            plan(self.workload, self.target, {}).space != self.default.space
+        )
+        return Key.of(self.workload.key, self.target, not is_narrowed)
+
+    def __repr__(self) -> str:
+        return f"Task({label(self.workload.name, self.workload.key)}, calls={self.calls})"
+
+
+def create(
+    args: Sequence[te.Tensor | Var],
+    target: TargetLike = "llvm",
+    *,
+    sizes: Mapping[str, int] | None = None,
+) -> Task:
+    """The task of a single `te` operator, from the `args` that `schedules.build` takes."""
+    computation = Computation(args)
+    shapes = [shape_of(arg) if isinstance(arg, te.Tensor) else [arg] for arg in args]
+    return Task(computation, parse_target(target), sizes_for(shapes, sizes or {}))
+
+
+def sizes_for(shapes: Iterable[Sequence[Any]], given: Mapping[str, int]) -> dict[str, int]:
+    """A value for each symbol in `shapes`: the given one, or else a typical one."""
+    typical: dict[str, int] = {}
+    for shape in sorted(shapes, key=len, reverse=True):
+        for axis, size in enumerate(shape):
+            if isinstance(size, Var):
+                is_batch, is_image = axis == 0 and len(shape) >= 3, len(shape) >= 4
+                other = _TYPICAL_SIDE if is_image else _TYPICAL_COUNT
+                typical.setdefault(size.name, _TYPICAL_BATCH if is_batch else other)
+    for name, value in given.items():
+        if name not in typical:
+            raise ValueError(f"no symbolic size is named {name!r}: there are {sorted(typical)}")
+        if type(value) is not int or value < 1:
+            raise ValueError(f"the size {name!r} must be a whole number from 1 up, not {value!r}")
+    return typical | dict(given)
+
+
+def label(name: str, workload: str) -> str:
+    """A kernel's operators and its first two shapes, for people to read."""
+    shapes = ("x".join(map(str, shape)) for _, shape, _ in json.loads(workload)["operands"][:2])
+    return " ".join([name, *shapes])

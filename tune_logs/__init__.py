@@ -1,0 +1,1 @@
+"""Tuning records that were measured for this package. They apply wherever their target matches."""
