@@ -10,7 +10,7 @@ from tvm import te, tirx
 from tvm.ir import Var
 
 from schedules.code import nodes_in, substituted
-from schedules.tuning.task import Task
+from schedules.tuning.task import Task, is_input
 from schedules.workload import Workload
 from topi_ext.sizes import shape_of, simplified
 from topi_ext.stage import Role, dtype_of, faults_of, key_of, role_of, stages_of
@@ -29,7 +29,7 @@ class Input:
     images: int = 0  # for boxes: how many images there are
 
     def make(self, random: np.random.Generator) -> np.ndarray:
-        values = np.asarray(random.random(self.shape, np.float32))
+        values: np.ndarray = np.asarray(random.random(self.shape, np.float32))
         if self.images:
             values[:, 0] = np.sort(random.integers(self.images, size=len(values)))
             values[:, 1:3] *= self.high / 2
@@ -71,10 +71,6 @@ def inputs_of(task: Task) -> dict[int, Input]:
         return Input(shape, dtype, -bound, bound)
 
     return {position: recipe(position, args[position]) for position in shapes}
-
-
-def is_input(arg: te.Tensor | Var) -> bool:
-    return isinstance(arg, te.Tensor) and isinstance(arg.op, te.PlaceholderOp)
 
 
 def concrete_shape(tensor: te.Tensor, sizes: Mapping[str, Any]) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ _TRIAL_ROUNDS, _HEAT_ROUNDS, _FINAL_ROUNDS = 5, 9, 21
 _FINALISTS = 3
 _MARGIN = 0.98  # a winner takes at most this much of the default's time,
 _ROUNDS_TO_WIN = 16  # and wins so many of the final's rounds: by luck, one time in 75
-_CONFIRMING_SECONDS = 0.8  # about, for each kernel
+_CONFIRMING_SECONDS = 1.2  # about, for each kernel
 _FAILURES_TO_GIVE_UP = 5
 
 
@@ -41,6 +41,7 @@ class Job:
         runners: Runners,
         on_progress: Callable[["Job"], None],
     ) -> None:
+        log_file.append(path, [])  # makes it, or fails before any trial
         earlier = grouped(log_file.read(path))
         self.searches = [Search(task, earlier.get(task.key, ())) for task in tasks]
         self._path, self._budget, self._runners = path, budget, runners

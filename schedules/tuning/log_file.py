@@ -28,7 +28,8 @@ def read(path: LogPath) -> list[Record]:
             text = line.lstrip("\ufeff").strip()  # logs joined by `cat` keep each one's mark
             has_objects |= text.startswith("{")
             try:
-                records += [_parse(text, len(line))] if text else []
+                if text or len(line) > LONGEST_LINE:
+                    records.append(_parse(text, len(line)))
             except ValueError as error:
                 faults.append((number, str(error)))
     if not records and any(cause == _FOREIGN for _, cause in faults):

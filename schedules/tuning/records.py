@@ -71,9 +71,8 @@ class Record:
 
     def to_json(self) -> str:
         fields = {"version": VERSION} | dataclasses.asdict(self) | self.key._asdict()
-        del fields["key"]
-        fields["workload"] = json.loads(fields.pop("workload"))  # the longest goes last
-        return json.dumps(fields)
+        del fields["key"], fields["workload"]  # the longest goes last
+        return json.dumps(fields | {"workload": json.loads(self.key.workload)})
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "Record":

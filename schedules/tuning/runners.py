@@ -18,6 +18,7 @@ _WORKER = (
     "import sys; sys.modules['torch'] = None; "
     "from schedules.tuning.worker import serve; serve(int(sys.argv[1]))"
 )
+_REQUESTS = 24  # for a server that is listed, but busy or out of reach: about two minutes
 
 
 class TrialError(Exception):
@@ -52,7 +53,9 @@ class Runners:
         # A longer contest is allowed longer.
         timeout = self._timeout * max(1, len(contest.candidates) * contest.rounds / 10)
         try:
-            while not self._is_closed:
+            for _ in range(_REQUESTS):
+                if self._is_closed:
+                    raise TrialError("the job was stopped")
                 answer = worker.ask(contest, self._tracker, timeout)
                 if isinstance(answer, np.ndarray):
                     return answer
@@ -60,7 +63,7 @@ class Runners:
                     self._tracker.count_servers()  # raises once there is nobody left to ask
                 if not isinstance(answer, ConnectionError):
                     raise TrialError(" ".join(str(answer).split())[:500])
-            raise TrialError("the job was stopped")
+            raise ConnectionError(f"gave up after {_REQUESTS} requests: {answer}")
         finally:
             self._idle.put(worker)
 

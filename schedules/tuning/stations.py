@@ -76,11 +76,11 @@ class Remote:
             self._session = client.request(tracker.key, session_timeout=timeout, max_retry=1)
             theirs = self._session.get_function("runtime.NumThreads")()
         except (OSError, RuntimeError) as error:
-            raise ConnectionError(f"no RPC server was free: {error}") from None
+            raise ConnectionError(f"no RPC server could be had: {error}") from None
         if theirs != threads:
             raise ValueError(
                 f"the RPC server runs {theirs} threads, but the target is for {threads}: start "
-                f"the server with TVM_NUM_THREADS={threads}, or add -num-cores={theirs} to the target"
+                f"it with TVM_NUM_THREADS={threads}, or add -num-cores={theirs} to the target"
             )
 
     def device(self, kind: int) -> tvm.runtime.Device:

@@ -57,7 +57,11 @@ def create(
 ) -> Task:
     """The task of a single `te` operator, from the `args` that `schedules.build` takes."""
     computation = Computation(args)
-    shapes = [shape_of(arg) if isinstance(arg, te.Tensor) else [arg] for arg in args]
+    shapes = []
+    for arg in args:
+        shape = [arg] if isinstance(arg, Var) else shape_of(arg)
+        # Only an input's axes say what a size means: an output may have boxes for a batch.
+        shapes += [shape] if is_input(arg) else [[size] for size in shape]
     return Task(computation, parse_target(target), sizes_for(shapes, sizes or {}))
 
 
@@ -76,6 +80,10 @@ def sizes_for(shapes: Iterable[Sequence[Any]], given: Mapping[str, int]) -> dict
         if type(value) is not int or value < 1:
             raise ValueError(f"the size {name!r} must be a whole number from 1 up, not {value!r}")
     return typical | dict(given)
+
+
+def is_input(arg: te.Tensor | Var) -> bool:
+    return isinstance(arg, te.Tensor) and isinstance(arg.op, te.PlaceholderOp)
 
 
 def label(name: str, workload: str) -> str:

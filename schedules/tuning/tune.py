@@ -13,7 +13,6 @@ from typing import Any
 from tqdm import tqdm
 
 from schedules.targets import is_this_machine
-from schedules.tuning import log_file as logs
 from schedules.tuning.job import Budget, Job
 from schedules.tuning.log_file import LogPath
 from schedules.tuning.records import Key
@@ -51,7 +50,6 @@ def tune(
                 f"this machine cannot run code for {Key.of('', target).target}: "
                 "tune on one that can, through an RPC tracker"
             )
-    logs.append(log_file, [])
     with (
         contextlib.closing(Runners(tracker, timeout)) as runners,
         tqdm(
