@@ -7,7 +7,7 @@ from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext.scalar import cast, constant, like, rounded
-from topi_ext.sizes import Size, shape_of
+from topi_ext.sizes import Size, shape_of, shape_text
 from topi_ext.stage import Role, check_rank, dtype_of, first_fault, require_equal, stage
 
 # Past this, float32 cannot tell neighbouring pixels apart.
@@ -24,7 +24,7 @@ class Boxes:
     def of(cls, operator: str, rois: te.Tensor, batch: Size, spatial_scale: float) -> Self:
         check_rank(rois, 2, f"{operator}: the boxes")
         (count, columns), dtype = shape_of(rois), dtype_of(rois)
-        message = f"{operator}: the boxes must be (K, 5), but they are {rois.shape}"
+        message = f"{operator}: the boxes must be (K, 5), but they are {shape_text(rois.shape)}"
         requires = require_equal(columns, 5, message)
 
         def corner(box: Expr, column: Size) -> Expr:

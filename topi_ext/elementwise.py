@@ -8,7 +8,7 @@ from tvm.ir import Expr, Var
 
 from topi_ext.movement import broadcast_read
 from topi_ext.scalar import FUNCTIONS, Scalar, cast, constant
-from topi_ext.sizes import Shape, is_one, shape_of
+from topi_ext.sizes import Shape, is_one, shape_of, shape_text
 from topi_ext.stage import Requirement, require_equal, stage
 
 
@@ -17,7 +17,7 @@ def broadcast_shape(shapes: Sequence[Shape], operator: str) -> tuple[list[Any], 
     rank = max(map(len, shapes), default=0)
     result: list[Any] = [1] * rank
     requires = []
-    message = f"{operator}: cannot broadcast {' with '.join(str(tuple(s)) for s in shapes)}"
+    message = f"{operator}: cannot broadcast {' with '.join(map(shape_text, shapes))}"
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
             if is_one(result[axis]):

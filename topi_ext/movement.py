@@ -6,7 +6,18 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.scalar import Scalar, constant
-from topi_ext.sizes import Shape, Size, as_index, is_one, ravel, same, shape_of, unravel, volume
+from topi_ext.sizes import (
+    Shape,
+    Size,
+    as_index,
+    is_one,
+    ravel,
+    same,
+    shape_of,
+    shape_text,
+    unravel,
+    volume,
+)
 from topi_ext.stage import Role, dtype_of, note, require, require_equal, role_of, stage
 
 
@@ -60,7 +71,7 @@ def reshape(data: te.Tensor, shape: Shape) -> te.Tensor:
             return data(*(0 if is_one(size) else next(varying) for size in old))
 
         return stage(shape, element, "squeeze")
-    message = f"reshape: cannot view {tuple(old)} as {tuple(shape)}"
+    message = f"reshape: cannot view {shape_text(old)} as {shape_text(shape)}"
     return stage(
         shape,
         lambda *at: data(*unravel(ravel(at, shape), old)),
@@ -77,7 +88,7 @@ def broadcast_read(data: te.Tensor, at: Sequence[Expr]) -> Expr:
 
 
 def expand(data: te.Tensor, shape: Shape) -> te.Tensor:
-    message = f"expand: cannot broadcast {data.shape} to {tuple(shape)}"
+    message = f"expand: cannot broadcast {shape_text(data.shape)} to {shape_text(shape)}"
     requires = require(data.ndim <= len(shape), message)
     for old, new in zip(reversed(shape_of(data)), reversed(shape), strict=False):
         requires += [] if is_one(old) else require_equal(old, new, message)
@@ -93,7 +104,9 @@ def strided_slice(
 ) -> te.Tensor:
     """`length` elements along `axis`. The step may be negative."""
     shape, last = shape_of(data), start + (length - 1) * step
-    message = f"slice: elements {start} to {last} do not lie in axis {axis} of {data.shape}"
+    message = (
+        f"slice: elements {start} to {last} do not lie in axis {axis} of {shape_text(data.shape)}"
+    )
     ends = [as_index(start), as_index(last)]
     inside = te.all(length > as_index(0), *(te.all(end >= 0, end < shape[axis]) for end in ends))
     return stage(
@@ -106,7 +119,7 @@ def strided_slice(
 
 def concat(*parts: te.Tensor, axis: int) -> te.Tensor:
     shapes = [shape_of(part) for part in parts]
-    message = f"concat: {[part.shape for part in parts]} must match outside axis {axis}"
+    message = f"concat: {', '.join(map(shape_text, shapes))} must match outside axis {axis}"
     requires = require(len({(part.ndim, dtype_of(part)) for part in parts}) == 1, message)
     for shape in shapes[1:]:
         for a, b in zip(replaced(shapes[0], axis, 0), replaced(shape, axis, 0), strict=True):
@@ -138,7 +151,7 @@ def pad(data: te.Tensor, before: Shape, after: Shape, value: Scalar = 0) -> te.T
     shape = [a + size + b for a, size, b in zip(before, shape_of(data), after, strict=True)]
     axes = [i for i in range(data.ndim) if not (same(before[i], 0) and same(after[i], 0))]
     fill = constant(value, dtype_of(data))
-    message = f"pad: {tuple(before)} and {tuple(after)} crop more than all of {data.shape}"
+    message = f"pad: cropping {shape_text(data.shape)} leaves a negative size, {shape_text(shape)}"
     return stage(
         shape,
         lambda *at: read_or(data, [i - a for i, a in zip(at, before, strict=True)], fill, axes),
@@ -149,7 +162,7 @@ def pad(data: te.Tensor, before: Shape, after: Shape, value: Scalar = 0) -> te.T
 
 
 def full(shape: Shape, value: Scalar, dtype: str) -> te.Tensor:
-    message = f"full: {tuple(shape)} has a negative size"
+    message = f"full: {shape_text(shape)} has a negative size"
     requires = [r for size in shape for r in require(size >= 0, message)]
     return stage(shape, lambda *_: constant(value, dtype), "full", requires=requires)
 

@@ -3,10 +3,11 @@
 from tvm import te, tirx
 from tvm.ir import Expr
 
+from topi_ext.exponential import exp
 from topi_ext.movement import broadcast_read
-from topi_ext.reduction import reduce
+from topi_ext.reduction import fold, reduce
 from topi_ext.scalar import like
-from topi_ext.sizes import same, shape_of
+from topi_ext.sizes import shape_of
 from topi_ext.stage import Role, check_rank, require_equal, stage
 
 
@@ -44,14 +45,12 @@ def batch_norm(
 
 def softmax(data: te.Tensor, axis: int, log: bool = False) -> te.Tensor:
     shape = shape_of(data)
-    if same(shape[axis], 0):
-        return stage(shape, data, "softmax")
-    peak = reduce(data, "max", [axis], keepdims=True)
+    peak = fold(data, "max", [axis], keepdims=True)
 
     def shifted(*at: Expr) -> Expr:
         return data(*at) - broadcast_read(peak, at)
 
-    powers = stage(shape, lambda *at: tirx.exp(shifted(*at)), "powers", None if log else Role.TABLE)
+    powers = stage(shape, lambda *at: exp(shifted(*at)), "powers", None if log else Role.TABLE)
     total = reduce(powers, "sum", [axis], keepdims=True)
     if log:
         return stage(

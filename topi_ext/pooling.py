@@ -6,9 +6,19 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.movement import channels_last, in_layout
-from topi_ext.reduction import REDUCERS, lowest
+from topi_ext.reduction import REDUCERS, dtype_for_sum, lowest
 from topi_ext.scalar import Scalar
-from topi_ext.sizes import Ints, Size, as_index, ceil_div, greatest, least, shape_of, volume
+from topi_ext.sizes import (
+    Ints,
+    Size,
+    as_index,
+    ceil_div,
+    greatest,
+    least,
+    shape_of,
+    shape_text,
+    volume,
+)
 from topi_ext.stage import check_rank, dtype_of, over, require, stage
 from topi_ext.window import Slide, Window
 
@@ -48,10 +58,13 @@ def avg_pool2d(
             return least(start + slide.kernel, slide.size + slide.after) - start
         return least(start + slide.kernel, slide.size) - greatest(start, 0)
 
+    def total(value: Expr, axis: Sequence[Expr]) -> Expr:
+        return te.sum(value.astype(dtype_for_sum(dtype_of(data), volume(window.kernel))), axis=axis)
+
     def divisor(pixel: Sequence[Expr]) -> Size:
         return divisor_override or volume(map(counted, window.slides, pixel))
 
-    return in_layout(_divided(_pool(image, window, te.sum, 0), divisor), layout)
+    return in_layout(_divided(_pool(image, window, total, 0), divisor, dtype_of(data)), layout)
 
 
 def adaptive_avg_pool2d(
@@ -71,14 +84,15 @@ def adaptive_avg_pool2d(
     def total(n: Expr, *at: Expr) -> Expr:
         starts, lengths = cells(at[:-1])
         k = [over(length) for length in lengths]
-        return te.sum(
-            image(n, *(s + i.var for s, i in zip(starts, k, strict=True)), at[-1]), axis=k
-        )
+        pixel = image(n, *(start + i.var for start, i in zip(starts, k, strict=True)), at[-1])
+        return te.sum(pixel.astype(dtype_for_sum(dtype_of(data), volume(sizes))), axis=k)
 
-    message = f"adaptive_avg_pool2d: the image of {tuple(sizes)} is empty"
+    message = f"adaptive_avg_pool2d: the image of {shape_text(sizes)} is empty"
     requires = [r for size in sizes for r in require(size > 0, message)]
     totals = stage([batch, *output_size, channels], total, "pool", requires=requires)
-    return in_layout(_divided(totals, lambda pixel: volume(cells(pixel)[1])), layout)
+    return in_layout(
+        _divided(totals, lambda pixel: volume(cells(pixel)[1]), dtype_of(data)), layout
+    )
 
 
 def _pool(
@@ -93,8 +107,10 @@ def _pool(
     return stage([batch, *window.counts, channels], element, "pool")
 
 
-def _divided(totals: te.Tensor, divisor: Callable[[Sequence[Expr]], Size]) -> te.Tensor:
+def _divided(totals: te.Tensor, divisor: Callable[[Sequence[Expr]], Size], dtype: str) -> te.Tensor:
     def element(*at: Expr) -> Expr:
-        return te.div(totals(*at), as_index(divisor(at[1:-1])).astype(dtype_of(totals)))
+        return te.div(totals(*at), as_index(divisor(at[1:-1])).astype(dtype_of(totals))).astype(
+            dtype
+        )
 
     return stage(shape_of(totals), element, "mean")

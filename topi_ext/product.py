@@ -7,7 +7,7 @@ from tvm.ir import Expr
 
 from topi_ext.elementwise import broadcast_shape
 from topi_ext.movement import broadcast_read, expand, view
-from topi_ext.sizes import Shape, is_one, shape_of
+from topi_ext.sizes import Shape, is_one, shape_of, shape_text
 from topi_ext.stage import (
     Requirement,
     Role,
@@ -84,7 +84,9 @@ def matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
     check_same_dtype("matmul", a=a, b=b)
     (*a_batch, rows, depth), (*b_batch, b_depth, columns) = shape_of(a), shape_of(b)
     batch, requires = broadcast_shape([a_batch, b_batch], "matmul")
-    requires += require_equal(depth, b_depth, f"matmul: cannot multiply {a.shape} by {b.shape}")
+    requires += require_equal(
+        depth, b_depth, f"matmul: cannot multiply {shape_text(a.shape)} by {shape_text(b.shape)}"
+    )
     if any(is_one(own) and not is_one(size) for own, size in zip(b_batch, batch, strict=True)):
         b = expand(b, [*batch, b_depth, columns])
     return product(

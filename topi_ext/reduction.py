@@ -1,17 +1,17 @@
 """Sums, products and extremes over axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from tvm import te
+from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext import scalar
-from topi_ext.sizes import shape_of, volume
-from topi_ext.stage import dtype_of, over, require, stage
+from topi_ext.sizes import Size, shape_of, shape_text, volume
+from topi_ext.stage import Requirement, dtype_of, over, require, stage
 
 # A longer float32 sum is taken in float64: one term at a time, its error grows with its length.
-_LONGEST_FLOAT32_SUM = 4096
+_LONGEST_FLOAT32_SUM = 1024
 
 
 def lowest(dtype: str) -> scalar.Scalar:
@@ -38,29 +38,44 @@ REDUCERS = {
 }
 
 
-def reduce(data: te.Tensor, function: str, axes: Sequence[int], keepdims: bool) -> te.Tensor:
-    """`function` is "mean" or one of `REDUCERS`."""
-    shape, dtype, axes = shape_of(data), dtype_of(data), sorted(axes)
-    count = volume(shape[axis] for axis in axes)
+def dtype_for_sum(dtype: str, terms: Size) -> str:
+    is_long = not isinstance(terms, int) or terms > _LONGEST_FLOAT32_SUM
+    return "float64" if dtype == "float32" and is_long else dtype
+
+
+def fold(
+    data: te.Tensor,
+    function: str,
+    axes: Sequence[int],
+    keepdims: bool,
+    dtype: str | None = None,
+    requires: Iterable[Requirement] = (),
+) -> te.Tensor:
+    """One of `REDUCERS` in `dtype`, which gives its identity where the axes are empty."""
+    shape = shape_of(data)
     kept = [axis for axis in range(data.ndim) if keepdims or axis not in axes]
-    result = [1 if axis in axes else shape[axis] for axis in kept]
-    is_long = not isinstance(count, int) or count > _LONGEST_FLOAT32_SUM
-    wide = "float64" if dtype == "float32" and function in ("sum", "mean") and is_long else dtype
-    message = f"{function}: axes {tuple(axes)} of {data.shape} hold no element"
-    requires = require(count > 0, message) if function in ("max", "min") else []
 
     def combined(*at: Expr) -> Expr:
-        k = {axis: over(shape[axis]) for axis in axes}
+        k = {axis: over(shape[axis]) for axis in sorted(axes)}
         index = dict(zip(kept, at, strict=True)) | k
-        value = data(*(index[axis] for axis in range(data.ndim))).astype(wide)
-        reducer = REDUCERS["sum" if function == "mean" else function]
-        return reducer(value, axis=list(k.values())) if k else value
+        value = data(*(index[axis] for axis in range(data.ndim))).astype(dtype or dtype_of(data))
+        return REDUCERS[function](value, axis=list(k.values())) if k else value
 
-    total = stage(result, combined, function, requires=requires)
+    result = [1 if axis in axes else shape[axis] for axis in kept]
+    return stage(result, combined, function, requires=requires)
+
+
+def reduce(data: te.Tensor, function: str, axes: Sequence[int], keepdims: bool) -> te.Tensor:
+    """`function` is "mean" or one of `REDUCERS`."""
+    dtype, count = dtype_of(data), volume(shape_of(data)[axis] for axis in axes)
+    if function not in ("sum", "mean"):
+        message = f"{function}: axes {tuple(axes)} of {shape_text(data.shape)} hold no element"
+        requires = [] if function == "prod" else require(count > 0, message)
+        return fold(data, function, axes, keepdims, requires=requires)
+    total = fold(data, "sum", axes, keepdims, dtype_for_sum(dtype, count))
 
     def element(*at: Expr) -> Expr:
-        if function == "mean":
-            return scalar.FUNCTIONS["div"](total(*at), scalar.constant(count, wide)).astype(dtype)
-        return total(*at).astype(dtype)
+        divisor = scalar.constant(count, dtype_of(total))
+        return (tirx.Div(total(*at), divisor) if function == "mean" else total(*at)).astype(dtype)
 
-    return stage(result, element, function) if function == "mean" or wide != dtype else total
+    return stage(total.shape, element, function)

@@ -12,6 +12,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import Select
 
+from topi_ext.exponential import exp, tanh
 from topi_ext.stage import dtype_of
 
 Scalar: TypeAlias = bool | int | float | Expr
@@ -89,16 +90,28 @@ def rounded(x: Expr) -> Expr:
     return tirx.Min(x, tirx.max_value(dtype_of(x)))
 
 
+def _wrapping(operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
+    """Through unsigned integers, since LLVM assumes that signed ones never overflow."""
+    dtype = dtype_of(a)
+    if dtype not in ("int32", "int64"):
+        return operation(a, b)
+    return tirx.Cast(dtype, operation(tirx.Cast(f"u{dtype}", a), tirx.Cast(f"u{dtype}", b)))
+
+
+def sub(a: Expr, b: Expr) -> Expr:
+    return _wrapping(tirx.Sub, a, b)
+
+
 def add(a: Expr, b: Expr) -> Expr:
-    return tirx.Or(a, b) if dtype_of(a) == "bool" else tirx.Add(a, b)
+    return tirx.Or(a, b) if dtype_of(a) == "bool" else _wrapping(tirx.Add, a, b)
 
 
 def mul(a: Expr, b: Expr) -> Expr:
-    return tirx.And(a, b) if dtype_of(a) == "bool" else tirx.Mul(a, b)
+    return tirx.And(a, b) if dtype_of(a) == "bool" else _wrapping(tirx.Mul, a, b)
 
 
 def sigmoid(x: Expr) -> Expr:
-    return like(1, x) / (like(1, x) + tirx.exp(-x))
+    return like(1, x) / (like(1, x) + exp(-x))
 
 
 def hardsigmoid(x: Expr) -> Expr:
@@ -121,11 +134,11 @@ def _on_floats(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "cast": lambda x: x,  # every operand is cast before its function sees it
     "add": add,
-    "sub": tirx.Sub,
+    "sub": sub,
     "mul": mul,
     "div": tirx.Div,
-    "neg": lambda x: tirx.Mul(x, like(-1, x)),
-    "abs": lambda x: tirx.abs(x) if is_float(x) else Select(x < like(0, x), like(0, x) - x, x),
+    "neg": lambda x: mul(x, like(-1, x)),
+    "abs": lambda x: tirx.abs(x) if is_float(x) else Select(x < like(0, x), sub(like(0, x), x), x),
     "maximum": maximum,
     "minimum": minimum,
     "clamp": clamp,
@@ -151,18 +164,18 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "sqrt": tirx.sqrt,
     "rsqrt": lambda x: tirx.Div(like(1, x), tirx.sqrt(x)),
     "pow": tirx.power,
-    "exp": tirx.exp,
+    "exp": exp,
     "log": tirx.log,
     "sin": tirx.sin,
     "cos": tirx.cos,
     "erf": tirx.erf,
-    "tanh": tirx.tanh,
+    "tanh": tanh,
     "sigmoid": sigmoid,
     "relu": lambda x: at_least(x, like(0, x)),
     "leaky_relu": lambda x, slope: Select(tirx.GT(x, like(0, x)), x, tirx.Mul(x, slope)),
     "hardsigmoid": hardsigmoid,
     "hardswish": lambda x: x * hardsigmoid(x),
-    "silu": lambda x: x / (like(1, x) + tirx.exp(-x)),
+    "silu": lambda x: x / (like(1, x) + exp(-x)),
     "gelu": gelu,
     "gelu_tanh": gelu_tanh,
 }

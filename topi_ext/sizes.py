@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -30,6 +31,11 @@ def simplified(value: Size) -> Size:
 
 def shape_of(tensor: te.Tensor) -> list[Any]:
     return [simplified(size) for size in tensor.shape]
+
+
+def shape_text(shape: Iterable[Size]) -> str:
+    """For messages: TVM would print 3 as T.int64(3)."""
+    return re.sub(r"T\.int\d+\((-?\d+)\)", r"\1", f"({', '.join(map(str, shape))})")
 
 
 def volume(shape: Iterable[Size]) -> Any:

@@ -8,7 +8,7 @@ import tvm
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.sizes import Shape, Size, as_index, simplified
+from topi_ext.sizes import Shape, Size, as_index, shape_text, simplified
 
 
 class Role(StrEnum):
@@ -146,7 +146,9 @@ def check_rank(tensor: te.Tensor, rank: int, what: str) -> None:
     if not isinstance(tensor, te.Tensor):
         raise TypeError(f"{what} must be a te.Tensor, not {type(tensor).__name__}")
     if tensor.ndim != rank:
-        raise ValueError(f"{what} must have {rank} dimensions, but its shape is {tensor.shape}")
+        raise ValueError(
+            f"{what} must have {rank} dimensions, but its shape is {shape_text(tensor.shape)}"
+        )
 
 
 def check_same_dtype(operator: str, **tensors: te.Tensor | None) -> None:

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 
 from topi_ext.movement import pad
 from topi_ext.scalar import Scalar
-from topi_ext.sizes import Ints, Size, least, per_axis, shape_of, simplified
+from topi_ext.sizes import Ints, Size, least, per_axis, shape_of, shape_text, simplified
 from topi_ext.stage import Requirement, Role, require, stage
 
 
@@ -80,7 +80,7 @@ class Window:
         slides = tuple(Slide(*along) for along in options)
         message = (
             f"{operator}: a window that spans {tuple(s.span for s in slides)} does not fit in "
-            f"an image of {tuple(sizes)} with padding {tuple(before)}"
+            f"an image of {shape_text(sizes)} with padding {shape_text(before)}"
         )
         fits = [size >= 1 for slide in slides for size in (slide.count, slide.size)]
         return cls(slides, [r for condition in fits for r in require(condition, message)])

@@ -26,7 +26,11 @@ def to_numpy(tensor: Any) -> np.ndarray:
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """An aligned array, not initialised."""
     spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % ALIGNMENT)
+    # NumPy's own strides for an empty array are not the ones that TVM checks for.
+    strides = [
+        math.prod(shape[axis + 1 :]) * np.dtype(dtype).itemsize for axis in range(len(shape))
+    ]
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % ALIGNMENT, strides)
 
 
 def for_kernels(array: np.ndarray) -> np.ndarray:

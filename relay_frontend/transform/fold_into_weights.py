@@ -1,5 +1,9 @@
 """A constant factor or term for each channel goes into the weights and the bias before it."""
 
+import math
+
+import numpy as np
+
 from relay_frontend.op.convolution import conv2d
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.movement import expand, reshape
@@ -10,7 +14,8 @@ from topi_ext.sizes import is_one, volume
 
 
 def fold_into_weights(graph: Graph, _: Settings) -> Graph:
-    readers = graph.readers()
+    readers, non_finite = graph.readers(), _from_non_finite_numbers(graph)
+    sources = {node.outputs[0]: node.inputs for node in graph.nodes}
     # The results of layers with constant weights, which have one reader.
     foldable: dict[Value, Node] = {}
 
@@ -25,7 +30,7 @@ def fold_into_weights(graph: Graph, _: Settings) -> Graph:
         if len(node.inputs) != 2 or not node.outputs[0].dtype.startswith("float"):
             return None
         data, operand = sorted(node.inputs, key=lambda value: value.is_constant)
-        producer = foldable.get(data)
+        producer = None if non_finite.intersection(sources[node.outputs[0]]) else foldable.get(data)
         if producer is None or not _is_per_channel(operand, producer, node.outputs[0].dtype):
             return None
         results = _folded(new, producer, node.options["function"], operand)
@@ -34,6 +39,18 @@ def fold_into_weights(graph: Graph, _: Settings) -> Graph:
         return results
 
     return graph.rewritten(rewrite)
+
+
+def _from_non_finite_numbers(graph: Graph) -> set[Value]:
+    """Constants that may hold an infinity, which times mixed weights would sum to NaN."""
+    found = {value for value, array in graph.weights.items() if not np.isfinite(array).all()}
+    for node in graph.nodes:
+        if isinstance(node, Node) and node.outputs[0].is_constant:
+            numbers = [node.options.get("value"), *(node.options.get("operands") or ())]
+            is_written = any(isinstance(n, float) and not math.isfinite(n) for n in numbers)
+            if is_written or found.intersection(node.inputs):
+                found.update(node.outputs)
+    return found
 
 
 def _is_per_channel(operand: Value, producer: Node, dtype: str) -> bool:

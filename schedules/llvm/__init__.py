@@ -12,7 +12,7 @@ from schedules.llvm import algorithms, elementwise, product, reduction, transpos
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.tile import Tile
 from schedules.products import Product
-from schedules.shielding import shield_named_vectors
+from schedules.shielding import shield_names
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -38,8 +38,9 @@ def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[in
 def lowering_passes() -> Sequence[tvm.transform.Pass]:
     """Few, since rules write flat loops. TVM's simplifier is left out: it rewrites NaN away."""
     return [
+        shield_names,
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
-        shield_named_vectors,
+        shield_names,  # again: vectorising takes the shields off
         tirx.transform.UnrollLoop(),
     ]

@@ -112,3 +112,16 @@ def test_one_build_serves_every_size():
             assert_close(model(x), net(x))
     with pytest.raises(ValueError, match=r"does not fit|must be at least"):
         model(torch.randn(1, 3, 2, 9))
+
+
+def test_an_infinite_factor_is_not_folded():
+    linear, factor = nn.Linear(8, 4), torch.tensor([0, -torch.inf, 1, 2])
+    assert_matches_torch(lambda x: linear(x) * factor, torch.randn(3, 8))
+
+
+def test_an_axis_other_than_the_first_may_be_empty():
+    def net(x):
+        return x + 1, x.softmax(1)
+
+    model = relay.compile(net, (torch.randn(2, 3, 4),), dynamic_shapes=[{1: torch.export.Dim("k")}])
+    assert_close(model(torch.randn(2, 0, 4)), net(torch.randn(2, 0, 4)))

@@ -5,7 +5,7 @@ import pytest
 from tests.random_networks import Network, check
 
 # Each seed here compiles for all its sizes. `python -m tests.random_networks` runs any others.
-SEEDS = [*range(8), *range(9, 13)]
+SEEDS = [*range(8), *range(9, 12), 38, 135]
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

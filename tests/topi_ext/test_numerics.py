@@ -1,0 +1,37 @@
+"""Rounding, overflow and special values."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import relay_frontend as relay
+from tests.helpers import assert_matches_torch, declared
+from topi_ext.elementwise import elementwise
+
+
+@pytest.mark.parametrize("function", ["exp", "tanh"])
+def test_within_three_ulp_everywhere(function):
+    sizes = torch.cat([torch.logspace(-44, 38, 50_000), torch.linspace(0, 110, 500_000)])
+    x = torch.cat([sizes, -sizes, torch.tensor([torch.inf, -torch.inf, torch.nan])])
+    want = getattr(torch, function)(x.double()).float()
+    got = declared(lambda x: elementwise(x, function=function, dtype="float32"), x)(x, x)
+    assert got[-1].isnan() and torch.equal(got.isinf(), want.isinf())
+    ulps = (got.abs().view(torch.int32) - want.abs().view(torch.int32))[:-1]
+    assert ulps.abs().max() <= 3 and (got * want)[:-1].min() >= 0
+
+
+def test_the_mean_of_a_large_flat_image():
+    def means(x):
+        return F.adaptive_avg_pool2d(x, 1), F.avg_pool2d(x, 400), x.mean((2, 3))
+
+    x = torch.full((1, 16, 400, 400), 0.7)
+    for mean in relay.compile(means, (x,))(x):
+        torch.testing.assert_close(mean.flatten(), torch.full((16,), 0.7), rtol=1e-6, atol=0)
+
+
+def test_integers_wrap_and_masks_multiply():
+    def net(n, x):
+        v = x - 1
+        return n * 2 // 2, n + 1 > n, (v * (v > 0.3)).relu(), (v > 0.3).long().abs()
+
+    assert_matches_torch(net, torch.tensor([2**31 - 1, 5], dtype=torch.int32), torch.randn(9, 32))

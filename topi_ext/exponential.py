@@ -1,0 +1,73 @@
+"""`exp` and `tanh` in float32, as arithmetic that vectorises. Both are within 3 ulp.
+
+TVM's own `tanh` subtracts two exponentials, which leaves nothing of a small input.
+"""
+
+import math
+from collections.abc import Callable
+
+from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx import Select
+
+from topi_ext.stage import dtype_of, let
+
+# Adding this to a small float rounds it to an integer, which is then in the sum's low bits.
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+# The first has so few bits that its multiples are exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ALL_ZERO, _ALL_INFINITE, _ALL_ONE = -104.0, 89.0, 10.0  # where float32 results stop changing
+
+
+def exp(x: Expr) -> Expr:
+    if dtype_of(x) != "float32":
+        return tirx.exp(x)
+
+    def scaled(n: Expr, rest: Expr) -> Expr:
+        """In two steps, since 2^n itself may not be a normal number."""
+        return (rest + 1.0) * _two_to(n >> 1) * _two_to(n - (n >> 1))
+
+    def of(x: Expr) -> Expr:
+        is_zero = x < _ALL_ZERO  # kept from underflowing, which some CPUs do very slowly
+        tame = Select(is_zero, 0.0, Select(x > _ALL_INFINITE, _ALL_INFINITE, x))
+        return Select(is_zero, 0.0, _split(tame, scaled))
+
+    return let([x], of)
+
+
+def tanh(x: Expr) -> Expr:
+    if dtype_of(x) != "float32":
+        return tirx.call_pure_extern(dtype_of(x), "tanh", x)
+
+    def ratio(n: Expr, rest: Expr) -> Expr:
+        grown = let([_two_to(n)], lambda power: power * rest + (power - 1.0))  # exp(2|x|) - 1
+        return let([grown], lambda grown: grown / (grown + 2.0))
+
+    def of(x: Expr) -> Expr:
+        size = Select(tirx.abs(x) > _ALL_ONE, _ALL_ONE, tirx.abs(x))
+        return _split(size * 2.0, ratio) * Select(x < 0.0, -1.0, 1.0)
+
+    return let([x], of)
+
+
+def _split(x: Expr, formula: Callable[[Expr, Expr], Expr]) -> Expr:
+    """`formula(n, rest)`, where exp(x) = 2^n * (1 + rest) and n is an int32."""
+
+    def series(r: Expr) -> Expr:
+        total = r * (1 / math.factorial(7))
+        for power in range(6, 1, -1):
+            total = (total + 1 / math.factorial(power)) * r
+        return total * r + r
+
+    def from_rounded(x: Expr, rounded: Expr) -> Expr:
+        n = tirx.reinterpret("int32", rounded) - _ROUNDER_BITS
+        whole = tirx.Sub(rounded, tirx.const(_ROUNDER, "float32"))
+        remainder = whole * -_LN2_LOW + (whole * -_LN2_HIGH + x)
+        return let([n, let([remainder], series)], formula)
+
+    return let([x], lambda x: let([x * math.log2(math.e) + _ROUNDER], lambda r: from_rounded(x, r)))
+
+
+def _two_to(n: Expr) -> Expr:
+    return tirx.reinterpret("float32", (n + 127) << 23)
