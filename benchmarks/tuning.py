@@ -48,7 +48,8 @@ def recovery(trials: int, folder: Path) -> bool:
     module = torch.nn.Conv2d(128, 128, 3, padding=1).eval()
     image = torch.randn(1, 128, 28, 28)
     mod, params = relay.frontend.from_pytorch(module, [("x", tuple(image.shape))])
-    (task,) = autotvm.task.extract_from_program(mod, params=params, winograd=False)
+    tasks = autotvm.task.extract_from_program(mod, params=params, winograd=False)
+    (task,) = (task for task in tasks if "conv2d" in task.workload.name)
     logs = {name: folder / f"{name}.jsonl" for name in ("bad", "from_bad", "from_default")}
     autotvm.tune(
         dataclasses.replace(task, start=_BAD_KNOBS), trials, logs["from_bad"], verbose=False

@@ -56,11 +56,11 @@ class Runners:
             for _ in range(_REQUESTS):
                 if self._is_closed:
                     raise TrialError("the job was stopped")
+                if self._tracker:
+                    self._tracker.count_servers()  # raises once there is nobody left to ask
                 answer = worker.ask(contest, self._tracker, timeout)
                 if isinstance(answer, np.ndarray):
                     return answer
-                if self._tracker:
-                    self._tracker.count_servers()  # raises once there is nobody left to ask
                 if not isinstance(answer, ConnectionError):
                     raise TrialError(" ".join(str(answer).split())[:500])
             raise ConnectionError(f"gave up after {_REQUESTS} requests: {answer}")
