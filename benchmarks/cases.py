@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torchvision
 from torch import nn
 
 from relay_frontend.pytorch.seeding import fixed_seed
 from relay_frontend.pytorch.sources import load_source
+
+from . import work
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,6 @@ class Case:
     engine: str = "topi-ext"
 
 
-class _RoIAlign(nn.Module):
-    def forward(self, features: torch.Tensor, rois: torch.Tensor) -> torch.Tensor:
-        return torchvision.ops.roi_align(features, rois, 7, 1 / 8, sampling_ratio=2, aligned=True)
-
-
 class _Conv2d(nn.Module):
     def forward(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return nn.functional.conv2d(x, weight, padding=1)
@@ -39,12 +35,9 @@ def load(name: str, batch: int) -> Case:
             case "resnet18" | "resnet50":
                 return Case(*_network(f"torchvision:{name}", batch), target=0.9)
             case "roi_align":
-                args = torch.randn(batch, 256, 100, 152), _boxes(1000, batch, 800, 1216)
-                return Case(_RoIAlign(), args, 15, "PyTorch")
+                return Case(*work.roi_align(batch), 15, "PyTorch")
             case "unfold":
-                return Case(
-                    nn.Unfold(3, padding=1), (torch.randn(batch, 64, 56, 56),), 2, "PyTorch"
-                )
+                return Case(*work.unfold(batch), 2, "PyTorch")
             case "conv2d":
                 args = torch.randn(batch, 128, 56, 56), torch.randn(128, 128, 3, 3)
                 return Case(_Conv2d(), args, 0.8, "PyTorch", engine="topi_ext.conv2d")
@@ -57,11 +50,3 @@ def _network(spec: str, batch: int) -> tuple[Any, tuple[torch.Tensor, ...]]:
         source = load_source(spec)
     (example,), _, _ = source.examples(None)
     return source.module, (torch.randn(batch, *example.shape[1:]),)
-
-
-def _boxes(count: int, images: int, height: int, width: int) -> torch.Tensor:
-    """Boxes inside an image, from 16 pixels to half of it on a side."""
-    extent = torch.tensor([width, height])
-    sides = 16 + torch.rand(count, 2) * (extent / 2 - 16)
-    corners = torch.rand(count, 2) * (extent - sides)
-    return torch.cat([torch.randint(images, (count, 1)), corners, corners + sides], dim=1)

@@ -1,28 +1,30 @@
 """From a Relax module and its weights to a model that runs and saves."""
 
+import dataclasses
 import logging
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 from tvm.target import Target
 
-from relay_frontend.description import kernel_info, signature_of
-from relay_frontend.runtime.artifact import Artifact, Machine
+from relay_frontend.description import kernel_info, machine_of, signature_of
+from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.library import prepared_weights
 from relay_frontend.runtime.model import Model
+from relay_frontend.transform import add_replay
 from relay_frontend.transform.graph import Graph
 from relay_frontend.transform.pipeline import GRAPH_PHASES, RELAX_PHASES
 from relay_frontend.transform.read_relax import read_relax
 from relay_frontend.transform.settings import Settings
 from relay_frontend.transform.write_relax import Function, write_relax
-from schedules import codegen, threads
-from schedules.llvm.probes import probes
-from schedules.targets import TargetLike, architecture_of, features_of, parse_target
+from schedules import codegen
+from schedules.backends import backend_of
+from schedules.targets import TargetLike, host_of, parse_target
 from schedules.tuning.history import History, Logs
 
 _log = logging.getLogger("topi_ext")
@@ -43,32 +45,37 @@ def build(
     enclosing `autotvm.apply_history_best`, or else the shipped logs.
     """
     settings = Settings(parse_target(target), winograd, History.of(tuning_records))
-    dump = _Dump(dump_ir)
-    graph = read_relax(mod, params or {})
+    artifact, prepare, weights = compile_unprepared(mod, params or {}, settings, dump_ir)
+    prepared = prepared_weights(prepare, [array for _, array in weights])
+    return Model(dataclasses.replace(artifact, weights=prepared))
+
+
+def compile_unprepared(
+    mod: tvm.IRModule,
+    params: Mapping[str, Any],
+    settings: Settings,
+    dump_ir: str | os.PathLike[str] | None = None,
+) -> tuple[Artifact, bytes, list[tuple[str, np.ndarray]]]:
+    """An artifact with no weights, the library that prepares them, and what that takes, by name."""
+    target, dump, graph = settings.target, _Dump(dump_ir), read_relax(mod, params)
     signature = signature_of(mod, graph)
     dump("import", mod)
     for phase, passes in GRAPH_PHASES.items():
         for graph_pass in passes:
             graph = graph_pass(graph, settings)
         dump(phase, graph)
-    prepare, main = write_relax(graph)
+    prepare, main = write_relax(graph, target)
     dump("calls", tvm.IRModule({"prepare": prepare.function, "main": main.function}))
-    dump("kernels", tvm.IRModule({name: plan.function for name, plan in main.kernels.items()}))
+    dump("kernels", tvm.IRModule(main.kernels))
     _log.info("%d kernel calls, of %d distinct kernels", len(main.calls), len(main.kernels))
-    target = settings.target
-    machine = Machine(
-        target.kind.name, architecture_of(target), str(target.attrs["mcpu"]), features_of(target)
-    )
-    return Model(
-        Artifact(
-            library=_library(main, target, "compiling", dump),
-            weights=_prepared_weights(prepare, graph),
-            signature=signature,
-            machine=machine,
-            kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
-            faults=tuple(main.faults),
-        )
-    )
+    kernels = tuple(kernel_info(symbol, call) for symbol, call in main.calls)
+    artifact = Artifact(b"", (), signature, machine_of(target), kernels, tuple(main.faults))
+    probes = backend_of(target).probes(target)
+    library = _library(main, target, probes, "compiling", dump, artifact.replays)
+    nothing = {"nothing": tirx.PrimFunc([], tirx.Evaluate(0))}
+    preparer = _library(prepare, settings.preparing, nothing, "packing weights", _Dump(None))
+    weights = [(value.name, array) for value, array in graph.weights.items()]
+    return dataclasses.replace(artifact, library=library), preparer, weights
 
 
 class _Dump:
@@ -84,27 +91,25 @@ class _Dump:
             self._count += 1
 
 
-def _library(function: Function, target: Target, activity: str, dump: _Dump) -> bytes:
-    """The function as a Relax executable, linked with its kernels."""
-    mod = tvm.IRModule({str(function.function.attrs["global_symbol"]): function.function})
+def _library(
+    function: Function,
+    target: Target,
+    extras: Mapping[str, tirx.PrimFunc],
+    activity: str,
+    dump: _Dump,
+    replays: bool = False,
+) -> bytes:
+    """The function as a Relax executable, linked with its kernels and at least one other."""
+    name = str(function.function.attrs["global_symbol"])
+    mod = tvm.IRModule({name: function.function}, attrs={add_replay.WANTED: replays})
     with tvm.transform.PassContext(opt_level=3):
         for phase, passes in RELAX_PHASES.items():
             mod = tvm.transform.Sequential(passes)(mod)
             dump(phase, mod)
-        executable = relax.build(mod, target, relax_pipeline=None)
-    executable.mod.import_module(codegen.generate(probes(target), target))
+        executable = relax.build(mod, host_of(target), relax_pipeline=None)
+    executable.mod.import_module(codegen.generate(extras, target))
 
     def report(done: int) -> None:
         _log.debug(activity, extra={"progress": (activity, done, len(function.kernels))})
 
-    kernels = {name: plan.function for name, plan in function.kernels.items()}
-    return codegen.link(executable.mod, kernels, target, report)
-
-
-def _prepared_weights(prepare: Function, graph: Graph) -> tuple[np.ndarray, ...]:
-    library = _library(prepare, parse_target("llvm"), "packing weights", _Dump(None))
-    with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        Path(file.name).write_bytes(library)
-        machine = relax.VirtualMachine(tvm.runtime.load_module(file.name), tvm.cpu(), "naive")
-    weights = [tvm.runtime.tensor(array) for array in graph.weights.values()]
-    return tuple(np.from_dlpack(t) for t in threads.run(lambda: machine["prepare"](weights)))
+    return codegen.link(executable.mod, function.kernels, target, report)

@@ -49,6 +49,19 @@ def is_contiguous(expr: Expr, var: Var) -> bool:
     return 1 in steps and set(steps) <= {0, 1} and breakpoints(expr, var) == []
 
 
+def is_aligned_copy(expr: Expr, var: Var, lanes: int) -> bool:
+    """Whether `expr` is one load, or else a number, that fetches an aligned vector along `var`."""
+    if breakpoints(expr, var) != []:
+        return False
+    while is_branch(expr) and isinstance(expr.args[2], tirx.FloatImm):
+        expr = expr.args[1]
+    line = _line(expr.indices[0], var) if isinstance(expr, TensorLoad) else None
+    if line is None or line[0] != 1:
+        return False
+    offsets = tvm.sym.Analyzer().modular_set(line[1])
+    return bool(offsets.coeff % lanes == 0 and offsets.base % lanes == 0)
+
+
 def breakpoints(expr: Expr, var: Var) -> list[int] | None:
     """The values of `var` at which a branch in `expr` flips, or None if they are not fixed."""
     names, points = dependents(expr, var), set()

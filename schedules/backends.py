@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import tvm
+from tvm import tirx
 from tvm.target import Target
 
-from schedules import llvm
+from schedules import cuda, llvm
 from schedules.kernel import Rule
 from schedules.knobs import Knobs
 from schedules.products import Product
@@ -22,10 +23,15 @@ class Backend(Protocol):
     def winograd_tiles(self, direct: Product, target: Target) -> tuple[int | None, list[int]]:
         """For a 3x3 convolution: the best Winograd tile side or None, and all that can run."""
 
+    def probes(self, target: Target) -> dict[str, tirx.PrimFunc]:
+        """The kernels by which a saved model measures its machine."""
+
     def lowering_passes(self) -> Sequence[tvm.transform.Pass]:
         """From the loops that the rules write to loops that TVM's code generator takes."""
 
 
+BACKENDS: dict[str, Backend] = {"llvm": llvm, "cuda": cuda}
+
+
 def backend_of(target: Target) -> Backend:
-    backends: dict[str, Backend] = {"llvm": llvm}
-    return backends[target.kind.name]
+    return BACKENDS[target.kind.name]

@@ -1,10 +1,11 @@
 """Declarations to a callable kernel, with no graph in between."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tvm
+import tvm_ffi
 from tvm import te
 from tvm.ir import Var
 from tvm.target import Target
@@ -23,20 +24,30 @@ class BuiltKernel:
         self.module = codegen.generate({"main": plan.function}, target)
         self._faults, self._target = plan.faults, target
         self._arity = len(plan.args) - len(plan.faults)
-        self._function = self.module["main"] if is_this_machine(target) else None
 
     def __call__(self, *args: Any) -> None:
-        if self._function is None:
-            raise ValueError(f"this machine cannot run code for {self._target.attrs['mcpu']}")
         if len(args) != self._arity:
             raise TypeError(f"the kernel takes {self._arity} arguments, but got {len(args)}")
-        function = self._function
-        statuses = [tvm.runtime.empty((2,), "int64") for _ in self._faults]
-        threads.run(lambda: function(*args, *statuses))
+        function, device = self._function, tvm.device(self._target.get_target_device_type())
+        statuses = [tvm.runtime.empty((2,), "int64", device) for _ in self._faults]
+        if self._target.kind.name == "llvm":
+            threads.run(lambda: function(*args, *statuses))
+        else:
+            function(*args, *statuses)
         for message, status in zip(self._faults, statuses, strict=True):
-            position, value = np.from_dlpack(status)
+            device.sync(tvm_ffi.get_raw_stream(device))
+            position, value = status.numpy()
             if position >= 0:
                 raise ValueError(message.format(position=position, value=value))
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        if not is_this_machine(self._target):
+            name = self._target.attrs.get("arch") or self._target.attrs["mcpu"]
+            raise ValueError(f"this machine cannot run {self._target.kind.name} code for {name}")
+        if self._target.kind.name == "llvm":
+            return self.module["main"]
+        return codegen.load(codegen.link(self.module, {}, self._target))["main"]
 
 
 def build(

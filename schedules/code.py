@@ -20,7 +20,8 @@ class Code:
     def __init__(self) -> None:
         self.analyzer = tvm.sym.Analyzer()
         self._blocks: list[list[tirx.Stmt]] = [[]]
-        self._vector: tuple[Expr, int] | None = None  # the open vector loop: its lane and width
+        # The open vector loop: its lane, its width and the block around it.
+        self._vector: tuple[Expr, int, list[tirx.Stmt]] | None = None
 
     def add(self, statement: tirx.Stmt) -> None:
         self._blocks[-1].append(statement)
@@ -46,26 +47,43 @@ class Code:
         return self.analyzer.simplify(as_index(index))
 
     @contextmanager
-    def loop(
-        self, extent: Size, kind: tirx.ForKind = tirx.ForKind.SERIAL, thread: str | None = None
-    ) -> Iterator[Expr]:
+    def aside(self, statements: list[tirx.Stmt]) -> Iterator[None]:
+        """Write to the end of `statements` for a while, whatever blocks are open."""
+        vector, self._vector = self._vector, None
+        self.begin()
+        yield
+        statements.append(self.finish())
+        self._vector = vector
+
+    @contextmanager
+    def loop(self, extent: Size, kind: tirx.ForKind = tirx.ForKind.SERIAL) -> Iterator[Expr]:
         extent = simplified(extent)
-        var = self.index(extent if not is_one(extent) or thread is None else 2)
-        if not isinstance(var, tirx.Var):
+        var = self.index(extent)
+        if not isinstance(var, Var):
             yield var
             return
         self.begin()
         yield var
-        binding = None if thread is None else tirx.IterVar(None, var, 1, thread)
-        self.add(tirx.For(var, as_index(0), as_index(extent), kind, self.finish(), binding))
+        self.add(tirx.For(var, as_index(0), as_index(extent), kind, self.finish()))
+
+    @contextmanager
+    def threads(self, extent: Size, tag: str) -> Iterator[Expr]:
+        """A loop whose turns are a GPU's blocks or threads, as `tag` says: "blockIdx.x", say."""
+        index, count = self.index(extent, tag.replace(".", "_")), as_index(extent)
+        var = index if isinstance(index, Var) else Var("unused", "int64")
+        self.begin()
+        yield index
+        axis = tirx.IterVar(Range(as_index(0), count), var, tirx.IterVar.ThreadIndex, tag)
+        self.add(tirx.AttrStmt(axis, "thread_extent", count, self.finish()))
 
     def unrolled(self, extent: int) -> AbstractContextManager[Expr]:
         return self.loop(extent, tirx.ForKind.UNROLLED)
 
     @contextmanager
     def vector(self, lanes: int) -> Iterator[Expr]:
+        around = self._blocks[-1]
         with self.loop(lanes, tirx.ForKind.VECTORIZED) as lane:
-            self._vector = lane, lanes
+            self._vector = lane, lanes, around
             yield lane
             self._vector = None
 
@@ -132,11 +150,9 @@ class Code:
             body = body.body
         if max(weights.values(), default=0) <= _HEAVIEST_NAME:
             return value
-        lane, lanes = self._vector or (0, 1)
-        inner, loads = self._blocks.pop() if lanes > 1 else None, dict[Var, Expr]()
-        slots = [self.allocate(lanes, str(var.ty.dtype)) for var in weights]
-        if inner is not None:
-            self._blocks.append(inner)
+        (lane, lanes, around), loads = self._vector or (0, 1, self._blocks[-1]), dict[Var, Expr]()
+        with self.aside(around):
+            slots = [self.allocate(lanes, str(var.ty.dtype)) for var in weights]
         for slot in slots:
             self.add(tirx.BufferStore(slot, substituted(value.value, loads), [as_index(lane)]))
             loads[value.var], value = self.load(slot, lane), value.body

@@ -1,5 +1,6 @@
 """From planned functions to a shared library, on all cores."""
 
+import contextlib
 import itertools
 import platform
 import shutil
@@ -15,8 +16,10 @@ from tvm import tirx
 from tvm.target import Target
 
 from schedules import threads
-from schedules.backends import backend_of
-from schedules.targets import architecture_of
+from schedules.backends import BACKENDS
+from schedules.cuda import nvcc
+from schedules.cuda.embedding import source_only, with_binaries
+from schedules.targets import architecture_of, host_of
 
 _FUNCTIONS_A_MODULE = 4  # starting LLVM costs about as much as a small kernel
 
@@ -24,8 +27,9 @@ _FUNCTIONS_A_MODULE = 4  # starting LLVM costs about as much as a small kernel
 def generate(functions: Mapping[str, tirx.PrimFunc], target: Target) -> tvm.runtime.Module:
     """One module that exports each function under its name."""
     named = {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
+    devices = source_only() if target.kind.name == "cuda" else contextlib.nullcontext()
     # A context of our own, so that the caller's cannot switch passes off.
-    with tvm.transform.PassContext(opt_level=3):
+    with tvm.transform.PassContext(opt_level=3), devices:
         return tirx.build(tvm.IRModule(named), target, f"topi_ext.{target.kind.name}")
 
 
@@ -35,7 +39,10 @@ def link(
     target: Target,
     on_progress: Callable[[int], None] = lambda _: None,
 ) -> bytes:
-    """A shared library of `module` and `functions`. TVM lets go of the GIL, so threads will do."""
+    """A shared library of `module`, which must hold some host code, and `functions`.
+
+    TVM lets go of the GIL, so threads will do.
+    """
     linker, names = _linker(target), iter(functions)
     batches = list(iter(lambda: list(itertools.islice(names, _FUNCTIONS_A_MODULE)), []))
 
@@ -49,19 +56,54 @@ def link(
         tempfile.TemporaryDirectory() as folder,
         ThreadPoolExecutor(threads.default_count()) as pool,
     ):
+        binaries: dict[str, bytes] = {}  # by CUDA source
 
-        def compile_batch(batch: Sequence[str]) -> str:
+        def compile_devices(generated: tvm.runtime.Module) -> None:
+            for device in generated._collect_from_import_tree(lambda m: m.kind == "cuda"):
+                source = str(device.inspect_source("cuda"))
+                binaries[source] = nvcc.fatbin(source, target)
+
+        def compile_batch(batch: Sequence[str]) -> tuple[str, Sequence[tvm.runtime.Module]]:
             path = str(Path(folder, f"{batch[0]}.o"))
-            generate({name: functions[name] for name in batch}, target).write_to_file(path)
+            generated = generate({name: functions[name] for name in batch}, target)
+            generated.write_to_file(path)
+            compile_devices(generated)
+            return path, generated.imports
+
+        def pack_imports(root: tvm.runtime.Module, *_: Any) -> str:
+            packed = (
+                tvm.get_global_func("runtime.ModulePackImportsToTensor")(root).numpy().tobytes()
+            )
+            blob, path = with_binaries(packed, binaries), str(Path(folder, "imports.o"))
+            as_object = tvm.get_global_func("codegen.codegen_blob")
+            as_object(blob, False, str(host_of(target)), "").write_to_file(path)
             return path
 
+        compile_devices(module)
         objects, path = [], Path(folder, "library.so")
+        # Host code finds its device code among the imports of the library that it is in.
+        host = module._collect_dso_modules()[0]
         counts = itertools.accumulate(map(len, batches))
-        for compiled, done in zip(pool.map(compile_batch, batches), counts, strict=True):
+        for (compiled, devices), done in zip(pool.map(compile_batch, batches), counts, strict=True):
             objects.append(compiled)
+            for device in devices:
+                host.import_module(device)
             on_progress(done)
-        module.export_library(str(path), fcompile=run_linker, addons=objects, workspace_dir=folder)
+        module.export_library(
+            str(path),
+            fcompile=run_linker,
+            fpack_imports=pack_imports,
+            addons=objects,
+            workspace_dir=folder,
+        )
         return path.read_bytes()
+
+
+def load(library: bytes) -> tvm.runtime.Module:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "library.so")
+        path.write_bytes(library)
+        return tvm.runtime.load_module(str(path))
 
 
 def _linker(target: Target) -> str:
@@ -76,12 +118,14 @@ def _linker(target: Target) -> str:
 
 def _register_pipeline(kind: str) -> None:
     def pipeline() -> tuple[Any, ...]:
-        _, *finishing = tirx.get_tir_pipeline("default")
+        _, finish_host, _ = tirx.get_tir_pipeline("default")
         packaging = [tirx.transform.SplitHostDevice(), tirx.transform.MakePackedAPI()]
-        passes = [*backend_of(Target(kind)).lowering_passes(), *packaging]
-        return tvm.transform.Sequential(passes), *finishing
+        passes = [*BACKENDS[kind].lowering_passes(), *packaging]
+        # TVM would also simplify device code, which turns the test for NaN, x != x, into false.
+        return tvm.transform.Sequential(passes), finish_host, tirx.transform.LowerIntrin
 
     tirx.register_tir_pipeline(f"topi_ext.{kind}", pipeline)
 
 
 _register_pipeline("llvm")
+_register_pipeline("cuda")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import te, tirx
 from tvm.ir import Expr, StringImm, Var
@@ -41,6 +42,16 @@ class Nest:
     @property
     def is_reduction(self) -> bool:
         return _is_reduction(self.stage)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of an element, before the epilogue or after it: whichever is more."""
+        return max(np.dtype(dtype_of(tensor)).itemsize for tensor in (self.stage, self.output))
+
+    def axes_inside(self, axis: int) -> list[int]:
+        """The stage's axes that vary faster than `axis` in the output."""
+        order = [a for a in self.order if a is not None]
+        return [a for a in order[order.index(axis) + 1 :] if not is_one(self.shape[a])]
 
     def position(self, at: Shape) -> Expr:
         """Where in the output's memory the result for `stage[at]` goes."""
@@ -128,28 +139,26 @@ class Kernel:
         key = key_of(tensor)
         if key not in self._written:
             self._written.add(key)
-            self.code.begin()
-            if isinstance(tensor.op, te.ExternOp):
-                self._write_extern(tensor.op)
-            elif not isinstance(tensor.op, te.ComputeOp):
-                raise ValueError(
-                    f"cannot schedule {tensor.op.name!r}, a {type(tensor.op).__name__}"
-                )
-            elif role_of(tensor) == Role.RESHAPE:
-                self._write_reshape(tensor)
-            else:
-                self._allocate(tensor)
-                if not same(volume(shape_of(tensor)), 0):
-                    self._apply_rules(self._nest_for(tensor))
-            self._top.append(self.code.finish())
+            with self.code.aside(self._top):
+                self._write(tensor)
         return self.memory[key]
 
     def workspace(self, size: Any, dtype: str) -> tirx.Buffer:
         """Flat memory that lasts to the end of the function."""
-        self.code.begin()
-        buffer = self.code.allocate(size, dtype, "global")
-        self._top.append(self.code.finish())
-        return buffer
+        with self.code.aside(self._top):
+            return self.code.allocate(size, dtype, "global")
+
+    def _write(self, tensor: te.Tensor) -> None:
+        if isinstance(tensor.op, te.ExternOp):
+            self._write_extern(tensor.op)
+        elif not isinstance(tensor.op, te.ComputeOp):
+            raise ValueError(f"cannot schedule {tensor.op.name!r}, a {type(tensor.op).__name__}")
+        elif role_of(tensor) == Role.RESHAPE:
+            self._write_reshape(tensor)
+        else:
+            self._allocate(tensor)
+            if not same(volume(shape_of(tensor)), 0):
+                self._apply_rules(self._nest_for(tensor))
 
     def _parameter(self, tensor: te.Tensor) -> tirx.Buffer:
         if key_of(tensor) in self.memory:

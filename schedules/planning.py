@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,6 +82,8 @@ def _plan(workload: Workload | Computation, target: Target, choices: Knobs, wino
     declared, packing = workload.declare(), None
     if found := _constant_product(workload, declared):
         declared, packing = _packed(workload, *found, target, choices, winograd)
+    elif reordered := _reordered_constant(workload, declared):
+        declared, packing = _in_order(workload, *reordered)
     result = plan_tensors(
         [*declared.operands, *declared.scalars, *declared.outputs], target, choices
     )
@@ -113,9 +115,22 @@ def _constant_product(
     products = [Product(stage) for stage in stages if role_of(stage) == Role.PRODUCT]
     if len(products) != 1:
         return None
-    weight = matrix = products[0].matrix
-    if role_of(matrix) == Role.PERMUTE:
-        (weight,) = matrix.op.input_tensors
+    found = _constant_behind(products[0].matrix, workload, declared)
+    return found and (products[0], *found)
+
+
+def _reordered_constant(workload: Workload, declared: Declared) -> tuple[int, list[int]] | None:
+    """A weight that the kernel would copy into another order at each run, as depthwise ones."""
+    tables = (stage for stage in stages_of(declared.outputs) if role_of(stage) == Role.TABLE)
+    views = (v for table in tables for v in table.op.input_tensors if role_of(v) == Role.PERMUTE)
+    return next(filter(None, (_constant_behind(v, workload, declared) for v in views)), None)
+
+
+def _constant_behind(
+    tensor: te.Tensor, workload: Workload, declared: Declared
+) -> tuple[int, list[int]] | None:
+    """The weight that `tensor` is a view of, if nothing else reads it: its place, and the axes."""
+    weight = tensor.op.input_tensors[0] if role_of(tensor) == Role.PERMUTE else tensor
     for position, operand in enumerate(declared.operands):
         uses = sum(step.inputs.count(position) for step in workload.steps)
         if (
@@ -123,8 +138,31 @@ def _constant_product(
             and workload.operands[position].is_constant
             and uses == 1
         ):
-            return products[0], position, list(note(matrix, "axes", range(matrix.ndim)))
+            return position, list(note(tensor, "axes", range(tensor.ndim)))
     return None
+
+
+def _in_order(workload: Workload, position: int, axes: list[int]) -> tuple[Declared, Packing]:
+    packing = Packing(position, dict(axes=tuple(axes)))
+    return _declared_over(workload, packing, lambda packed, _: view(packed, inverse(axes))), packing
+
+
+def _declared_over(
+    workload: Workload, packing: Packing, unpack: Callable[[te.Tensor, te.Tensor], te.Tensor]
+) -> Declared:
+    """The declaration that takes the packed weight, and reads `unpack(packed, weight)` for it."""
+    packed: list[te.Tensor] = []
+
+    def substitute(position: int, weight: te.Tensor) -> te.Tensor:
+        if position != packing.operand:
+            return weight
+        shape = pack_weight(weight, **packing.options).shape
+        packed.append(te.placeholder(shape, weight.dtype, "packed"))
+        return unpack(packed[0], weight)
+
+    declared = workload.declare(substitute)
+    declared.operands[packing.operand] = packed[0]
+    return declared
 
 
 def _packed(
@@ -167,20 +205,12 @@ def _packed(
     width = backend.panel_width(product, target, knobs.within("winograd" if tile else "product"))
     layout = dict(width=width, batch_axes=len(product.batch), groups=product.groups)
     packing = Packing(position, dict(axes=tuple(axes), winograd_tile=tile, **layout))
-    panels: list[te.Tensor] = []
 
-    def from_panels(i: int, tensor: te.Tensor) -> te.Tensor:
-        if i != position:
-            return tensor
-        panels.append(
-            te.placeholder(pack_weight(tensor, **packing.options).shape, tensor.dtype, "panels")
-        )
-        matrix = unpack_panels(panels[0], shape_of(matrix_of(tensor)), len(product.batch))
+    def unpack(panels: te.Tensor, weight: te.Tensor) -> te.Tensor:
+        matrix = unpack_panels(panels, shape_of(matrix_of(weight)), len(product.batch))
         return matrix if tile else view(matrix, inverse(axes))
 
-    declared = workload.declare(from_panels)
-    declared.operands[position] = panels[0]
-    return declared, packing
+    return _declared_over(workload, packing, unpack), packing
 
 
 def _suits_winograd(step: Step, product: Product) -> bool:

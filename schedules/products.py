@@ -9,6 +9,7 @@ from tvm.ir import Expr
 
 from schedules.inlining import bind_axes, is_read
 from schedules.kernel import Kernel
+from topi_ext.packing import pack_panels
 from topi_ext.sizes import Shape, Size, shape_of, simplified, unravel, volume
 from topi_ext.stage import Role, dtype_of, note, role_of
 
@@ -56,6 +57,12 @@ class Product:
     def panels(self) -> te.Tensor | None:
         """The matrix as `pack_panels` gives it, if it comes so."""
         return self.matrix.op.input_tensors[0] if role_of(self.matrix) == Role.PACKED else None
+
+    def packed(self, width: int) -> te.Tensor:
+        """The matrix as panels: those that it comes in, or else ones that are made at each run."""
+        if self.panels is not None:
+            return self.panels
+        return pack_panels(self.matrix, width, len(self.batch), self.groups)
 
     def index(self, batch: Shape, group: Size, row: Size, column: Size) -> Shape:
         """The index into the stage."""

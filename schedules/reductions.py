@@ -1,19 +1,29 @@
 """A reduction stage taken apart, for rules that place its accumulators and loops."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm_ffi
 from tvm import tirx
-from tvm.ir import Expr
+from tvm.ir import Expr, TensorLoad
 
+from schedules.access import is_contiguous, uses
+from schedules.code import nodes_in
 from schedules.inlining import bind_axes, bound, is_branch
 from schedules.kernel import Nest
-from topi_ext.sizes import Shape, Size, simplified
+from topi_ext.sizes import Shape, Size, as_index, is_one, simplified
 from topi_ext.stage import dtype_of
 
 Accumulators = Sequence[tirx.Buffer]  # one for each value that the reduction carries
+
+
+class Sample(NamedTuple):
+    at: list[Expr]
+    k: list[Expr]
+    extents: list[Any]
+    term: Expr
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,45 @@ class Reduction:
         """Whether it carries one value, takes every term, and starts from its identity."""
         takes_all = isinstance(self._reduce.condition, tirx.IntImm)
         return len(self._reduce.source) == 1 and takes_all and not self._reduce.init
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        """Some result's first value at some term, to find out how it reads memory."""
+        code = self.nest.kernel.code
+        at = [code.index(size) for size in self.nest.shape]
+        extents = self.extents(at)
+        k = [code.index(extent) for extent in extents]
+        return Sample(at, k, extents, self.terms(at, k)[0])
+
+    def is_steered(self) -> bool:
+        """Whether data decides where it reads, as boxes do."""
+        indices = (load.indices[0] for load in nodes_in(self.sample.term, TensorLoad))
+        return any(nodes_in(index, (TensorLoad, tirx.Let, tirx.Cast)) for index in indices)
+
+    def is_even_along(self, axes: Iterable[int]) -> bool:
+        """Whether all results along these axes have as many terms."""
+        names, extents = [self.sample.at[axis] for axis in axes], self.sample.extents
+        return not any(uses(as_index(extent), names) for extent in extents)
+
+    def lane_axis(self) -> int | None:
+        """The innermost static axis along which neighbouring results read neighbouring elements."""
+        for axis, size in reversed(list(enumerate(self.nest.shape))):
+            is_wide = self.is_plain and isinstance(size, int) and size > 1
+            if (
+                is_wide
+                and self.is_even_along([axis])
+                and is_contiguous(self.sample.term, self.sample.at[axis])
+            ):
+                return axis
+        return None
+
+    def term_axis(self) -> int | None:
+        """The innermost reduction axis, if neighbouring terms read neighbouring elements."""
+        _, k, extents, term = self.sample
+        axis = max(
+            (axis for axis, extent in enumerate(extents) if not is_one(extent)), default=None
+        )
+        return axis if self.is_plain and axis is not None and is_contiguous(term, k[axis]) else None
 
     def extents(self, at: Shape) -> list[Any]:
         """The length of each reduction axis for the result at `at`. It may depend on data."""

@@ -6,38 +6,55 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from tvm.target import Target, codegen
+import tvm
+from tvm.target import Target, TargetKind, codegen
 
 TargetLike: TypeAlias = str | Mapping[str, Any] | Target
 
-_KINDS = ("llvm",)
+_KINDS = ("llvm", "cuda")
+FAST_MATH = "fast-math"  # among a cuda target's keys, since TVM gives that kind no such option
+_GPU_ARCHITECTURES = tuple(f"sm_{n}" for n in (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121))
+_DEFAULT_GPU = "sm_80"  # its PTX runs on every later one
+_TVM_DEFAULT_GPU = "sm_50"  # what Target("cuda") says where there is no GPU
+_EXAMPLE_FLAGS = {"llvm": "-mcpu=core-avx2", "cuda": "-arch=sm_90"}
 _ARCHITECTURES = ("x86_64", "aarch64")
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 
 def parse_target(target: TargetLike) -> Target:
-    """A `Target` that names its CPU. Plain "llvm" means this machine, not a generic one."""
+    """A `Target` that names its CPU or GPU. Plain "llvm" means this CPU, not a generic one."""
     options = _options_of(target)
     if options.get("kind") not in _KINDS:
         raise ValueError(f"unknown target {options.get('kind')!r}: choose from {', '.join(_KINDS)}")
-    options = _with_cpu(options)
+    if options.get("libs"):
+        raise ValueError(f"target libraries are not used, so remove -libs={options['libs']}")
+    options = _with_cpu(options) if options["kind"] == "llvm" else _with_gpu(options)
     try:
         return Target(options)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"invalid target {target!r}: {str(error).splitlines()[0]}") from None
 
 
+def host_of(target: Target) -> Target:
+    """The CPU's part of a target."""
+    return target if target.kind.name == "llvm" else target.host
+
+
 def architecture_of(target: Target) -> str:
-    return str(target.attrs["mtriple"]).split("-")[0]
+    return str(host_of(target).attrs["mtriple"]).split("-")[0]
 
 
 def features_of(target: Target) -> tuple[str, ...]:
     """LLVM's names for all that the target's CPU, and its `mattr`, enable."""
-    return tuple(sorted(map(str, codegen.llvm_get_cpu_features(target))))
+    return tuple(sorted(map(str, codegen.llvm_get_cpu_features(host_of(target)))))
 
 
 def is_this_machine(target: Target) -> bool:
-    """Whether code for a CPU target can run here."""
+    """Whether code for the target can run here."""
+    if target.kind.name == "cuda" and _number(_local_gpu() or "sm_0") < _number(
+        target.attrs["arch"]
+    ):
+        return False
     here = parse_target("llvm")
     return architecture_of(target) == architecture_of(here) and all(
         feature in features_of(here)
@@ -65,9 +82,10 @@ def _options_of(target: TargetLike) -> dict[str, Any]:
 
 def _flag(kind: str, flag: str) -> tuple[str, Any]:
     name, _, text = flag.lstrip("-").partition("=")
-    known = Target(kind).kind.options if kind in _KINDS else {name: "str"}
+    known = TargetKind.options_from_name(kind) if kind in _KINDS else {name: "str"}
+    known = {**known, FAST_MATH: "bool"}
     if not flag.startswith("-") or name not in known:
-        raise ValueError(f"{flag!r} is not an option of {kind}, such as -mcpu=core-avx2")
+        raise ValueError(f"{flag!r} is not an option of {kind}, such as {_EXAMPLE_FLAGS.get(kind)}")
     if known[name] == "bool":
         return name, text.lower() not in ("0", "false")
     if known[name] == "int":
@@ -76,8 +94,6 @@ def _flag(kind: str, flag: str) -> tuple[str, Any]:
 
 
 def _with_cpu(options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("libs"):
-        raise ValueError(f"target libraries are not used, so remove -libs={options['libs']}")
     system = str(codegen.llvm_get_system_triple())
     triple = str(options.get("mtriple", system))
     architecture = triple.split("-")[0]
@@ -93,3 +109,31 @@ def _with_cpu(options: dict[str, Any]) -> dict[str, Any]:
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise ValueError(f"unknown {architecture} CPU {cpu!r}{hint}")
     return options | {"mtriple": triple, "mcpu": cpu}
+
+
+def _with_gpu(options: dict[str, Any]) -> dict[str, Any]:
+    arch = options.get("arch", _TVM_DEFAULT_GPU)
+    arch = (_local_gpu() or _DEFAULT_GPU) if arch == _TVM_DEFAULT_GPU else arch
+    if str(arch).removesuffix("a") not in _GPU_ARCHITECTURES:
+        raise ValueError(
+            f"unknown GPU architecture {arch!r}: choose from {', '.join(_GPU_ARCHITECTURES)}"
+        )
+    for limit in ("max_num_threads", "max_threads_per_block"):
+        if isinstance(options.get(limit), int) and options[limit] < 32:
+            raise ValueError(f"{limit} must be at least a warp of 32, not {options[limit]}")
+    # The host only launches kernels, so by default its code is for any CPU of this architecture.
+    host = _options_of(options.get("host", "llvm"))
+    family = str(host.get("mtriple", codegen.llvm_get_system_triple())).split("-")[0]
+    host = _with_cpu({"mcpu": _BASELINE_CPUS.get(family)} | host)
+    keys = [*options.get("keys", ("cuda", "gpu")), *[FAST_MATH] * bool(options.get(FAST_MATH))]
+    others = {name: value for name, value in options.items() if name != FAST_MATH}
+    return others | {"arch": arch, "host": host, "keys": list(dict.fromkeys(keys))}
+
+
+def _local_gpu() -> str | None:
+    gpu = tvm.cuda()
+    return f"sm_{gpu.compute_version.replace('.', '')}" if gpu.exist else None
+
+
+def _number(architecture: str) -> int:
+    return int(str(architecture).removeprefix("sm_").removesuffix("a"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tvm import te
 from tvm.ir import Expr
 
-from topi_ext.movement import channels_last, in_layout, view
+from topi_ext.movement import channels_last, contiguous, in_layout, view
 from topi_ext.product import add_bias, product
 from topi_ext.sizes import Ints, per_axis, shape_of, static
 from topi_ext.stage import check_rank, check_same_dtype, over, stage
@@ -41,6 +41,7 @@ def conv2d(
         return te.sum(columns(*at[:-1], *taps, at[-1]) * matrix(*taps, 0, at[-1]), axis=taps)
 
     if groups == channels == outputs:  # each product would have a single column
+        matrix = contiguous(matrix)
         total = stage([batch, *window.counts, outputs], depthwise, "depthwise")
     else:
         total = product([batch, *window.counts], window_element, matrix, groups=groups)

@@ -18,7 +18,7 @@ from topi_ext.sizes import (
     unravel,
     volume,
 )
-from topi_ext.stage import Role, dtype_of, note, require, require_equal, role_of, stage
+from topi_ext.stage import Role, dtype_of, note, require, require_equal, role_of, stage, table_of
 
 
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:
@@ -43,6 +43,11 @@ def view(data: te.Tensor, axes: Sequence[int]) -> te.Tensor:
     if role_of(data) == Role.PERMUTE:
         data, axes = data.op.input_tensors[0], [note(data, "axes")[axis] for axis in axes]
     return data if list(axes) == sorted(axes) else permute(data, axes)
+
+
+def contiguous(data: te.Tensor) -> te.Tensor:
+    """`data`, stored in its own order if it is only a view in another."""
+    return table_of(data) if role_of(data) == Role.PERMUTE else data
 
 
 def channels_last(image: te.Tensor, layout: str) -> te.Tensor:

@@ -6,7 +6,7 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext import winograd
-from topi_ext.movement import view
+from topi_ext.movement import permute, view
 from topi_ext.scalar import constant
 from topi_ext.sizes import Shape, ceil_div, same, shape_of
 from topi_ext.stage import Role, dtype_of, stage
@@ -44,12 +44,14 @@ def unpack_panels(panels: te.Tensor, shape: Shape, batch_axes: int = 0) -> te.Te
 def pack_weight(
     weight: te.Tensor,
     axes: Sequence[int],
-    winograd_tile: int | None,
-    width: int,
-    batch_axes: int,
-    groups: int,
+    winograd_tile: int | None = None,
+    width: int | None = None,
+    batch_axes: int = 0,
+    groups: int = 1,
 ) -> te.Tensor:
-    """The panels of a weight whose `axes`, in that order, are a product's matrix."""
+    """A weight with its `axes` in that order; given a `width`, as the panels of that matrix."""
+    if width is None:
+        return permute(weight, axes)
     matrix = view(weight, axes)
     if winograd_tile:
         matrix = winograd.transform_weight(matrix, winograd_tile)

@@ -9,7 +9,7 @@ from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext.boxes import Boxes
-from topi_ext.movement import channels_last, in_layout
+from topi_ext.movement import channels_last, contiguous, in_layout
 from topi_ext.scalar import Scalar, constant, like, rounded
 from topi_ext.sizes import Ints, Size, per_axis, shape_of
 from topi_ext.stage import (
@@ -20,9 +20,7 @@ from topi_ext.stage import (
     let,
     over,
     require,
-    role_of,
     stage,
-    table_of,
 )
 
 
@@ -37,9 +35,8 @@ def roi_align(
 ) -> te.Tensor:
     """As `torchvision.ops.roi_align`, for (K, 5) boxes: the mean of each bin's samples."""
     check_rank(input, 4, "roi_align: the input")
-    image = channels_last(input, layout)
-    if role_of(image) == Role.PERMUTE:  # boxes read each pixel often, and all its channels at once
-        image = table_of(image)
+    # Boxes read each pixel often, and all its channels at once.
+    image = contiguous(channels_last(input, layout))
     batch, height, width, channels = shape_of(image)
     if not math.isfinite(spatial_scale):
         raise ValueError(f"roi_align: spatial_scale must be finite, not {spatial_scale}")

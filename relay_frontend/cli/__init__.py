@@ -38,7 +38,7 @@ def _explain(error: Exception) -> str:
         return f"this needs {error.name}; install it with: pip install 'topi-ext[tune]'"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, ValueError | TypeError | OSError):
+    if isinstance(error, ValueError | TypeError | OSError | MemoryError):
         return str(error)
     return f"{type(error).__name__}: {error}"
 

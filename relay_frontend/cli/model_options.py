@@ -33,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
         default="llvm",
-        help='llvm for this CPU (the default), or such as "llvm -mcpu=skylake-avx512"',
+        help='llvm for this CPU (the default), cuda, or such as "llvm -mcpu=skylake-avx512" or '
+        '"cuda -arch=sm_90"',
     )
     parser.add_argument(
         "--no-winograd",

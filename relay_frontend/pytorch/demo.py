@@ -15,9 +15,7 @@ import torch.nn.functional as F
 from torch import nn
 from torchvision.ops import roi_align
 
-from .api import compile
 from .seeding import calibrate, fixed_seed
-from .verify import LIMIT, relative_error
 
 
 class RegionClassifier(nn.Module):
@@ -66,6 +64,10 @@ def model() -> tuple[nn.Module, tuple[torch.Tensor, torch.Tensor]]:
 
 
 def main() -> int:
+    # Here, so that the model can be had where the compiler is not installed.
+    from .api import compile
+    from .verify import LIMIT, relative_error
+
     module, args = model()
     print("Compiling a model of unfold, conv2d and roi_align ...", flush=True)
     start = time.perf_counter()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import tvm_ffi
 
 ALIGNMENT = 64
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
@@ -16,11 +17,23 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def device_of(tensor: Any) -> str:
+    """Where a NumPy array, a torch tensor or any DLPack array lies: "cpu" or, say, "cuda:0"."""
+    if isinstance(tensor, np.ndarray | np.generic):
+        return "cpu"
+    if is_torch(tensor):
+        return str(tensor.device)
+    return str(tvm_ffi.device(*map(int, tensor.__dlpack_device__()))).replace("cpu:0", "cpu")
+
+
 def to_numpy(tensor: Any) -> np.ndarray:
-    """A NumPy array, a torch tensor or a TVM tensor, as the first."""
+    """A tensor of any library as a NumPy array."""
     if is_torch(tensor):
         return tensor.numpy(force=True)
-    return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
+    if hasattr(tensor, "numpy"):
+        return tensor.numpy()
+    is_foreign = hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray)
+    return np.from_dlpack(tensor) if is_foreign else np.asarray(tensor)
 
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:

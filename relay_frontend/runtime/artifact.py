@@ -27,6 +27,7 @@ class Machine:
     architecture: str
     cpu: str
     features: tuple[str, ...]
+    gpu: str | None = None  # for the kind "cuda": its architecture, such as "sm_90"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +47,8 @@ class Artifact:
     faults: tuple[str, ...]
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
+
+    @property
+    def replays(self) -> bool:
+        """Whether the library also has `replay`, which is `main` as a CUDA graph."""
+        return self.machine.kind == "cuda" and self.signature.is_static

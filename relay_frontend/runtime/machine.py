@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from .artifact import Machine
+from .cuda_driver import require_gpu
 
 
 def _same(names: str) -> dict[str, str]:
@@ -45,8 +46,12 @@ _CPUINFO_NAMES = {
 
 def require_supported(machine: Machine) -> None:
     """Raise a ValueError where running the code would end in an illegal instruction."""
-    if machine.kind != "llvm":
-        raise ValueError(f"the model was compiled for {machine.kind!r}; only 'llvm' is supported")
+    if machine.kind not in ("llvm", "cuda"):
+        raise ValueError(
+            f"the model was compiled for {machine.kind!r}, which this release cannot run"
+        )
+    if machine.gpu:
+        require_gpu(machine.gpu)
     if machine.architecture != platform.machine():
         raise ValueError(
             f"the model was compiled for {machine.architecture} ({machine.cpu}), "

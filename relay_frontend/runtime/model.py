@@ -5,18 +5,23 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from schedules import threads as kernel_threads
 
-from . import arrays, model_file, structure
+from . import arrays, machine, model_file, structure
 from .artifact import Artifact
-from .executor import Executor, load_tvm_runtime
+from .cpu import Cpu
+from .executor import Executor
+from .gpu import Gpu
+from .library import load_tvm_runtime
 from .preprocessing import Preprocessing
 from .profile import Profile, measure
 from .signature import Signature, TensorInfo
+
+T = TypeVar("T")
 
 _REMEMBERED_SHAPES = 256
 
@@ -35,6 +40,7 @@ class Model:
         self._check = functools.lru_cache(_REMEMBERED_SHAPES)(
             functools.partial(_check, artifact.signature)
         )
+        self._device = Gpu() if artifact.machine.kind == "cuda" else Cpu(self._threads)
         self._executor: Executor | None = None
 
     @property
@@ -53,7 +59,7 @@ class Model:
         tensors = structure.bind(signature.input_structure, args, kwargs)
         outputs = self._call_flat(tensors)
         if any(map(arrays.is_torch, tensors)):
-            outputs = list(map(sys.modules["torch"].from_numpy, outputs))
+            outputs = list(map(_as_torch, outputs))
         return structure.rebuild(signature.output_structure, iter(outputs))
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
@@ -84,7 +90,7 @@ class Model:
 
     def _on_device(self, device: Any) -> "Model":
         kind = self._artifact.machine.kind
-        if not str(device).startswith("cpu" if kind == "llvm" else kind):
+        if str(device) != ("cuda:0" if kind == "cuda" else "cpu:0"):
             raise ValueError(f"the model was built for {kind}, and cannot run on {device}")
         return self
 
@@ -99,40 +105,53 @@ class Model:
         )
         return Model(artifact, self._threads)
 
-    def _call_flat(self, tensors: Sequence[Any]) -> list[np.ndarray]:
+    def _call_flat(self, tensors: Sequence[Any]) -> list[Any]:
         """One array for each of `outputs`, from one tensor for each of `inputs`."""
-        inputs, _ = self._accept(tensors)
-        return kernel_threads.run(lambda: self._loaded().run(inputs), self._threads)
+        self._accept(tensors)
+        return self._on_executor(lambda executor: executor.run(tensors), tensors)
 
     def _profile_flat(self, tensors: Sequence[Any]) -> Profile:
-        inputs, sizes = self._accept(tensors)
-        count = self._threads or kernel_threads.default_count()
-        return kernel_threads.run(
-            lambda: measure(self._loaded(), self._artifact.kernels, inputs, sizes, count), count
+        sizes, kernels = self._accept(tensors), self._artifact.kernels
+        return self._on_executor(
+            lambda executor: measure(executor, kernels, tensors, sizes), tensors
         )
 
-    def _accept(self, tensors: Sequence[Any]) -> tuple[list[np.ndarray], dict[str, int]]:
-        """Valid `tensors` as NumPy arrays, and the values that they give the symbols."""
+    def _accept(self, tensors: Sequence[Any]) -> dict[str, int]:
+        """Check `tensors`, and return the values that they give the symbols."""
+        home = "cuda:0" if isinstance(self._device, Gpu) else "cpu"
         for info, tensor in zip(self.inputs, tensors):
-            if not (isinstance(tensor, np.ndarray | np.generic) or arrays.is_torch(tensor)):
+            if not (isinstance(tensor, np.generic) or hasattr(tensor, "__dlpack_device__")):
                 raise TypeError(
                     f"input {info.name!r} must be a NumPy array or a torch tensor, "
                     f"got a {type(tensor).__name__}"
                 )
-        sizes = self._check(*[(tensor.shape, tensor.dtype) for tensor in tensors])
-        return [arrays.to_numpy(tensor) for tensor in tensors], sizes
+            if (device := arrays.device_of(tensor)) not in ("cpu", home):
+                raise ValueError(
+                    f"input {info.name!r} is on {device}, but the model runs on {home}"
+                )
+        return self._check(*[(tuple(tensor.shape), tensor.dtype) for tensor in tensors])
 
-    def _loaded(self) -> Executor:
+    def _on_executor(self, job: Callable[[Executor], T], tensors: Sequence[Any] = ()) -> T:
+        def loaded() -> Executor:
+            if self._executor is None:
+                self._executor = Executor(self._artifact, self._device)
+            return self._executor
+
         if self._executor is None:
-            self._executor = Executor(self._artifact)
-        return self._executor
+            machine.require_supported(self._artifact.machine)
+        return self._device.run(lambda: job(loaded()), tensors)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
     """The model saved at `path`. It is native code: load only what you would run as a program."""
     model = Model(model_file.read(path), threads)
-    kernel_threads.run(model._loaded, threads)
+    model._on_executor(lambda _: None)
     return model
+
+
+def _as_torch(output: Any) -> Any:
+    torch = sys.modules["torch"]
+    return torch.from_numpy(output) if isinstance(output, np.ndarray) else torch.from_dlpack(output)
 
 
 def _check(signature: Signature, *given: tuple[Sequence[int], Any]) -> dict[str, int]:

@@ -4,8 +4,9 @@ import functools
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Profile:
     """Each kernel call's median time, in running order. Its `str` is a table."""
 
     kernels: tuple[KernelTime, ...]
-    threads: int
+    device: str
     peak_flops_per_second: float
 
     @property
@@ -59,7 +60,7 @@ class Profile:
             for k in self.kernels
         ]
         lines.append(
-            f"{total * 1e3:9.3f} ms in {len(self.kernels)} kernels; threads: {self.threads}; "
+            f"{total * 1e3:9.3f} ms in {len(self.kernels)} kernels; {self.device}; "
             f"measured FMA peak: {self.peak_flops_per_second / 1e9:.1f} GFLOP/s"
         )
         return "\n".join(lines)
@@ -68,14 +69,13 @@ class Profile:
 def measure(
     executor: Executor,
     kernels: Sequence[KernelInfo],
-    inputs: Sequence[np.ndarray],
+    inputs: Sequence[Any],
     sizes: Mapping[str, int],
-    threads: int,
 ) -> Profile:
     """Profile one call, whose symbols have the values `sizes`."""
     executor.run(inputs)
     runs = [_kernel_seconds(executor, kernels, inputs) for _ in range(_RUNS)]
-    peak = _fma_peak(executor, threads)
+    peak = _fma_peak(executor)
     bandwidth = functools.cache(functools.partial(_bandwidth, executor))
     low, high = _FOOTPRINT_EXPONENTS
     rows = []
@@ -87,17 +87,18 @@ def measure(
         rows.append(
             KernelTime(kernel.layer, kernel.operator, seconds, flops, moved, limit, least / seconds)
         )
-    return Profile(tuple(rows), threads, peak)
+    return Profile(tuple(rows), str(executor.device), peak)
 
 
 def _kernel_seconds(
-    executor: Executor, kernels: Sequence[KernelInfo], inputs: Sequence[np.ndarray]
+    executor: Executor, kernels: Sequence[KernelInfo], inputs: Sequence[Any]
 ) -> list[float]:
     symbols = {kernel.symbol for kernel in kernels}
     moments: list[float] = []
 
     def observe(_function: object, symbol: str, *_: object) -> None:
         if symbol in symbols:
+            executor.device.synchronize()
             moments.append(time.perf_counter())
 
     executor.run_observed(inputs, observe)
@@ -106,23 +107,26 @@ def _kernel_seconds(
     return [end - start for start, end in zip(moments[::2], moments[1::2])]
 
 
-def _fma_peak(executor: Executor, threads: int) -> float:
-    out = arrays.empty((8 * threads, _FMA_ROW), np.float32)
+def _fma_peak(executor: Executor) -> float:
+    out = arrays.empty((8 * executor.device.parallelism, _FMA_ROW), np.float32)
     out.fill(0)
-    return len(out) * _FMA_FLOPS_PER_ROW / _best_seconds(executor.bound_kernel("probe_fma", out))
+    return len(out) * _FMA_FLOPS_PER_ROW / _best_seconds(executor, "probe_fma", out)
 
 
 def _bandwidth(executor: Executor, footprint: int) -> float:
     """Bytes a second, for work that touches `footprint` bytes and so fits the same cache."""
     buffers = arrays.empty((2, footprint // _COPY_BYTES_PER_ROW, _COPY_ROW), np.float32)
     buffers.fill(1)
-    return footprint / _best_seconds(executor.bound_kernel("probe_copy", *buffers))
+    return footprint / _best_seconds(executor, "probe_copy", *buffers)
 
 
-def _best_seconds(call: Callable[[], None]) -> float:
+def _best_seconds(executor: Executor, symbol: str, *buffers: np.ndarray) -> float:
+    call = executor.bound_kernel(symbol, *buffers)
+
     def seconds() -> float:
         start = time.perf_counter()
         call()
+        executor.device.synchronize()
         return time.perf_counter() - start
 
     return min(seconds() for _ in range(2 * _RUNS))

@@ -68,6 +68,10 @@ class Signature:
         result, _ = structure.describe(outputs[0] if len(outputs) == 1 else outputs, is_tensor)
         return cls(inputs, outputs, call, result)
 
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(dim, int) for info in self.inputs for dim in info.shape)
+
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
 

@@ -47,7 +47,7 @@ class Node:
 
 @dataclass(eq=False)
 class KernelCall:
-    """Operators fused into one kernel. `sizes` gives the value of each of the workload's symbols."""
+    """Operators fused into one kernel. `sizes` has the values of the workload's symbols."""
 
     workload: Workload
     inputs: list[Value]

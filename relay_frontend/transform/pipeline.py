@@ -5,6 +5,7 @@ from collections.abc import Callable
 import tvm
 from tvm import relax
 
+from relay_frontend.transform.add_replay import add_replay
 from relay_frontend.transform.choose_layouts import choose_layouts
 from relay_frontend.transform.copy_aliased_outputs import copy_aliased_outputs
 from relay_frontend.transform.fold_into_weights import fold_into_weights
@@ -29,6 +30,7 @@ RELAX_PHASES: dict[str, list[tvm.transform.Pass]] = {
         relax.transform.RemovePurityChecking(),
         relax.transform.CallTIRRewrite(),
         relax.transform.StaticPlanBlockMemory(),
+        add_replay,
     ],
     "vm": [
         relax.transform.LowerAllocTensor(),

@@ -37,14 +37,14 @@ def plan_main(graph: Graph, settings: Settings) -> Graph:
     return replace(result, outputs=graph.outputs)
 
 
-def plan_prepare(graph: Graph, _: Settings) -> Graph:
-    """These run once, on this machine, whatever the target. Nothing is packed for them."""
+def plan_prepare(graph: Graph, settings: Settings) -> Graph:
+    """These run once, so nothing is packed or tuned for them."""
     nodes, plans = list(graph.nodes), dict[str, Plan]()
     for position, node in enumerate(nodes):
         if isinstance(node, KernelCall) and node.plan is None:
             operands = tuple(replace(o, is_constant=False) for o in node.workload.operands)
             workload = replace(node.workload, operands=operands)
             if workload.key not in plans:
-                plans[workload.key] = schedules.plan(workload, "llvm", knobs={})
+                plans[workload.key] = schedules.plan(workload, settings.preparing, knobs={})
             nodes[position] = replace(node, plan=plans[workload.key])
     return replace(graph, nodes=nodes)

@@ -10,6 +10,7 @@ from schedules.kernel import Rule
 from schedules.knobs import Knobs
 from schedules.llvm import algorithms, elementwise, product, reduction, transpose, winograd
 from schedules.llvm.cpu import Cpu
+from schedules.llvm.probing import probes as probes
 from schedules.llvm.tile import Tile
 from schedules.products import Product
 from schedules.shielding import shield_names

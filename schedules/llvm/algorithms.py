@@ -1,7 +1,7 @@
 """Which algorithm a 3x3 convolution takes on a CPU, from a model of its time."""
 
+from schedules.estimate import estimate
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import estimate
 from schedules.products import Product
 from topi_ext.sizes import ceil_div
 

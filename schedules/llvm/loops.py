@@ -1,7 +1,6 @@
 """Loops that the CPU rules share: over threads, and over vectors."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,19 +8,14 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from schedules.code import Code
+from schedules.estimate import estimate
 from schedules.knobs import Knobs
 from topi_ext.sizes import Shape, Size, least
 
-# What a symbolic size is taken for, where a choice depends on it.
-_TYPICAL_SIZE = 32
 # Fewer steps than this take less time than waking the other threads.
 _LEAST_PARALLEL_WORK = 16_384
 # With this many tasks, threads get even shares.
 _ENOUGH_TASKS = 128
-
-
-def estimate(sizes: Iterable[Size]) -> int:
-    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in sizes)
 
 
 def is_worth_threads(sizes: Shape, knobs: Knobs) -> bool:

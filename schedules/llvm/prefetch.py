@@ -5,9 +5,9 @@ from tvm import tirx
 from tvm.ir import TensorLoad, Var
 
 from schedules.code import Code, nodes_in
+from schedules.estimate import estimate
 from schedules.kernel import Nest
 from schedules.llvm.cpu import CACHE_LINE, Cpu
-from schedules.llvm.loops import estimate
 from topi_ext.sizes import Shape, Size, same
 from topi_ext.stage import dtype_of
 

@@ -6,14 +6,14 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from schedules.code import Code
+from schedules.estimate import estimate
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import estimate, is_worth_threads, share
+from schedules.llvm.loops import is_worth_threads, share
 from schedules.llvm.prefetch import fetch_result, outgrows_cache
 from schedules.llvm.tile import Tile
 from schedules.products import Product
-from topi_ext.packing import pack_panels
 from topi_ext.sizes import Size, ceil_div, greatest, least, ravel, same, shape_of, volume
 from topi_ext.stage import Role, role_of
 
@@ -26,9 +26,7 @@ def in_tiles(nest: Nest, knobs: Knobs) -> bool:
     kernel, code, product = nest.kernel, nest.kernel.code, Product(nest.stage)
     cpu, rows, depth = Cpu.of(kernel.target), product.rows, product.depth
     tile = Tile.choose(product, cpu, knobs)
-    packed = product.panels
-    if packed is None:
-        packed = pack_panels(product.matrix, tile.width, len(product.batch), product.groups)
+    packed = product.packed(tile.width)
     panel_memory = kernel.stored(packed)
     kernel.stored(product.left_source())  # a test for padding in the inner loop would cost 25%
 
@@ -112,10 +110,12 @@ def _blocks(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[Size,
     """
     tiles, panels = ceil_div(product.rows, tile.rows), ceil_div(product.columns, tile.width)
     panel_bytes = max(estimate(product.depth), 1) * tile.width * tile.itemsize
-    fitting = max(n for n in _BLOCKS if n == 1 or n * panel_bytes <= cpu.level2_bytes // 4)
-    column_blocks = ceil_div(panels, knobs.choose("panel_block", fitting, _up_to(panels)))
     source_size = estimate(shape_of(product.left_source()))
     by_rows = source_size > estimate(shape_of(product.matrix))
+    fitting = max(n for n in _BLOCKS if n == 1 or n * panel_bytes <= cpu.level2_bytes // 4)
+    if not by_rows and source_size * tile.itemsize <= 2 * cpu.level2_bytes:
+        fitting = 1  # the rows stay cached anyway, and each panel is prefetched during the last
+    column_blocks = ceil_div(panels, knobs.choose("panel_block", fitting, _up_to(panels)))
     shares = knobs.choose("row_shares", cpu.cores if by_rows else 1, (1, cpu.cores))
     if shares == 1:
         column_blocks = least(ceil_div(column_blocks, cpu.cores) * cpu.cores, panels)

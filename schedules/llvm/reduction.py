@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 
-from tvm.ir import Expr, TensorLoad
-from tvm.tirx import Cast, Let
+from tvm.ir import Expr
 
-from schedules.access import is_contiguous, uses
-from schedules.code import nodes_in
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
@@ -15,7 +12,7 @@ from schedules.llvm.prefetch import fetch
 from schedules.llvm.transpose import square_side, transpose_square
 from schedules.reductions import Reduction
 from topi_ext.movement import replaced
-from topi_ext.sizes import Shape, as_index, ceil_div, is_one, ravel, volume
+from topi_ext.sizes import Shape, ceil_div, ravel, volume
 from topi_ext.stage import dtype_of
 
 _LARGEST_PLANE = 1024
@@ -24,18 +21,7 @@ _LARGEST_PLANE = 1024
 def across_results(nest: Nest, knobs: Knobs) -> bool:
     """Neighbouring results in the lanes of a few registers, as with channels-last images."""
     code, shape, reduction = nest.kernel.code, nest.shape, Reduction(nest)
-    if not nest.is_reduction or not reduction.is_plain:
-        return False
-    at = [code.index(size) for size in shape]
-    extents = reduction.extents(at)
-    (term,) = reduction.terms(at, [code.index(extent) for extent in extents])
-
-    def suits(axis: int) -> bool:
-        is_wide = isinstance(shape[axis], int) and shape[axis] > 1
-        is_even = not any(uses(as_index(extent), [at[axis]]) for extent in extents)
-        return is_wide and is_even and is_contiguous(term, at[axis])
-
-    axis = next(filter(suits, reversed(range(len(shape)))), None)
+    axis = reduction.lane_axis() if nest.is_reduction else None
     if axis is None:
         return False
     lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
@@ -44,11 +30,9 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
     steps = [1 if a in plane else size for a, size in enumerate(shape)]
     steps[axis] = ceil_div(shape[axis], width)
     # Reads that data steers come back to any pixel, so a slice of channels at a time stays cached.
-    indices = (load.indices[0] for load in nodes_in(term, TensorLoad))
-    is_scattered = any(nodes_in(index, (TensorLoad, Let, Cast)) for index in indices)
-    slices = steps[axis] if knobs.choose("sliced", int(is_scattered), (0, 1)) else 1
+    slices = steps[axis] if knobs.choose("sliced", int(reduction.is_steered()), (0, 1)) else 1
     steps[axis] //= slices
-    parallel = is_worth_threads([*shape, *extents], knobs)
+    parallel = is_worth_threads([*shape, *reduction.sample.extents], knobs)
     with tasks(code, [slices, *steps], parallel) as (part, *task):
         first = replaced(task, axis, vector_start(code, part + task[axis], width, shape[axis]))
         if plane:
@@ -74,8 +58,7 @@ def _accumulate(
 
 def _plane_axes(nest: Nest, axis: int, width: int) -> list[int]:
     """The axes that the output has inside `axis`, if they make a small plane, as RoI bins do."""
-    dtype, order = dtype_of(nest.output), [a for a in nest.order if a is not None]
-    inner = [a for a in order[order.index(axis) + 1 :] if not is_one(nest.shape[a])]
+    dtype, inner = dtype_of(nest.output), nest.axes_inside(axis)
     size, side = (
         volume(nest.shape[a] for a in inner),
         square_side(Cpu.of(nest.kernel.target), dtype),
@@ -112,15 +95,13 @@ def _write_planes(nest: Nest, first: Shape, axis: int, width: int, axes: list[in
 def along_terms(nest: Nest, knobs: Knobs) -> bool:
     """Neighbouring terms in the lanes, which are combined at the end, as in a sum over a row."""
     code, reduction = nest.kernel.code, Reduction(nest)
-    if not nest.is_reduction or not reduction.is_plain:
+    axis = reduction.term_axis() if nest.is_reduction else None
+    if axis is None:
         return False
-    at = [code.index(size) for size in nest.shape]
-    extents = reduction.extents(at)
-    k = [code.index(extent) for extent in extents]
-    axis = max((axis for axis, extent in enumerate(extents) if not is_one(extent)), default=None)
-    lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
-    if axis is None or not is_contiguous(reduction.terms(at, k)[0], k[axis]):
-        return False
+    lanes, extents = (
+        Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage)),
+        reduction.sample.extents,
+    )
     vectors = extents[axis] // lanes if isinstance(extents[axis], int) else 4
     if vectors == 0:
         return False
@@ -145,7 +126,7 @@ def term_by_term(nest: Nest, knobs: Knobs) -> bool:
     if not nest.is_reduction:
         return False
     code, reduction = nest.kernel.code, Reduction(nest)
-    extents = reduction.extents([code.index(size) for size in nest.shape])
+    extents = reduction.sample.extents
     with tasks(code, nest.shape, is_worth_threads([*nest.shape, *extents], knobs)) as at:
         reduction.write_serial(at)
     return True

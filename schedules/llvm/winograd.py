@@ -3,10 +3,11 @@
 from tvm import tirx
 from tvm.ir import Expr
 
+from schedules.estimate import estimate
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import estimate, share, tasks
+from schedules.llvm.loops import share, tasks
 from schedules.llvm.prefetch import outgrows_cache
 from schedules.llvm.tile import Tile
 from schedules.llvm.winograd_transforms import Planes, Transforms, source_of
@@ -95,7 +96,7 @@ def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[
     else:
         groups = min(ceil_div(rows, tile.rows), 12)
         fitting = cpu.level2_bytes // 2 // (plane_bytes * groups * tile.rows * tile.width)
-        even = [n for n in _COUNTS if n <= fitting and panels % (n * cpu.cores) == 0]
+        even = [n for n in _COUNTS if n <= fitting and -panels % (n * cpu.cores) <= panels // 10]
         panel_block = max(even, default=1)
     return (
         knobs.choose("tile_block", groups, _COUNTS),

@@ -43,7 +43,8 @@ class Candidate:
             for position, (operand, arg) in enumerate(zip(operands, plan.args))
             if operand.is_constant and "float" in operand.dtype
         }
-        weight = None if plan.faults else max(weights, key=weights.__getitem__, default=None)
+        is_rotated = not plan.faults and task.target.kind.name == "llvm"
+        weight = max(weights, key=weights.__getitem__, default=None) if is_rotated else None
         return cls(tvm.ir.save_json(plan.function), args, plan.faults, plan.packing, weight)
 
 

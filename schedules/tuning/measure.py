@@ -26,7 +26,8 @@ def prepare(contest: Contest) -> list[tuple[bytes, dict[int, np.ndarray]]]:
     """Each candidate's library and inputs. All compiling is over before anything is timed."""
     random = np.random.default_rng(0)
     arrays = {position: recipe.make(random) for position, recipe in contest.inputs.items()}
-    harness.filler(contest.target)
+    if contest.candidates[0].weight is not None:
+        harness.filler(contest.target)
     return [
         (harness.library_of(candidate, contest.target), arrays | _packed(candidate, arrays))
         for candidate in contest.candidates

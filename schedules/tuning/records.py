@@ -12,7 +12,7 @@ from tvm.target import Target
 
 from schedules import threads
 from schedules.knobs import Setting
-from schedules.targets import architecture_of
+from schedules.targets import FAST_MATH, architecture_of
 
 VERSION = 1
 
@@ -36,6 +36,8 @@ class Key(NamedTuple):
     def of(cls, workload: str, target: Target, winograd: bool = True) -> "Key":
         options = json.loads(str(target))
         count = options.pop("num-cores", 0) or threads.default_count()
+        if target.kind.name == "cuda":  # one thread of the host launches the kernels
+            count, options[FAST_MATH] = 1, int(FAST_MATH in target.keys)
         if "mtriple" in options:  # its vendor says only who packaged LLVM
             options["mtriple"] = f"{architecture_of(target)}-linux-gnu"
         flags = [

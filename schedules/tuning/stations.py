@@ -3,14 +3,14 @@
 import hashlib
 import socket
 import struct
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import tvm
 from tvm import rpc
 from tvm.rpc import base
+
+from schedules import codegen
 
 PATIENCE = 5  # seconds, for each answer of a tracker
 
@@ -60,16 +60,13 @@ class Local:
         return tvm.runtime.device(kind)
 
     def load(self, library: bytes) -> tvm.runtime.Module:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, _name(library))
-            path.write_bytes(library)
-            return tvm.runtime.load_module(str(path))
+        return codegen.load(library)
 
 
 class Remote:
     """One session, which the server ends after `timeout` seconds even if a kernel hangs."""
 
-    def __init__(self, tracker: Tracker, threads: int, timeout: float) -> None:
+    def __init__(self, tracker: Tracker, threads: int | None, timeout: float) -> None:
         self.pools: dict[Any, Any] = {}
         try:
             client = rpc.connect_tracker(tracker.host, tracker.port)
@@ -77,7 +74,7 @@ class Remote:
             theirs = self._session.get_function("runtime.NumThreads")()
         except (OSError, RuntimeError) as error:
             raise ConnectionError(f"no RPC server could be had: {error}") from None
-        if theirs != threads:
+        if threads not in (None, theirs):
             raise ValueError(
                 f"the RPC server runs {theirs} threads, but the target is for {threads}: start "
                 f"it with TVM_NUM_THREADS={threads}, or add -num-cores={theirs} to the target"

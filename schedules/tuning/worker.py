@@ -5,6 +5,7 @@ import socket
 from multiprocessing.connection import Connection
 
 import numpy as np
+from tvm.target import Target
 
 from schedules import threads
 from schedules.tuning.candidate import Contest
@@ -31,7 +32,10 @@ def _answer(
         signal.setitimer(signal.ITIMER_REAL, timeout)
         prepared = prepare(contest)
         signal.setitimer(signal.ITIMER_REAL, timeout + (3 * PATIENCE if tracker else 0))
-        station = Remote(tracker, contest.threads, timeout) if tracker else local
+        on_cpu = Target(contest.target).kind.name == "llvm"
+        station = (
+            Remote(tracker, contest.threads if on_cpu else None, timeout) if tracker else local
+        )
         return measure(contest, prepared, station)
 
     try:

@@ -39,6 +39,17 @@ def test_a_residual_block_is_its_convolutions_alone(tmp_path):
     assert "NHWC" in (tmp_path / "2-layout.txt").read_text()
 
 
+def test_a_depthwise_layer_runs_in_vectors_on_weights_reordered_once(tmp_path):
+    conv = nn.Conv2d(24, 24, 3, padding=1, groups=24)
+    assert_matches_torch(
+        nn.Sequential(nn.Conv2d(3, 24, 1), conv), torch.randn(1, 3, 9, 9), dump_ir=tmp_path
+    )
+    (line,) = (
+        line for line in (tmp_path / "4-plan.txt").read_text().splitlines() if "across" in line
+    )
+    assert "transpose." not in line and "rows." not in line and "vectors.vectors" not in line
+
+
 def test_identical_kernels_are_compiled_once():
     net = nn.Sequential(*(nn.Linear(8, 8) for _ in range(5)))
     kernels = assert_matches_torch(net, torch.randn(3, 8))._artifact.kernels

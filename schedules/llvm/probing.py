@@ -5,28 +5,22 @@ from tvm.target import Target
 
 from schedules.code import Code
 from schedules.llvm.cpu import Cpu
-from topi_ext.sizes import as_index
-
-_FLOPS_A_ROW = 1 << 24
+from schedules.probes import COPY_ROW, FLOPS_A_ROW, FMA_ROW, rows_of
 
 
 def probes(target: Target) -> dict[str, tirx.PrimFunc]:
     return {"probe_fma": _multiply_add(Cpu.of(target)), "probe_copy": _copy()}
 
 
-def _rows(name: str, count: tirx.Var, width: int) -> tirx.Buffer:
-    return tirx.decl_buffer([count, as_index(width)], "float32", name, layout=None)
-
-
 def _multiply_add(cpu: Cpu) -> tirx.PrimFunc:
     """Independent chains of multiply-adds, all in registers."""
     code, count, lanes, chains = Code(), te.var("rows", "int64"), cpu.lanes("float32"), 12
-    out = _rows("out", count, 256)
+    out = rows_of("out", count, FMA_ROW)
     with code.loop(count, tirx.ForKind.PARALLEL) as row:
         totals = code.allocate(chains * lanes, "float32")
         with code.unrolled(chains) as chain, code.vector(lanes) as lane:
             code.store(totals, chain * lanes + lane, (row + chain + lane).astype("float32"))
-        with code.loop(_FLOPS_A_ROW // (2 * chains * lanes)), code.unrolled(chains) as chain:
+        with code.loop(FLOPS_A_ROW // (2 * chains * lanes)), code.unrolled(chains) as chain:
             with code.vector(lanes) as lane:
                 at = chain * lanes + lane
                 code.store(totals, at, code.load(totals, at) * 0.999 + 0.5)
@@ -38,8 +32,8 @@ def _multiply_add(cpu: Cpu) -> tirx.PrimFunc:
 
 def _copy() -> tirx.PrimFunc:
     code, count = Code(), te.var("rows", "int64")
-    source, result = _rows("source", count, 1024), _rows("result", count, 1024)
-    with code.loop(count, tirx.ForKind.PARALLEL) as row, code.loop(32) as step:
+    source, result = rows_of("source", count, COPY_ROW), rows_of("result", count, COPY_ROW)
+    with code.loop(count, tirx.ForKind.PARALLEL) as row, code.loop(COPY_ROW // 32) as step:
         with code.vector(32) as lane:
             at = [row, step * 32 + lane]  # adding keeps LLVM from calling memcpy
             code.add(tirx.BufferStore(result, tirx.BufferLoad(source, at) + 1.0, at))

@@ -1,0 +1,42 @@
+"""The kit's work. Both machines make each case from a seed, so no weight is packed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torchvision
+from torch import nn
+
+from relay_frontend.pytorch import demo
+from relay_frontend.pytorch.seeding import fixed_seed, seeded
+
+from .. import work
+
+Work = tuple[nn.Module, tuple[torch.Tensor, ...]]
+
+
+@dataclass(frozen=True)
+class Case:
+    create: Callable[[], Work]
+    target: float | None = None  # our least speed on an H100, over PyTorch's with TF32 off
+
+    def load(self) -> Work:
+        with fixed_seed():
+            return self.create()
+
+
+def _network(name: str, batch: int) -> Work:
+    shape = (batch, 3, 224, 224)
+    return seeded(partial(torchvision.models.get_model, name), shape), (torch.randn(shape),)
+
+
+CASES = {
+    "demo": Case(demo.model),
+    "roi_align": Case(partial(work.roi_align, 1), 2),
+    "unfold": Case(partial(work.unfold, 8), 1.5),
+    "resnet18": Case(partial(_network, "resnet18", 1)),
+    "mobilenet_v2": Case(partial(_network, "mobilenet_v2", 1)),
+    "resnet50": Case(partial(_network, "resnet50", 1), 2),
+    "resnet50_batch32": Case(partial(_network, "resnet50", 32), 0.7),
+}

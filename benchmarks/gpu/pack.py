@@ -1,0 +1,92 @@
+"""Pack the kit: `python -m benchmarks.gpu.pack -o kit.tar.gz`. It needs nvcc and pip's index."""
+
+import argparse
+import importlib.metadata
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import relay_frontend as relay
+from relay_frontend.build_module import compile_unprepared
+from relay_frontend.runtime import model_file
+from relay_frontend.transform.settings import Settings
+from schedules.targets import host_of, parse_target
+from schedules.tuning.history import History
+
+from .cases import CASES
+
+_ROOT = Path(__file__).parents[2]
+_SOURCES = (
+    "benchmarks/__init__.py",
+    "benchmarks/work.py",
+    "benchmarks/gpu/__init__.py",
+    "benchmarks/gpu/cases.py",
+    "benchmarks/gpu/check.py",
+    "relay_frontend/__init__.py",
+    "relay_frontend/pytorch/__init__.py",
+    "relay_frontend/pytorch/demo.py",
+    "relay_frontend/pytorch/seeding.py",
+    "relay_frontend/runtime/*.py",
+    "schedules/__init__.py",
+    "schedules/threads.py",
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {' '.join(CASES)}")
+    parser.add_argument("--target", default="cuda -arch=sm_90")
+    parser.add_argument("--python", default="3.12", help="the version on the GPU's machine")
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"there is no case {', '.join(sorted(unknown))}")
+    with tempfile.TemporaryDirectory() as folder:
+        kit = Path(folder)
+        _add_runtime(kit, arguments.python)
+        for name in arguments.cases or CASES:
+            print("compiling", name, flush=True)
+            _add_case(kit / "cases" / name, name, arguments.target)
+        with tarfile.open(arguments.output, "w:gz") as archive:
+            archive.add(kit, "kit")
+    print(f"wrote {arguments.output} ({arguments.output.stat().st_size / 1e6:.1f} MB)")
+
+
+def _add_runtime(kit: Path, python: str) -> None:
+    ffi = f"apache-tvm-ffi=={importlib.metadata.version('apache-tvm-ffi')}"
+    options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", "--target", str(kit)]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *options, "--python-version", python, ffi],
+        check=True,
+    )
+    tvm = importlib.metadata.distribution("apache-tvm")
+    wanted = ("libtvm_runtime.so", "libtvm_runtime_cuda.so", "METADATA", "LICENSE", "NOTICE")
+    files = {
+        Path(str(file)): Path(file.locate()) for file in tvm.files or () if file.name in wanted
+    }
+    files |= {path.relative_to(_ROOT): path for glob in _SOURCES for path in _ROOT.glob(glob)}
+    for name, source in files.items():
+        (kit / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, kit / name)
+
+
+def _add_case(folder: Path, name: str, target: str) -> None:
+    module, args = CASES[name].load()
+    infos = [(f"input{i}", tuple(tensor.shape)) for i, tensor in enumerate(args)]
+    gpu = parse_target(target)
+    settings = Settings(gpu, winograd=False, history=History.of(()), preparing=host_of(gpu))
+    artifact, prepare, weights = compile_unprepared(
+        *relay.frontend.from_pytorch(module, infos), settings
+    )
+    folder.mkdir(parents=True)
+    model_file.write(artifact, folder / "unprepared.tvm")
+    (folder / "prepare.so").write_bytes(prepare)
+    (folder / "weights.json").write_text(json.dumps([name for name, _ in weights]))
+
+
+if __name__ == "__main__":
+    main()

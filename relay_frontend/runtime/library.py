@@ -1,0 +1,56 @@
+"""Loading generated code with TVM's runtime alone."""
+
+import ctypes
+import functools
+import importlib.metadata
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+
+from schedules import threads
+
+from . import arrays
+
+CPU = (1, 0)  # DLPack's device type and index
+NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2
+
+
+@functools.cache
+def load_tvm_runtime(name: str = "libtvm_runtime.so") -> ctypes.CDLL:
+    """One of TVM's runtime libraries; `import tvm` would load the compiler too, taking seconds."""
+    path = importlib.metadata.distribution("apache-tvm").locate_file(f"tvm/lib/{name}")
+    return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+
+
+def load_library(code: bytes) -> Any:
+    load_tvm_runtime()
+    # The dynamic loader knows a library by its path, so each gets a new one.
+    with tempfile.NamedTemporaryFile(prefix="topi-ext-", suffix=".so") as file:
+        file.write(code)
+        file.flush()
+        return tvm_ffi.load_module(file.name, keep_module_alive=False)
+
+
+def new_vm(library: Any, device: tuple[int, int], allocator: int) -> Any:
+    vm = library["vm_load_executable"]()
+    host = () if device == CPU else (*CPU, allocator)  # where it works out sizes
+    vm["vm_initialization"](*device, allocator, *host)
+    return vm
+
+
+def lend(array: np.ndarray) -> Any:
+    return tvm_ffi.from_dlpack(arrays.for_kernels(array))
+
+
+def prepared_weights(code: bytes, weights: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Run the `prepare` function of a library, on this machine's CPU."""
+    library = load_library(code)
+    prepare = new_vm(library, CPU, NAIVE_ALLOCATOR)["prepare"]
+    results = threads.run(lambda: prepare([lend(weight) for weight in weights]))
+    # A weight that needs no preparing comes back as it is, and is still the caller's.
+    lent = {weight.ctypes.data for weight in weights}
+    views = map(np.from_dlpack, results)
+    return tuple(view.copy() if view.ctypes.data in lent else view for view in views)

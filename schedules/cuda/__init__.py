@@ -1,0 +1,45 @@
+"""Schedules for NVIDIA GPUs."""
+
+from collections.abc import Sequence
+
+import tvm
+from tvm import tirx
+from tvm.target import Target
+
+from schedules.cuda import elementwise, product, reduction
+from schedules.cuda.gpu import Gpu
+from schedules.cuda.probing import probes as probes
+from schedules.cuda.tile import Tile
+from schedules.kernel import Rule
+from schedules.knobs import Knobs
+from schedules.products import Product
+from schedules.shielding import shield_names
+
+# In order: the first that does not decline takes the nest.
+RULES: dict[str, Rule] = {
+    "product": product.in_tiles,
+    "teams": reduction.by_teams,
+    "warps": reduction.by_warps,
+    "transpose": elementwise.in_squares,
+    "planes": elementwise.in_planes,
+    "elements": elementwise.one_by_one,
+}
+
+
+def panel_width(product: Product, target: Target, knobs: Knobs) -> int:
+    return Tile.choose(product, Gpu.of(target), knobs).columns
+
+
+def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[int]]:
+    return None, []
+
+
+def lowering_passes() -> Sequence[tvm.transform.Pass]:
+    """Unrolling is left to nvcc. 64-bit indices would cost a GPU twice the registers."""
+    return [
+        shield_names,
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.VectorizeLoop(),
+        tirx.transform.NarrowDataType(32),
+        tirx.transform.VerifyMemory(),
+    ]

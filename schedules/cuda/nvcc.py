@@ -1,0 +1,39 @@
+"""CUDA source to machine code."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tvm.target import Target
+
+from schedules.targets import FAST_MATH
+
+
+def fatbin(source: str, target: Target) -> bytes:
+    """A cubin for the target's architecture, with PTX that later ones compile as they load it."""
+    return run_nvcc(source, target)[0]
+
+
+def run_nvcc(source: str, target: Target) -> tuple[bytes, str]:
+    """The fatbin, and nvcc's report of each kernel's registers, spills and shared memory."""
+    real = str(target.attrs["arch"])
+    virtual = real.replace("sm_", "compute_")
+    flags = ["--fatbin", "--no-compress", "--resource-usage", "-w"]
+    flags += [f"-gencode=arch={virtual},code=[{real},{virtual}]"]
+    flags += ["--use_fast_math"] * (FAST_MATH in target.keys)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels.cu").write_text(source, encoding="utf-8")
+        command = [find_nvcc(), *flags, "kernels.cu", "-o", "kernels.fatbin"]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise RuntimeError(f"nvcc failed for {real}: {result.stderr.strip()}")
+        return Path(folder, "kernels.fatbin").read_bytes(), result.stderr
+
+
+def find_nvcc() -> str:
+    toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
+    if path := shutil.which("nvcc") or shutil.which("nvcc", path=toolkit):
+        return path
+    raise RuntimeError(f"building for cuda needs nvcc, which is neither on PATH nor in {toolkit}")

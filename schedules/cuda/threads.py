@@ -1,0 +1,30 @@
+"""Launching blocks of threads, and making them wait for each other."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tvm import tirx
+from tvm.ir import Expr, StringImm
+
+from schedules.code import Code
+from schedules.cuda.gpu import MOST_BLOCKS
+from topi_ext.sizes import Shape, as_index, unravel, volume
+from topi_ext.stage import require
+
+
+@contextmanager
+def launch(code: Code, blocks: Shape, threads: int) -> Iterator[tuple[list[Expr], Expr]]:
+    """One kernel, with a block for each index of `blocks`: that index, and the thread's."""
+    count = volume(blocks)
+    for fits, message in require(count <= MOST_BLOCKS, f"a kernel needs over {MOST_BLOCKS} blocks"):
+        code.add(tirx.AssertStmt(fits, StringImm("ValueError"), [StringImm(message)]))
+    with code.when(as_index(count) > 0):  # CUDA refuses an empty grid
+        with (
+            code.threads(count, "blockIdx.x") as block,
+            code.threads(threads, "threadIdx.x") as thread,
+        ):
+            yield unravel(block, blocks), thread
+
+
+def barrier(code: Code) -> None:
+    code.add(tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", StringImm("shared"))))
