@@ -11,6 +11,8 @@ from tvm.ir import Expr, Range, Var
 
 from topi_ext.sizes import Shape, Size, as_index, greatest, is_one, simplified, unravel, volume
 
+_ALIGNMENT = 64
+_ALIGNMENT_ON_GPU = 16  # its widest load; with more, nvcc leaves some arrays out of the registers
 _HEAVIEST_NAME = 200  # variables in a name's value, once the names in it are expanded
 
 
@@ -20,6 +22,7 @@ class Code:
     def __init__(self) -> None:
         self.analyzer = tvm.sym.Analyzer()
         self._blocks: list[list[tirx.Stmt]] = [[]]
+        self._alignment = _ALIGNMENT
         # The open vector loop: its lane, its width and the block around it.
         self._vector: tuple[Expr, int, list[tirx.Stmt]] | None = None
 
@@ -49,11 +52,11 @@ class Code:
     @contextmanager
     def aside(self, statements: list[tirx.Stmt]) -> Iterator[None]:
         """Write to the end of `statements` for a while, whatever blocks are open."""
-        vector, self._vector = self._vector, None
+        outer, self._vector, self._alignment = (self._vector, self._alignment), None, _ALIGNMENT
         self.begin()
         yield
         statements.append(self.finish())
-        self._vector = vector
+        self._vector, self._alignment = outer
 
     @contextmanager
     def loop(self, extent: Size, kind: tirx.ForKind = tirx.ForKind.SERIAL) -> Iterator[Expr]:
@@ -71,8 +74,10 @@ class Code:
         """A loop whose turns are a GPU's blocks or threads, as `tag` says: "blockIdx.x", say."""
         index, count = self.index(extent, tag.replace(".", "_")), as_index(extent)
         var = index if isinstance(index, Var) else Var("unused", "int64")
+        alignment, self._alignment = self._alignment, _ALIGNMENT_ON_GPU
         self.begin()
         yield index
+        self._alignment = alignment
         axis = tirx.IterVar(Range(as_index(0), count), var, tirx.IterVar.ThreadIndex, tag)
         self.add(tirx.AttrStmt(axis, "thread_extent", count, self.finish()))
 
@@ -123,8 +128,9 @@ class Code:
 
     def allocate(self, size: Size, dtype: str, scope: str = "local") -> tirx.Buffer:
         """Flat memory that lasts to the end of the block. A "local" size must be static."""
+        shape = [as_index(greatest(size, 1))]
         buffer = tirx.decl_buffer(
-            [as_index(greatest(size, 1))], dtype, scope, scope=scope, layout=None
+            shape, dtype, scope, scope=scope, data_alignment=self._alignment, layout=None
         )
         # Without this note a local buffer comes from the heap, and never reaches the registers.
         notes = {"disable_lower_builtin": tirx.IntImm("bool", 1)} if scope == "local" else {}

@@ -6,15 +6,17 @@ padded image.
 
 from collections.abc import Callable
 
+import tvm_ffi
 from tvm import tirx
-from tvm.ir import Expr
+from tvm.ir import Call, Expr, TensorLoad, Var
 
-from schedules.access import is_aligned_copy
-from schedules.code import Code
+from schedules.access import is_aligned_copy, uses
+from schedules.code import Code, nodes_in, substituted
 from schedules.cuda.core import Core, vector_width
 from schedules.cuda.gpu import Gpu
 from schedules.cuda.threads import launch
 from schedules.cuda.tile import QUAD, Tile
+from schedules.inlining import is_branch
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.products import Product
@@ -102,11 +104,29 @@ def _store_quad(
             code.store(memory, position(lane), result(lane))
         return
     with code.when(first < columns):
-        quad = code.allocate(QUAD, dtype)
-        with code.unrolled(QUAD) as lane:
-            code.store(quad, lane, result(lane))
-        with code.vector(QUAD) as lane:
-            code.store(memory, position(lane), code.load(quad, lane))
+        value, quad = _with_quad_loads(code, result(lane), lane), code.allocate(QUAD, dtype)
+        with code.unrolled(QUAD) as each:
+            code.store(quad, each, substituted(value, {lane: each}))
+        with code.vector(QUAD) as each:
+            code.store(memory, position(each), code.load(quad, each))
+
+
+def _with_quad_loads(code: Code, value: Expr, lane: Var) -> Expr:
+    """`value`, with the bias and the residuals that it reads fetched as vectors beforehand."""
+
+    def fetched(load: TensorLoad) -> Expr:
+        is_global = load.source.scope() == "global" and str(load.source.dtype) == "float32"
+        if not is_global or not is_aligned_copy(load, lane, QUAD) or uses(load, names):
+            return load
+        quad = code.allocate(QUAD, "float32")
+        with code.vector(QUAD) as each:
+            code.store(quad, each, substituted(load, {lane: each}))
+        return code.load(quad, lane)
+
+    names = [let.var for let in nodes_in(value, tirx.Let)]
+    if any(map(is_branch, nodes_in(value, Call))):  # a load may be safe only in its branch
+        return value
+    return tvm_ffi.structural_map(value, (TensorLoad, fetched))
 
 
 def _add_parts(nest: Nest, parts: tirx.Buffer, splits: int, gpu: Gpu) -> None:

@@ -23,7 +23,10 @@ def launch(code: Code, blocks: Shape, threads: int) -> Iterator[tuple[list[Expr]
             code.threads(count, "blockIdx.x") as block,
             code.threads(threads, "threadIdx.x") as thread,
         ):
+            code.begin()
             yield unravel(block, blocks), thread
+            # Else ptxas spills a few registers where that fits one more block on a multiprocessor.
+            code.add(tirx.AttrStmt(0, "tirx.launch_bounds_min_blocks_per_sm", 1, code.finish()))
 
 
 def barrier(code: Code) -> None:

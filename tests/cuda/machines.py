@@ -62,13 +62,13 @@ class Emulator(Machine):
 
     def __init__(self, folder, is_sanitized=True):
         super().__init__(folder)
-        driver, versions, nvcc = folder / "libcudart.so.13", folder / "versions", folder / "nvcc"
+        driver, versions, nvcc = folder / "libcuda.so.1", folder / "versions", folder / "nvcc"
         versions.write_text("libcudart.so.13 { global: *; };")
         linking = [f"-Wl,-soname,{driver.name},--version-script,{versions}", "-o", driver]
         subprocess.run(
             ["g++", "-std=c++20", "-shared", "-fPIC", EMULATOR / "driver.cc", *linking], check=True
         )
-        (folder / "libcuda.so.1").symlink_to(driver)
+        (folder / "libcudart.so.13").symlink_to(driver)
         flags = ["-O1", *SANITIZERS] if is_sanitized else ["-O2"]
         command = shlex.join(map(str, [sys.executable, "-S", EMULATOR / "nvcc.py", folder, *flags]))
         nvcc.write_text(f'#!/bin/sh\nexec {command} -- "$@"\n')

@@ -167,6 +167,6 @@ def test_tuning_and_building_one_operator(where, tmp_path):
         [sys.executable, script, log, where], env=emulator.environment, check=True, timeout=300
     )
     records = [json.loads(line) for line in log.read_text().splitlines()]
-    assert len({json.dumps(record["knobs"]) for record in records}) == 3
+    assert len({json.dumps(r["knobs"]) for r in records if r["status"] == "trial"}) == 3
     assert all(record["target"].startswith("cuda -arch=sm_90") for record in records)
     assert not any(record.get("error") for record in records)
