@@ -156,21 +156,35 @@ def _evaluate(node: Any, args: list[Any]) -> Any:
             raise ValueError(f"the scripted code raises: {args[0]}")
     if kind in _STRUCTURAL:
         return _STRUCTURAL[kind](*args)
-    if node.schema() == "(no schema)":
-        raise ValueError(
-            f"cannot replay TorchScript's {kind}; trace the model with torch.jit.trace"
-        )
+    if kind in _ON_CONTAINERS and isinstance(args[0], list | dict):
+        return _ON_CONTAINERS[kind](*args)
 
     if kind.removesuffix("_") in _TAKE_LITERALS and _was_literal(args[1]):
         args = [args[0], args[1].value, *args[2:]]
     tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor | _Number)]
     if not tensors and kind in _ON_NUMBERS and "Tensor" not in str(node.output().type()):
         return _ON_NUMBERS[kind](*args)
+    if not tensors and kind in ("aten::tensor", "aten::as_tensor"):
+        return _literal(*args[:2])
+    if node.schema() == "(no schema)" or _needs_own_container(node):
+        raise ValueError(
+            f"cannot replay TorchScript's {kind}; trace the model with torch.jit.trace"
+        )
     are_numbers = tensors and all(isinstance(tensor, _Number) for tensor in tensors)
     if are_numbers and (number := _fold(node, args)):
         return number
     args = tree_map_only(_Number, _Number.tensor, args)
     return _ON_TENSORS[kind](*args) if kind in _ON_TENSORS else _call_operator(node, args)
+
+
+def _needs_own_container(node: Any) -> bool:
+    """An operator called from Python would change only a copy of a list, and takes no generic."""
+    return any(
+        isinstance(argument.type, torch.ListType | torch.DictType)
+        and (argument.is_write or re.search(r"\bt\b", str(argument.type)))
+        and "Tensor" not in str(argument.type)
+        for argument in torch._C.parse_schema(node.schema()).arguments
+    )
 
 
 def _tuple(kind: Any, items: list[Any]) -> tuple[Any, ...]:
@@ -190,6 +204,13 @@ def _constant(node: Any) -> Any:
         if value.dim() > 0:
             return value.detach().clone()
         return _Number(value.item(), value.dtype, is_constant=True)
+
+
+def _literal(data: Any, dtype_code: int | None) -> torch.Tensor:
+    """TorchScript's own `tensor` makes one that export does not see being made."""
+    with _eagerly():
+        dtype = None if dtype_code is None else torch.ops.aten.empty([0], dtype=dtype_code).dtype
+    return torch.tensor(data, dtype=dtype)
 
 
 def _was_literal(value: Any) -> bool:
@@ -276,6 +297,19 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "aten::items": lambda table: list(table.items()),
     "aten::format": str.format,
     "aten::warn": lambda *_: None,
+    "prim::Print": lambda *_: None,
+}
+_ON_CONTAINERS: dict[str, Callable[..., Any]] = {
+    **{
+        f"aten::{name}": lambda items, *args, name=name: getattr(items, name)(*args)
+        for name in ("clear", "copy", "get", "insert", "pop", "reverse", "setdefault", "update")
+    },
+    "aten::add": operator.add,
+    "aten::add_": operator.iadd,
+    "aten::slice": lambda items, start, end, step: items[start:end:step],
+    "aten::Delete": operator.delitem,
+    "aten::__contains__": operator.contains,
+    "aten::sort": lambda items, reverse: items.sort(reverse=reverse),
 }
 _ON_TENSORS: dict[str, Callable[..., Any]] = {
     "aten::size": lambda x, *dim: x.size(*dim) if dim else list(x.shape),
@@ -292,7 +326,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "aten::remainder": operator.mod,
     "aten::floor": math.floor,
     "aten::ceil": math.ceil,
-    "aten::slice": lambda items, start, end, step: items[start:end:step],
+    "aten::slice": lambda text, start, end, step: text[start:end:step],
 }
 _ON_SIZES: dict[str, Callable[..., Any]] = {
     "aten::add": lambda a, b, alpha: a + b * alpha,

@@ -76,3 +76,40 @@ def _absolute(x: torch.Tensor) -> torch.Tensor:
 def test_a_branch_on_values_advises_tracing():
     with pytest.raises(ValueError, match=r"torch\.jit\.trace"):
         from_pytorch(torch.jit.script(_absolute), [("x", (3,))])
+
+
+def _rearranged(x: torch.Tensor) -> torch.Tensor:
+    axes = [0, 1]
+    axes.sort(reverse=True)
+    parts = [x, x * 2, x * 3]
+    alias = parts
+    parts.insert(0, parts.pop())
+    del parts[1]
+    parts.reverse()
+    parts += [x * 4]
+    table = {"a": x}
+    table.update({"a": torch.cat(alias[1:] + parts[:1])})
+    return table.get("a", x).permute(axes)
+
+
+def _with_literals(x: torch.Tensor) -> torch.Tensor:
+    scale = torch.tensor(1.0)
+    scale.add_(2)
+    return x * scale + torch.tensor([0.1, 0.2, 0.3], dtype=torch.float64)
+
+
+@pytest.mark.parametrize("function", [_rearranged, _with_literals])
+def test_scripted_code_changes_lists_and_literals_in_place(function):
+    x = torch.randn(3, 3)
+    torch.testing.assert_close(relay.compile(torch.jit.script(function), (x,))(x), function(x))
+
+
+def _without_an_axis(x: torch.Tensor) -> torch.Tensor:
+    axes = [0, 1]
+    axes.remove(0)
+    return x.sum(axes)
+
+
+def test_an_unknown_change_to_a_list_advises_tracing():
+    with pytest.raises(ValueError, match=r"aten::remove.*torch\.jit\.trace"):
+        from_pytorch(torch.jit.script(_without_an_axis), [("x", (3, 3))])
