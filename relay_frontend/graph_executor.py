@@ -55,7 +55,11 @@ class GraphModule:
         if not 0 <= index < len(self._outputs):
             raise ValueError(f"there is no output {index}: the model has {len(self._outputs)}")
         array = self._outputs[index]
-        return tvm.runtime.tensor(array) if out is None else out.copyfrom(array)
+        if out is None:
+            return tvm.runtime.tensor(array)
+        if not isinstance(out, tvm.runtime.Tensor) or str(out.dtype) != array.dtype.name:
+            raise TypeError(f"out must be a TVM tensor of {array.dtype.name}, as output {index} is")
+        return out.copyfrom(array)
 
     def benchmark(
         self,

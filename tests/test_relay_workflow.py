@@ -12,7 +12,7 @@ from torch import nn
 from tvm import relax, te, topi
 
 import relay_frontend as relay
-from relay_frontend import graph_executor
+from relay_frontend import autotvm, graph_executor
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 
 
@@ -63,6 +63,8 @@ def test_inputs_are_copied_and_outputs_stay(case):
     module.run()
     first, into = module.get_output(0), tvm.runtime.empty((1, 8))
     module.get_output(1, into)
+    with pytest.raises(TypeError, match="float32"):
+        module.get_output(1, tvm.runtime.empty((1, 8), "int32"))
     module.run(x=array)
     assert_close((first.numpy(), into.numpy()), net(x, offset))
     assert_close(module.get_output(0).numpy(), net(x * 0, offset)[0])
@@ -184,3 +186,26 @@ def test_stock_tvm_can_lower_our_operators_too():
     )
     run = relax.VirtualMachine(tvm.compile(mod, "llvm"), tvm.cpu())["main"]
     assert_close(run(tvm.runtime.tensor(x.numpy())).numpy(), F.unfold(x, 2))
+
+
+def test_a_users_operator_may_return_an_input_or_one_tensor_twice():
+    def declare(x):
+        doubled = x * 2.0
+        return x, doubled, doubled
+
+    operator, x = relay.register_op("aliases", declare), np.arange(6, dtype="float32")
+    mod = hand_written(lambda _, x: operator(x), x=(6,))
+    np.testing.assert_array_equal(relay.build(mod)(x), [x, x * 2, x * 2])
+    with pytest.raises(TypeError, match="list of tensors"):
+        operator(list(mod["main"].params))
+
+
+def test_tasks_come_from_the_main_function_too():
+    mod, params = relay.frontend.from_pytorch(nn.Linear(4, 8).eval(), [("x", (2, 4))])
+    extract = autotvm.task.extract_from_program
+    (task,) = extract(mod["main"], target="llvm", params=params)
+    assert task.key == extract(mod, target="llvm", params=params)[0].key
+    with pytest.raises(TypeError, match="target= and params="):
+        extract(mod, params, "llvm")
+    with pytest.raises(ValueError, match="whole module"):
+        extract(hand_written(lambda builder, x: builder.emit_te(topi.exp, x), x=(6,))["main"])

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import tvm
+from tvm import relax
+from tvm.target import Target
 
 from relay_frontend.transform.graph import KernelCall
 from relay_frontend.transform.pipeline import GRAPH_PHASES
@@ -21,7 +23,7 @@ __all__ = ["create", "extract_from_program"]
 
 
 def extract_from_program(
-    mod: tvm.IRModule,
+    mod: tvm.IRModule | relax.Function,
     target: TargetLike = "llvm",
     params: Mapping[str, Any] | None = None,
     *,
@@ -30,8 +32,15 @@ def extract_from_program(
 ) -> list[Task]:
     """A task for each distinct kernel that `relay.build` makes of the same arguments.
 
-    `sizes` gives, by name, the values that symbolic sizes are timed at.
+    `mod` may be its `main` function, as in AutoTVM. `sizes` gives, by name, the values that
+    symbolic sizes are timed at.
     """
+    if isinstance(params, str | Target):
+        raise TypeError("the target comes before the weights here: pass target= and params=")
+    if isinstance(mod, relax.Function):
+        if len(relax.analysis.all_global_vars(mod)):
+            raise ValueError("this function calls others of its module, so pass the whole module")
+        mod = tvm.IRModule({"main": mod})
     settings = Settings(parse_target(target), winograd, History({}))
     graph = read_relax(mod, params or {})
     values = sizes_for([value.shape for value in graph.inputs], sizes or {})

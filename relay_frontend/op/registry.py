@@ -1,5 +1,6 @@
 """Graph operators: a declaration, registered with Relax, and what the passes need to know of it."""
 
+import functools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from relay_frontend.op.kinds import Kind, kind_of
 from relay_frontend.op.layouts import LayoutRule
 from schedules.workload import apply, signature_of
 from topi_ext.sizes import Shape, as_index, shape_of, simplified
-from topi_ext.stage import Requirement, dtype_of, faults_of, requirements_of
+from topi_ext.stage import Requirement, dtype_of, faults_of, key_of, requirements_of
 
 _PREFIX = "relax.topi_ext."
 _USERS = "custom."  # so that no name of a user's can replace an operator of ours
@@ -110,7 +111,28 @@ def register_op(name: str, compute: Callable[..., Any]) -> Operator:
     """
     if not isinstance(name, str) or not name or not callable(compute):
         raise TypeError(f"register_op takes a name and a function, not {name!r} and {compute!r}")
-    return register(compute, None, name=_USERS + name)
+    return register(_with_own_outputs(compute), None, name=_USERS + name)
+
+
+def _with_own_outputs(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """Copy a result that is an input or an earlier result, since each needs a buffer of its own."""
+
+    @functools.wraps(compute)
+    def declare(*args: Any, **kwargs: Any) -> Any:
+        taken = {key_of(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, te.Tensor)}
+
+        def own(tensor: Any) -> Any:
+            if not isinstance(tensor, te.Tensor):
+                return tensor
+            if key_of(tensor) in taken:
+                return te.compute(tensor.shape, lambda *at: tensor(*at), "copy")
+            taken.add(key_of(tensor))
+            return tensor
+
+        result = compute(*args, **kwargs)
+        return list(map(own, result)) if isinstance(result, Sequence) else own(result)
+
+    return declare
 
 
 def relax_names() -> list[str]:
@@ -172,6 +194,8 @@ def _plain(value: Any, what: str) -> Any:
         return simplified(value) if dtype_of(value).startswith("int") else value
     if isinstance(value, list | tuple | range | tvm_ffi.Array):
         return tuple(_plain(item, what) for item in value)
+    if _is_relax_tensor(value):
+        raise TypeError(f"{what} cannot be a list of tensors: declare it as *args, and unpack it")
     raise TypeError(
         f"{what} must be a number, a string or a list of them, not {type(value).__name__}"
     )
