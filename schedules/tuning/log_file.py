@@ -13,6 +13,7 @@ LogPath = str | os.PathLike[str]
 
 LONGEST_LINE = 1 << 20  # characters
 _MOST_WARNINGS = 5
+_OPENING = '{"version": '  # of every line that we write
 _FOREIGN = (
     "it comes from the old AutoTVM or auto-scheduler, whose schedules TVM no longer has; "
     "tune again with `topi-ext tune`"
@@ -21,12 +22,12 @@ _FOREIGN = (
 
 def read(path: LogPath) -> list[Record]:
     """The records of a log. Each damaged line is reported, and skipped."""
-    records, faults, has_objects = [], [], False
+    records, faults, has_opening = [], [], False
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         for number, line in enumerate(_lines(file), 1):
             text = line.lstrip("\ufeff").strip()  # logs joined by `cat` keep each one's mark
-            has_objects |= text.startswith("{")
+            has_opening |= text.startswith(_OPENING)
             try:
                 if text or len(line) > LONGEST_LINE:
                     records.append(_parse(text, len(line)))
@@ -34,7 +35,7 @@ def read(path: LogPath) -> list[Record]:
                 faults.append((number, str(error)))
     if not records and any(cause == _FOREIGN for _, cause in faults):
         raise ValueError(f"cannot use {os.fspath(path)}: {_FOREIGN}")
-    if faults and not has_objects:
+    if faults and not records and not has_opening:
         raise ValueError(f"{os.fspath(path)} is not a tuning log, which is JSON Lines in UTF-8")
     for number, cause in faults[:_MOST_WARNINGS]:
         warnings.warn(f"{os.fspath(path)}: skipped line {number}: {cause}", stacklevel=2)

@@ -73,7 +73,13 @@ def test_a_damaged_line_is_numbered_and_skipped(log, records, lines, damage, cau
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [(f"{OLD_AUTOTVM}\n", "old AutoTVM"), ("a,b\n1,2\n", "not a tuning log")]
+    ("text", "cause"),
+    [
+        (f"{OLD_AUTOTVM}\n", "old AutoTVM"),
+        ("a,b\n1,2\n", "not a tuning log"),
+        ('{\n "a": 1\n}\n', "not a tuning log"),
+        ("PK\x03\x04\n{\x00\n", "not a tuning log"),
+    ],
 )
 def test_another_kind_of_file_is_named(log, text, cause):
     log.write_text(text)
