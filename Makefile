@@ -1,4 +1,5 @@
-# Each target sets up .venv by itself, so a fresh checkout needs only Python and a C compiler.
+# Each target sets up .venv by itself, so a fresh checkout needs only Python and a linker.
+# The tests also need g++, and those of real GPU code nvcc.
 PYTHON ?= python3
 BIN := .venv/bin
 

@@ -1,17 +1,28 @@
 """Regions of interest, [batch, x1, y1, x2, y2], made safe to index with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from tvm import te, tirx
 from tvm.ir import Expr
 
+from topi_ext.movement import concat, pad
 from topi_ext.scalar import cast, constant, like, rounded
 from topi_ext.sizes import Size, shape_of, shape_text
 from topi_ext.stage import Role, check_rank, dtype_of, first_fault, require_equal, stage
 
 # Past this, float32 cannot tell neighbouring pixels apart.
 _LARGEST_COORDINATE = 2**24
+
+
+def with_batch_indices(boxes: Sequence[te.Tensor]) -> te.Tensor:
+    """One (L, 4) tensor for each image, as one (K, 5)."""
+    if not boxes:
+        raise ValueError("a list of boxes needs one (L, 4) tensor for each image, but it is empty")
+    for corners in boxes:
+        check_rank(corners, 2, "each image's boxes")
+    return concat(*(pad(part, (0, 1), (0, 0), image) for image, part in enumerate(boxes)), axis=0)
 
 
 @dataclass(frozen=True)

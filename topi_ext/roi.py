@@ -1,14 +1,14 @@
 """Pooling over regions of interest."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.boxes import Boxes
+from topi_ext.boxes import Boxes, with_batch_indices
 from topi_ext.movement import channels_last, contiguous, in_layout
 from topi_ext.scalar import Scalar, constant, like, rounded
 from topi_ext.sizes import Ints, Size, per_axis, shape_of
@@ -26,14 +26,14 @@ from topi_ext.stage import (
 
 def roi_align(
     input: te.Tensor,
-    boxes: te.Tensor,
+    boxes: te.Tensor | Sequence[te.Tensor],
     output_size: Ints,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
     layout: str = "NCHW",
 ) -> te.Tensor:
-    """As `torchvision.ops.roi_align`, for (K, 5) boxes: the mean of each bin's samples."""
+    """As `torchvision.ops.roi_align`: the mean of each bin's samples."""
     check_rank(input, 4, "roi_align: the input")
     # Boxes read each pixel often, and all its channels at once.
     image = contiguous(channels_last(input, layout))
@@ -42,6 +42,7 @@ def roi_align(
         raise ValueError(f"roi_align: spatial_scale must be finite, not {spatial_scale}")
     if not dtype_of(input).startswith("float"):
         raise TypeError(f"roi_align: the input must hold floats, not {dtype_of(input)}")
+    boxes = with_batch_indices(boxes) if isinstance(boxes, list | tuple) else boxes
     rois = Boxes.of("roi_align", boxes, batch, spatial_scale)
     check_same_dtype("roi_align", input=input, boxes=boxes)
     bins = per_axis(output_size, 2, "roi_align: output_size", minimum=1)

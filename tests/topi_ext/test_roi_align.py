@@ -117,6 +117,14 @@ def test_stock_tvm_compiles_the_declaration():
     assert_close(out.numpy(), roi_align(GRID, boxes, 2, aligned=True))
 
 
+def test_boxes_as_a_list_with_one_tensor_an_image():
+    assert_declares(
+        lambda x, *boxes: topi_ext.roi_align(x, list(boxes), 2),
+        lambda x, *boxes: roi_align(x, list(boxes), 2),
+        *(torch.randn(3, 5, 9, 9), torch.rand(2, 4) * 9, torch.empty(0, 4), torch.rand(3, 4) * 9),
+    )
+
+
 def test_boxes_need_five_columns():
     with pytest.raises(ValueError, match=r"must be \(K, 5\), but they are \(3, 4\)"):
         topi_ext.roi_align(te.placeholder((1, 3, 6, 6)), te.placeholder((3, 4)), 2)
