@@ -1,5 +1,5 @@
 # Each target sets up .venv by itself, so a fresh checkout needs only Python and a linker.
-# The tests also need g++, and those of real GPU code nvcc.
+# The tests also need g++, and skip the real CUDA builds where there is no nvcc.
 PYTHON ?= python3
 BIN := .venv/bin
 

@@ -5,6 +5,8 @@ import sys
 import tarfile
 from pathlib import Path
 
+import torch
+
 from tests.cuda.machines import Emulator
 
 
@@ -18,7 +20,8 @@ def test_the_kit_makes_its_weights_and_checks_values(tmp_path):
         assert not any("compiler" in name for name in kit.getnames())
         kit.extractall(tmp_path, filter="data")
     # PyTorch needs the real libcudart to load, and must not take the emulator for a GPU.
-    hidden = dict(LD_LIBRARY_PATH="", CUDA_VISIBLE_DEVICES="", PYTORCH_NVML_BASED_CUDA_CHECK="1")
+    hidden = dict(CUDA_VISIBLE_DEVICES="", PYTORCH_NVML_BASED_CUDA_CHECK="1")
+    hidden |= dict(LD_LIBRARY_PATH="") if torch.version.cuda else {}
     printed = subprocess.check_output(
         [sys.executable, "-m", "benchmarks.gpu.check"],
         cwd=tmp_path / "kit",

@@ -1,6 +1,7 @@
 """Real models through the real nvcc, with no GPU."""
 
 import re
+import shutil
 import zipfile
 
 import pytest
@@ -12,7 +13,10 @@ from relay_frontend.pytorch.sources import load_source
 from schedules.cuda import nvcc
 from schedules.targets import parse_target
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*seeded random weights")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*seeded random weights"),
+    pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH"),
+]
 
 DEMO = "relay_frontend.pytorch.demo:model"
 MODELS = ["torchvision:resnet18", "torchvision:resnet50", "torchvision:mobilenet_v2", DEMO]
