@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.metadata
 
 from .library import load_tvm_runtime
 
@@ -39,7 +40,16 @@ def require_gpu(architecture: str) -> None:
 
 @functools.cache
 def cuda_runtime() -> ctypes.CDLL:
-    runtime = ctypes.CDLL(f"libcudart.so.{_CUDA_MAJOR}")
+    name = f"libcudart.so.{_CUDA_MAJOR}"
+    try:
+        runtime = ctypes.CDLL(name)
+    except OSError:
+        # pip's copy is off the loader's path, and PyTorch may not have been imported to load it.
+        packages = importlib.metadata.distributions(name="nvidia-cuda-runtime")
+        copies = [file for package in packages for file in package.files or () if file.name == name]
+        if not copies:
+            raise
+        runtime = ctypes.CDLL(str(copies[0].locate()))
     load_tvm_runtime()
     load_tvm_runtime("libtvm_runtime_cuda.so")
     return runtime

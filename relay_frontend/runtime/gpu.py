@@ -1,9 +1,11 @@
 """Running on a CUDA GPU, in order with the caller's stream."""
 
+import contextlib
 import ctypes
+import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from .cuda_driver import cuda_runtime
 T = TypeVar("T")
 
 _DEFAULT_STREAM_IN_DLPACK = 1
+_OUT_OF_MEMORY = re.compile("out.of.memory", re.IGNORECASE)  # the driver's has underscores
 
 
 class Gpu:
@@ -39,12 +42,13 @@ class Gpu:
             stream = sys.modules["torch"].cuda.current_stream(self.id[1]).cuda_stream
         else:
             stream = tvm_ffi.get_raw_stream(self._device)
-        with Gpu._lock, tvm_ffi.use_raw_stream(self._device, stream):
+        with Gpu._lock, _current(self.id[1]), tvm_ffi.use_raw_stream(self._device, stream):
+            _refuse_capture(stream)
             try:
                 self._make_way(stream, [tuple(tensor.shape) for tensor in inputs])
                 return job()
             except RuntimeError as error:
-                if "out of memory" not in str(error).lower():
+                if not _OUT_OF_MEMORY.search(str(error)):
                     raise
                 cuda_runtime().cudaGetLastError()  # or the next launch would report it again
                 raise MemoryError(f"the GPU is out of memory: {_free_memory()}") from None
@@ -99,6 +103,29 @@ class Gpu:
         if shapes and self._shapes and shapes != self._shapes:  # else it keeps blocks of every size
             tvm_ffi.get_global_func("vm.builtin.memory_manager.clear")()
         self._shapes = shapes or self._shapes
+
+
+@contextlib.contextmanager
+def _current(index: int) -> Iterator[None]:
+    """TVM makes its GPU the thread's current one, which would move PyTorch's next tensors too."""
+    runtime, before = cuda_runtime(), ctypes.c_int(index)
+    runtime.cudaGetDevice(ctypes.byref(before))
+    if before.value == index:
+        yield
+        return
+    runtime.cudaSetDevice(index)
+    try:
+        yield
+    finally:
+        runtime.cudaSetDevice(before)
+
+
+def _refuse_capture(stream: int) -> None:
+    """The caller's graph would keep the addresses of memory that the pool hands out again."""
+    status = ctypes.c_int()
+    cuda_runtime().cudaStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status))
+    if status.value:
+        raise ValueError("a model cannot run on a stream that is capturing a CUDA graph")
 
 
 def _call(name: str, *args: Any) -> Any:

@@ -39,7 +39,7 @@ extern "C" {
 long emulated_driver_version = 13000, emulated_device_count = 1, emulated_capability = 90;
 long emulated_memory = 1L << 32, emulated_memory_in_use, emulated_allocations;
 long emulated_launches, emulated_graph_launches, emulated_bytes_copied;
-long emulated_stream, emulated_stream_waits;
+long emulated_stream, emulated_stream_waits, emulated_current_device, emulated_caller_captures;
 
 bool emulated_is_device_memory(const void* address) {
   auto after = allocations.upper_bound(static_cast<const char*>(address));
@@ -59,8 +59,10 @@ int cudaGetDeviceCount(int* count) { return cuDeviceGetCount(count); }
 int cudaDeviceGetAttribute(int* value, int attribute, int device) {
   return cuDeviceGetAttribute(value, attribute, device);
 }
-int cudaGetDevice(int* device) { return *device = 0, kSuccess; }
-int cudaSetDevice(int device) { return device < emulated_device_count ? kSuccess : kInvalid; }
+int cudaGetDevice(int* device) { return *device = emulated_current_device, kSuccess; }
+int cudaSetDevice(int device) {
+  return device < emulated_device_count ? (emulated_current_device = device, kSuccess) : kInvalid;
+}
 
 const char* cudaGetErrorString(int status) { return status == kNoMemory ? "out of memory" : "refused"; }
 const char* cudaGetErrorName(int status) { return cudaGetErrorString(status); }
@@ -118,6 +120,7 @@ int cudaStreamCreateWithFlags(void** stream, unsigned) { return cudaStreamCreate
 int cudaStreamDestroy(char* stream) { return delete stream, kSuccess; }
 int cudaStreamSynchronize(void*) { return capture ? kCapturing : kSuccess; }
 int cudaStreamWaitEvent(void*, void*, unsigned) { return ++emulated_stream_waits, kSuccess; }
+int cudaStreamIsCapturing(void*, int* status) { return *status = emulated_caller_captures, kSuccess; }
 int cudaStreamBeginCapture(void* stream, int) { return capture = new Graph, capturing_stream = stream, kSuccess; }
 int cudaStreamEndCapture(void*, Graph** graph) { return *graph = capture, capture = nullptr, kSuccess; }
 int cudaGraphInstantiate(Graph** runnable, Graph* graph) { return *runnable = new Graph(*graph), kSuccess; }
