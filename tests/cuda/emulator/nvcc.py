@@ -15,9 +15,7 @@ def for_the_cpu(source):
     kernels = re.findall(r'^extern "C" __global__ void [^\n]*\{$.*?^\}$', source, re.M | re.S)
     lines = [
         '#include "device.h"',
-        *re.findall(
-            r"^(?:using \w+ = .*;|#define (?:u?int64_t|u(?:int|char|short)) .*)$", source, re.M
-        ),
+        *re.findall(r"^ *using u(?:int|char|short) = .*;$", source, re.M),
     ]
     for kernel in kernels:
         name = re.search(r"(\w+)\((?!\d)", kernel)[1]

@@ -1,0 +1,28 @@
+"""The converters' cases on the GPU, whose code is C++ and so has its own rules for numbers."""
+
+import pytest
+import torch
+
+from tests.cuda import jobs
+from tests.cuda.test_runtime import arrays, saved
+from tests.pytorch.test_converters import FAMILIES
+
+
+def check(gpu, folder, cases, args):
+    def function(*args):
+        return {name: case(*args) for name, case in cases.items()}
+
+    # The second call replays the graph that the first captures.
+    calls = [args, [tensor.flip(-1) for tensor in args]]
+    path = saved(gpu, folder, function, *args)
+    results = gpu.run(jobs.call_model, path, [arrays(*call) for call in calls])
+    gpu.close()  # other tests count allocations, so the pool must not keep ours
+    for call, result in zip(calls, results, strict=True):
+        outputs = {name: torch.from_numpy(output) for name, output in result.items()}
+        torch.testing.assert_close(outputs, function(*call), equal_nan=True)
+
+
+# The other families are the rules' own work, which test_kernels.py covers.
+@pytest.mark.parametrize("family", ["arithmetic", "movement"])
+def test_matches_pytorch(gpu, tmp_path, family):
+    check(gpu, tmp_path, *FAMILIES[family])
