@@ -74,6 +74,10 @@ class Boxes:
             requires=requires,
         )
         corners = stage(
-            [count, 4], lambda *at: if_sound(rounded(corner(*at)), 0), "corners", Role.TABLE
+            [count, 4],
+            lambda *at: if_sound(rounded(corner(*at)), 0),
+            "corners",
+            Role.TABLE,
+            box_scale=float(spatial_scale),
         )
         return cls(count, image, corners)

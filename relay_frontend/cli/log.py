@@ -26,6 +26,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.best:
         records = list(winners(records).values())
     if arguments.output:
+        log_file.check_replaceable(arguments.output)
         with atomic_write(arguments.output) as file:
             file.writelines(f"{record.to_json()}\n".encode() for record in records)
         print(f"wrote {len(records)} records to {arguments.output}")

@@ -13,7 +13,7 @@ from schedules.code import nodes_in, substituted
 from schedules.tuning.task import Task, is_input
 from schedules.workload import Workload
 from topi_ext.sizes import shape_of, simplified
-from topi_ext.stage import Role, dtype_of, faults_of, key_of, role_of, stages_of
+from topi_ext.stage import dtype_of, faults_of, key_of, note, stages_of
 
 _BOX_COLUMNS = 5
 
@@ -90,11 +90,5 @@ def evaluated(expr: Any, sizes: Mapping[str, Any]) -> int | float:
 
 def _box_scale(boxes: te.Tensor, outputs: list[te.Tensor]) -> float:
     """What the table of corners multiplies the boxes by, to put them on the feature map."""
-    factors = (
-        product.b.value
-        for stage in stages_of(outputs)
-        if role_of(stage) == Role.TABLE and key_of(boxes) in map(key_of, stage.op.input_tensors)
-        for product in nodes_in(stage.op.body[0], tirx.Mul)
-        if isinstance(product.b, tirx.FloatImm) and product.b.value > 0
-    )
-    return float(next(factors, 1))
+    readers = (s for s in stages_of(outputs) if key_of(boxes) in map(key_of, s.op.input_tensors))
+    return next((scale for s in readers if (scale := note(s, "box_scale", 0)) > 0), 1.0)

@@ -14,6 +14,7 @@ LogPath = str | os.PathLike[str]
 LONGEST_LINE = 1 << 20  # characters
 _MOST_WARNINGS = 5
 _OPENING = '{"version": '  # of every line that we write
+_OTHER_VERSION = "its version is"
 _FOREIGN = (
     "it comes from the old AutoTVM or auto-scheduler, whose schedules TVM no longer has; "
     "tune again with `topi-ext tune`"
@@ -22,21 +23,7 @@ _FOREIGN = (
 
 def read(path: LogPath) -> list[Record]:
     """The records of a log. Each damaged line is reported, and skipped."""
-    records, faults, has_opening = [], [], False
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-        for number, line in enumerate(_lines(file), 1):
-            text = line.lstrip("\ufeff").strip()  # logs joined by `cat` keep each one's mark
-            has_opening |= text.startswith(_OPENING)
-            try:
-                if text or len(line) > LONGEST_LINE:
-                    records.append(_parse(text, len(line)))
-            except ValueError as error:
-                faults.append((number, str(error)))
-    if not records and any(cause == _FOREIGN for _, cause in faults):
-        raise ValueError(f"cannot use {os.fspath(path)}: {_FOREIGN}")
-    if faults and not records and not has_opening:
-        raise ValueError(f"{os.fspath(path)} is not a tuning log, which is JSON Lines in UTF-8")
+    records, faults = _scan(path)
     for number, cause in faults[:_MOST_WARNINGS]:
         warnings.warn(f"{os.fspath(path)}: skipped line {number}: {cause}", stacklevel=2)
     if rest := len(faults[_MOST_WARNINGS:]):
@@ -60,6 +47,33 @@ def append(path: LogPath, records: Iterable[Record]) -> None:
         os.fsync(file.fileno())
 
 
+def check_replaceable(path: LogPath) -> None:
+    """Raise if writing a log over `path` would lose what this release cannot read."""
+    for number, cause in _scan(path)[1] if os.path.exists(path) else ():
+        if cause.startswith(_OTHER_VERSION):
+            raise ValueError(f"cannot replace {os.fspath(path)}, for its line {number}: {cause}")
+
+
+def _scan(path: LogPath) -> tuple[list[Record], list[tuple[int, str]]]:
+    """A log's records, and the number and the fault of each other line."""
+    records, faults, has_opening = [], [], False
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        for number, line in enumerate(_lines(file), 1):
+            text = line.lstrip("\ufeff").strip()  # logs joined by `cat` keep each one's mark
+            has_opening |= text.startswith(_OPENING)
+            try:
+                if text or len(line) > LONGEST_LINE:
+                    records.append(_parse(text, len(line)))
+            except ValueError as error:
+                faults.append((number, str(error)))
+    if not records and any(cause == _FOREIGN for _, cause in faults):
+        raise ValueError(f"cannot use {os.fspath(path)}: {_FOREIGN}")
+    if faults and not records and not has_opening:
+        raise ValueError(f"{os.fspath(path)} is not a tuning log, which is JSON Lines in UTF-8")
+    return records, faults
+
+
 def _lines(file: TextIO) -> Iterator[str]:
     """Of a line that is too long, only enough to show it."""
     while line := file.readline(LONGEST_LINE + 1):
@@ -80,5 +94,5 @@ def _parse(text: str, length: int) -> Record:
     if fields.keys() >= {"input", "config", "result"} or fields.keys() >= {"i", "r", "v"}:
         raise ValueError(_FOREIGN)
     if (version := fields.get("version")) != VERSION:
-        raise ValueError(f"its version is {version!r:.20}, and this topi-ext reads {VERSION}")
+        raise ValueError(f"{_OTHER_VERSION} {version!r:.20}, and this topi-ext reads {VERSION}")
     return Record.from_fields(fields)

@@ -107,3 +107,12 @@ def test_the_log_command_shows_merges_and_cuts_down(tmp_path, task, record, reco
     assert log_file.read(first) == [*records, best]
     assert cli.main(["log", str(first), "--best", "-o", str(first)]) == 0
     assert log_file.read(first) == [best]
+
+
+@pytest.mark.parametrize("text", ['{"version": 2}\n', "notes\n"])
+def test_the_log_command_replaces_nothing_that_it_cannot_read(tmp_path, records, text):
+    log, other = tmp_path / "a.jsonl", tmp_path / "b.jsonl"
+    log_file.append(log, records)
+    other.write_text(text)
+    assert cli.main(["log", str(log), "-o", str(other)]) == 1
+    assert other.read_text() == text
