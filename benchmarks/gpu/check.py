@@ -48,7 +48,7 @@ def _check(name: str, has_gpu: bool, profiles: bool) -> bool:
     model = Model(dataclasses.replace(model_file.read(folder / "unprepared.tvm"), weights=weights))
     want = module(*args)
     on_gpu = [tensor.cuda() for tensor in args] if has_gpu else args
-    # The first call captures the graph, and the second replays it.
+    model(-args[0], *args[1:])  # captures the graph, on other data, so that replays must do work
     outputs = [model(*args), model(*on_gpu).cpu()]
     error = float(((torch.stack(outputs) - want).abs().max() / want.abs().max()).item())
     print(f"{name}: {'right' if error <= _LIMIT else 'WRONG'}, error {error:.1e} of the scale")

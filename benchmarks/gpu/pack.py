@@ -58,9 +58,10 @@ def main() -> None:
 
 def _add_runtime(kit: Path, python: str) -> None:
     ffi = f"apache-tvm-ffi=={importlib.metadata.version('apache-tvm-ffi')}"
+    wheels = [ffi, "nvidia-cuda-runtime==13.0.*"]
     options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", "--target", str(kit)]
     subprocess.run(
-        [sys.executable, "-m", "pip", "install", *options, "--python-version", python, ffi],
+        [sys.executable, "-m", "pip", "install", *options, "--python-version", python, *wheels],
         check=True,
     )
     tvm = importlib.metadata.distribution("apache-tvm")

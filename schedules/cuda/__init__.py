@@ -7,6 +7,7 @@ from tvm import tirx
 from tvm.target import Target
 
 from schedules.cuda import elementwise, product, reduction
+from schedules.cuda.arithmetic import keep_arithmetic
 from schedules.cuda.gpu import Gpu
 from schedules.cuda.probing import probes as probes
 from schedules.cuda.tile import Tile
@@ -37,6 +38,7 @@ def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[in
 def lowering_passes() -> Sequence[tvm.transform.Pass]:
     """Unrolling is left to nvcc. 64-bit indices would cost a GPU twice the registers."""
     return [
+        keep_arithmetic,
         shield_names,
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),

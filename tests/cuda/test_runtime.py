@@ -74,6 +74,7 @@ def chain(emulator, tmp_path_factory):
 def test_a_static_model_replays_on_the_callers_stream_with_no_copy(emulator, chain):
     (net, x, path), streams = chain, [0, 0, 1234]
     inputs = [x, -x, 2 * x]
+    emulator.close()  # so that the memory pool starts empty
     outputs, (_, second, third) = emulator.run(
         jobs.count_driver_calls, path, arrays(*inputs), streams
     )

@@ -35,3 +35,27 @@ def test_integers_wrap_and_masks_multiply():
         return n * 2 // 2, n + 1 > n, (v * (v > 0.3)).relu(), (v > 0.3).long().abs()
 
     assert_matches_torch(net, torch.tensor([2**31 - 1, 5], dtype=torch.int32), torch.randn(9, 32))
+
+
+CORNERS = (
+    {
+        "difference": lambda x, u, i: (u - u * u).long(),
+        "product": lambda x, u, i: u * 3 > 50,
+        "negative": lambda x, u, i: (-u).float() + i.abs().float(),
+        "sum": lambda x, u, i: (i * i).sum(),
+        "times zero": lambda x, u, i: (x * 0).exp(),
+        "by zero": lambda x, u, i: x / 0,
+        "zero by": lambda x, u, i: torch.div(0.0, x),
+        "mean of nothing": lambda x, u, i: x[:0].mean(),
+    },
+    (
+        torch.tensor([0, 1.5, torch.inf, torch.nan]),
+        torch.tensor([0, 90, 100, 255], dtype=torch.uint8),
+        torch.tensor([-128, -3, 100, 127], dtype=torch.int8),
+    ),
+)
+
+
+def test_narrow_integers_wrap_and_zeros_keep_nan():
+    cases, args = CORNERS
+    assert_matches_torch(lambda *args: [case(*args) for case in cases.values()], *args)
