@@ -21,7 +21,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def no_code_loads(monkeypatch):
-    monkeypatch.setattr(executor, "_load_library", lambda code: pytest.fail("code was loaded"))
+    monkeypatch.setattr(executor, "load_library", lambda code: pytest.fail("code was loaded"))
 
 
 def test_everything_comes_back(scaling, path):
