@@ -89,8 +89,9 @@ def test_a_model_with_symbolic_sizes_is_tuned_and_built(log, tmp_path, caplog, c
         program = torch.export.export(module, args, dynamic_shapes=dims)
         mod, params = relay.frontend.from_pytorch(program)
         tasks = autotvm.task.extract_from_program(mod, target="llvm", params=params)
+        # So many calls that the convolution gets the trials, however noisy the timings are.
         tasks = [
-            dataclasses.replace(task, calls=1000) if "conv" in repr(task) else task
+            dataclasses.replace(task, calls=10**9) if "conv" in repr(task) else task
             for task in tasks
         ]
         report = autotvm.tune(tasks, trials=6, log_file=log, plot=tmp_path / "plot.svg")
