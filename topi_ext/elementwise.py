@@ -1,4 +1,4 @@
-"""Any function of `scalar.FUNCTIONS`, applied to broadcast tensors."""
+"""Any function of `functions.FUNCTIONS`, applied to broadcast tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 from tvm import te
 from tvm.ir import Expr, Var
 
+from topi_ext.functions import FUNCTIONS
 from topi_ext.movement import broadcast_read
-from topi_ext.scalar import FUNCTIONS, Scalar, cast, constant
+from topi_ext.scalar import Scalar, cast, constant
 from topi_ext.sizes import Shape, is_one, shape_of, shape_text
 from topi_ext.stage import Requirement, require_equal, stage
 

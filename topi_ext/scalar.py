@@ -1,4 +1,4 @@
-"""Functions of single elements, with PyTorch's results at NaN and infinity.
+"""Arithmetic on single elements, with PyTorch's results at NaN and infinity.
 
 Arithmetic is spelled with TIR's nodes, since its operators fold `x * 0` to 0 even for a NaN.
 """
@@ -12,7 +12,6 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import Select
 
-from topi_ext.exponential import exp, tanh
 from topi_ext.stage import dtype_of
 
 Scalar: TypeAlias = bool | int | float | Expr
@@ -34,6 +33,10 @@ def is_float(x: Expr) -> bool:
     return dtype_of(x).startswith("float")
 
 
+def is_signed(x: Expr) -> bool:
+    return dtype_of(x).startswith("int")
+
+
 def cast(x: Expr, dtype: str) -> Expr:
     if dtype_of(x) == dtype:
         return x
@@ -48,8 +51,13 @@ def cast(x: Expr, dtype: str) -> Expr:
     return x.astype(dtype)
 
 
+def compare(test: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
+    """TVM would have LLVM compare booleans as floats."""
+    return test(*(tirx.Cast("int32", x) if dtype_of(x) == "bool" else x for x in (a, b)))
+
+
 def not_equal(a: Expr, b: Expr) -> Expr:
-    return tirx.Not(tirx.EQ(a, b))  # NE is false for a NaN
+    return tirx.Not(compare(tirx.EQ, a, b))  # NE is false for a NaN
 
 
 def is_nan(x: Expr) -> Expr:
@@ -110,72 +118,11 @@ def mul(a: Expr, b: Expr) -> Expr:
     return tirx.And(a, b) if dtype_of(a) == "bool" else _wrapping(tirx.Mul, a, b)
 
 
-def sigmoid(x: Expr) -> Expr:
-    return like(1, x) / (like(1, x) + exp(-x))
+def negative(x: Expr) -> Expr:
+    return mul(x, like(-1, x))
 
 
-def hardsigmoid(x: Expr) -> Expr:
-    return clamp(x + like(3, x), like(0, x), like(6, x)) / like(6, x)
-
-
-def gelu(x: Expr) -> Expr:
-    return x * like(0.5, x) * (like(1, x) + tirx.erf(x * like(math.sqrt(0.5), x)))
-
-
-def gelu_tanh(x: Expr) -> Expr:
-    inner = like(math.sqrt(2 / math.pi), x) * (x + like(0.044715, x) * x * x * x)
-    return x * sigmoid(inner + inner)
-
-
-def _on_floats(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
-    return lambda x: function(x) if is_float(x) else x
-
-
-FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    "cast": lambda x: x,  # every operand is cast before its function sees it
-    "add": add,
-    "sub": sub,
-    "mul": mul,
-    "div": tirx.Div,
-    "neg": lambda x: mul(x, like(-1, x)),
-    "abs": lambda x: tirx.abs(x) if is_float(x) else Select(x < like(0, x), sub(like(0, x), x), x),
-    "maximum": maximum,
-    "minimum": minimum,
-    "clamp": clamp,
-    "clamp_min": at_least,
-    "clamp_max": at_most,
-    "where": Select,
-    "eq": tirx.EQ,
-    "ne": not_equal,
-    "lt": tirx.LT,
-    "le": tirx.LE,
-    "gt": tirx.GT,
-    "ge": tirx.GE,
-    "isnan": is_nan,
-    "logical_and": tirx.And,
-    "logical_or": tirx.Or,
-    "logical_xor": not_equal,
-    "logical_not": tirx.Not,
-    "floor": _on_floats(tirx.floor),
-    "ceil": _on_floats(tirx.ceil),
-    "trunc": _on_floats(tirx.trunc),
-    "round": _on_floats(tirx.nearbyint),
-    "reciprocal": lambda x: tirx.Div(like(1, x), x),
-    "sqrt": tirx.sqrt,
-    "rsqrt": lambda x: tirx.Div(like(1, x), tirx.sqrt(x)),
-    "pow": tirx.power,
-    "exp": exp,
-    "log": tirx.log,
-    "sin": tirx.sin,
-    "cos": tirx.cos,
-    "erf": tirx.erf,
-    "tanh": tanh,
-    "sigmoid": sigmoid,
-    "relu": lambda x: at_least(x, like(0, x)),
-    "leaky_relu": lambda x, slope: Select(tirx.GT(x, like(0, x)), x, tirx.Mul(x, slope)),
-    "hardsigmoid": hardsigmoid,
-    "hardswish": lambda x: x * hardsigmoid(x),
-    "silu": lambda x: x / (like(1, x) + exp(-x)),
-    "gelu": gelu,
-    "gelu_tanh": gelu_tanh,
-}
+def libm(name: str, *operands: Expr) -> Expr:
+    """A function of C's math library, whose names CUDA shares."""
+    dtype = dtype_of(operands[0])
+    return tirx.call_pure_extern(dtype, f"{name}f" if dtype == "float32" else name, *operands)

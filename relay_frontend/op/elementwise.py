@@ -1,8 +1,11 @@
-"""The graph operator for every function of single elements."""
+"""The graph operators for functions of single elements."""
 
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following
 from relay_frontend.op.registry import register
+from topi_ext import bits, division
 from topi_ext import elementwise as declarations
 
 elementwise = register(declarations.elementwise, Kind.ELEMENTWISE, following())
+checked_divisor = register(division.checked_divisor, Kind.ANCHOR)
+integer_power = register(bits.integer_power, Kind.ANCHOR, following())

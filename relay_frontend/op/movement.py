@@ -3,7 +3,7 @@
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following
 from relay_frontend.op.registry import register
-from topi_ext import movement
+from topi_ext import movement, rearrange
 
 # The layout pass itself looks through these two.
 permute = register(movement.permute, Kind.VIEW)
@@ -15,3 +15,10 @@ concat = register(movement.concat, Kind.GATHER, following(axis=["axis"]))
 pad = register(movement.pad, Kind.GATHER, following(per_axis=["before", "after"]))
 full = register(movement.full, Kind.GATHER)
 arange = register(movement.arange, Kind.GATHER)
+
+roll = register(rearrange.roll, Kind.GATHER, following(per_axis=["shifts"]))
+extend = register(rearrange.extend, Kind.GATHER, following(per_axis=["before", "after"]))
+sliding = register(rearrange.sliding, Kind.VIEW)
+diagonal = register(rearrange.diagonal, Kind.VIEW)
+with_diagonal = register(rearrange.with_diagonal, Kind.GATHER)
+with_slice = register(rearrange.with_slice, Kind.GATHER, following(axis=["axis"]))

@@ -161,6 +161,8 @@ class _Importer:
             result = CONVERTERS[key](self._context, *args, **kwargs)
         elif parts := decompose(node, _Kept(self._custom)):
             return self._inline(parts, [values[source] for source in node.all_input_nodes], origin)
+        elif any(name.startswith(f"{operator_name(target)}.") for name in CONVERTERS):
+            raise Refused(f"in its overload {key.rpartition('.')[2]!r}")
         else:
             raise Refused()
         return self._checked(result, _traced(node))
@@ -176,10 +178,12 @@ class _Importer:
         if isinstance(value, GraphModule):
             return None  # a branch or a body, whose operator is refused
         value = getattr(value, "constant", value)  # a fake tensor remembers a literal's value
-        if value is None or value.numel() != 1:
+        if value is None:
             raise Refused()
         self._context.start(node, origin)
         dtype = dtype_name(value.dtype, "a constant")
+        if value.numel() != 1:
+            return self._context.emit(relax.const(value.numpy(force=True).copy(), dtype))
         return self._context.emit(
             movement.full(shape=tuple(value.shape), value=value.item(), dtype=dtype)
         )

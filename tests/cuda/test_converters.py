@@ -1,8 +1,11 @@
 """The converters' cases on the GPU, whose code is C++ and so has its own rules for numbers."""
 
+import shutil
+
 import pytest
 import torch
 
+import relay_frontend as relay
 from tests.cuda import jobs
 from tests.cuda.test_runtime import arrays, saved
 from tests.pytorch.test_converters import FAMILIES
@@ -23,9 +26,21 @@ def check(gpu, folder, cases, args):
 
 
 # The other families are the rules' own work, which test_kernels.py covers.
-@pytest.mark.parametrize("family", ["arithmetic", "movement"])
+@pytest.mark.parametrize("family", ["arithmetic", "mathematics", "integers", "movement"])
 def test_matches_pytorch(gpu, tmp_path, family):
     check(gpu, tmp_path, *FAMILIES[family])
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
+@pytest.mark.parametrize("family", ["mathematics", "integers"])
+def test_nvcc_knows_every_function(family):
+    cases, args = FAMILIES[family]
+
+    def total(*args):
+        """Few kernels, since each run of nvcc takes a second."""
+        return sum(case(*args).double() for name, case in cases.items() if name != "glu")
+
+    assert b".target sm_90" in relay.compile(total, args, "cuda -arch=sm_90")._artifact.library
 
 
 def test_narrow_integers_wrap_and_zeros_keep_nan(gpu, tmp_path):

@@ -76,6 +76,43 @@ ARITHMETIC = {
     "decomposed": lambda x, n: torch.addcmul(x, x, n, value=2) + x.square(),
     "arange": lambda x, n: torch.arange(8) + torch.arange(1, -1, -0.25) + torch.ones_like(n),
 }
+MATHEMATICS = {
+    **{
+        name: lambda x, n, name=name: getattr(torch, name)(x)
+        for name in (
+            *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "lgamma"),
+            *("exp2", "expm1", "log2", "log10", "log1p", "erfc", "sign", "signbit", "frac"),
+            *("isinf", "isfinite", "nan_to_num"),
+        )
+    },
+    **{
+        name: lambda x, n, name=name: getattr(torch, name)(x[:, None], x)
+        for name in (
+            *("atan2", "hypot", "copysign", "nextafter", "fmax", "fmin"),
+            *("fmod", "remainder", "floor_divide"),
+        )
+    },
+    **{
+        name: lambda x, n, name=name: getattr(F, name)(x)
+        for name in ("elu", "selu", "celu", "softplus", "mish", "logsigmoid", "glu", "softsign")
+    },
+    "in float64": lambda x, n: x.double().atan() + F.elu(x.double()) + F.mish(x.double()) % 3,
+    "small inputs": lambda x, n: F.elu(n * -1e-9) * 1e9 + F.softplus(n - 30.0).log(),
+    "a quotient that rounds up": lambda x, n: n.float() // 0.1,
+    "prelu": lambda x, n: F.prelu(x[None], n.float()) + F.threshold(x, 0.5, 3),
+    "round to decimals": lambda x, n: (x / 7).round(decimals=2) + (n * 7.0).round(decimals=-1),
+}
+INTEGERS = {
+    "floor division": lambda n: n[:, None] // (n | 1),
+    "truncated division": lambda n: n[:, None].div(n | 1, rounding_mode="trunc"),
+    "remainders": lambda n: n[:, None] % (n | 1) * 1000 + n.fmod(-3) + 7 % (n | 1),
+    "division of bytes": lambda n: n.byte() // (n.byte() | 1) + n.char() % -7,
+    "powers": lambda n: n[:, None] ** n,
+    "powers of numbers": lambda n: 2**n + n**5 + n.byte() ** 4,
+    "bitwise": lambda n: (n[:, None] & n) + (n ^ 5) + (~n.byte() > 3) + n.sign(),
+    "left shifts": lambda n: (n[:, None] << n) + (n.byte() << 3),
+    "right shifts": lambda n: (n[:, None] >> n) + (n.byte() >> n.byte()) + (n.char() >> 1),
+}
 MOVEMENT = {
     "views": lambda x: x.permute(2, 0, -2).reshape(4, -1).t().unsqueeze(-1).squeeze().flatten(),
     "slices": lambda x: x[-1, 1:99, ::3],
@@ -85,6 +122,18 @@ MOVEMENT = {
     "expand and repeat": lambda x: x[:, :1].expand(3, -1, 2, -1).repeat(1, 2, 1, 3),
     "pad and crop": lambda x: F.pad(x, (1, -2, 0, 2), value=1.5),
     "assignment": _assigned,
+    "flip and roll": lambda x: x.flip(0, -1).roll((1, -5), (1, 2)) + x.roll(7),
+    "windows of an axis": lambda x: x.unfold(2, 2, 1).unfold(1, 2, 2),
+    "diagonals": lambda x: x.diagonal_scatter(x.diagonal(-1, 2, 1) * 2, 1, 1, 2),
+    "triangles": lambda x: x.tril(1) + x.triu() * torch.eye(3, 4) + torch.linspace(0, 1, 4),
+    "meshgrid": lambda x: torch.stack(torch.meshgrid(x[0, 0], x[1, :, 0], indexing="xy")),
+    "pixel shuffle": lambda x: F.pixel_unshuffle(F.pixel_shuffle(x.view(1, 4, 2, 3), 2).mT, 2),
+    "channel shuffle": lambda x: F.channel_shuffle(x.mT, 2),
+    "reflect": lambda x: F.pad(x, (3, -1, 1, 2), "reflect"),
+    "replicate": lambda x: F.pad(x[None], (5, 0, -1, 2, 1, 1), "replicate"),
+    "circular": lambda x: F.pad(x, (-1, 3), "circular"),
+    "assignment with a step": lambda x: x.slice_scatter(-x[..., :2], 2, 1, None, 2),
+    "repeat each": lambda x: x.narrow(2, 1, 2).repeat_interleave(3, 1).tensor_split(2, 1)[1],
     "written through a view": _written_through_a_view,
 }
 PRODUCTS = {
@@ -101,6 +150,7 @@ PRODUCTS = {
 DYNAMIC = {
     "flatten": lambda x: x.view(-1, 12) + x.flatten(1),
     "slices": lambda x: torch.cat([x[::2], x[:2], x[-2:]]),
+    "rearranged": lambda x: x.flip(0).roll(3, 0) + x.diagonal(1, 0, 2).sum(),
     "size as a number": lambda x: x.sum(0) / (x.shape[0] + 1) ** 0.5,
     "made from a size": lambda x: torch.arange(x.size(0)) + x.new_ones(x.size(0)),
     "product": lambda x: x.flatten(1).T @ x.flatten(1),
@@ -108,6 +158,8 @@ DYNAMIC = {
 FAMILIES = {
     "windows": (WINDOWS, (IMAGE,)),
     "arithmetic": (ARITHMETIC, (SPECIAL, WHOLE)),
+    "mathematics": (MATHEMATICS, (SPECIAL, WHOLE)),
+    "integers": (INTEGERS, (WHOLE,)),
     "movement": (MOVEMENT, (CUBE,)),
     "products": (PRODUCTS, (CUBE,)),
 }
@@ -138,12 +190,22 @@ def test_matches_pytorch(family, name):
         (lambda x: x[2], (2, 4)),
         (lambda x: x.view(-1, 3), (2, 4)),
         (lambda x: F.unfold(x[None], 3), (2, 4)),
+        (lambda x: x.unfold(0, 3, 1), (2, 4)),
+        (lambda x: F.pad(x.T, (2, 0), "reflect"), (2, 4)),
     ],
 )
 def test_a_size_too_small_for_an_operator_is_refused(function, shape):
     model = relay.compile(function, (torch.ones(3, 4),), dynamic_shapes=({0: Dim("n")},))
     with pytest.raises(ValueError, match=f"(is|=) {shape[0]}"):
         model(torch.ones(shape))
+
+
+def test_integer_division_by_zero_is_an_error_and_nothing_traps():
+    least, divisors = torch.full((3,), -(2**63)), torch.tensor([-1, 1, 0])
+    model = relay.compile(lambda a, b: (a // b, a % b), (least, divisors))
+    with pytest.raises(ValueError, match="division by zero, at element 2"):
+        model(least, divisors)
+    assert [part.tolist() for part in model(least, divisors | 1)] == [least.tolist(), [0] * 3]
 
 
 def test_dynamic_sizes_from_zero_up():

@@ -116,7 +116,7 @@ def test_a_bare_tensor_is_not_a_tuple_of_examples():
 def test_every_missing_operator_is_listed_with_its_layer():
     layers = {
         "up": nn.ConvTranspose2d(3, 3, 2),
-        "edge": nn.ReflectionPad2d(1),
+        "edge": Applying(lambda x: x.view(torch.int32).float()),
         "mix": Applying(lambda x: torch.fft.rfft(x).abs()),
         "stats": Applying(torch.histc),
     }
@@ -127,7 +127,7 @@ def test_every_missing_operator_is_listed_with_its_layer():
         imported(network, X)
     assert {layer for found in caught.value.operators.values() for layer in found} == set(layers)
     assert "aten.histc (in stats)" in str(caught.value)
-    assert "aten.pad with mode 'reflect' (in edge)" in str(caught.value)
+    assert "aten.view in its overload 'dtype' (in edge)" in str(caught.value)
 
 
 def test_a_custom_converter_gets_defaults_and_is_checked():

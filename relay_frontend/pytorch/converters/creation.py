@@ -10,6 +10,7 @@ from .registry import Refused, converts
 # The dtype is read off PyTorch's result, and devices and layouts mean nothing here.
 converts("full")(lambda ctx, shape, value, **_: ctx.full(shape, value))
 converts("zeros", "empty.memory_format")(lambda ctx, shape, **_: ctx.full(shape, 0))
+converts("empty_strided", "empty_permuted")(lambda ctx, shape, _order, **_: ctx.full(shape, 0))
 converts("ones")(lambda ctx, shape, **_: ctx.full(shape, 1))
 converts("scalar_tensor")(lambda ctx, value, **_: ctx.full((), value))
 converts("full_like", "fill.Scalar")(lambda ctx, x, value, **_: ctx.full(shape_of(x), value))
@@ -17,6 +18,7 @@ converts("zeros_like", "empty_like")(lambda ctx, x, **_: ctx.full(shape_of(x), 0
 converts("ones_like")(lambda ctx, x, **_: ctx.full(shape_of(x), 1))
 converts("new_full")(lambda ctx, x, shape, value, **_: ctx.full(shape, value))
 converts("new_zeros", "new_empty")(lambda ctx, x, shape, **_: ctx.full(shape, 0))
+converts("new_empty_strided")(lambda ctx, x, shape, _strides, **_: ctx.full(shape, 0))
 converts("new_ones")(lambda ctx, x, shape, **_: ctx.full(shape, 1))
 
 

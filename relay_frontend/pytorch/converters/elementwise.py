@@ -5,15 +5,24 @@ from typing import Any
 
 import torch
 
+from relay_frontend.op import elementwise
+from topi_ext.elementwise import broadcast_shape
+from topi_ext.functions import FROM_LIBM
+from topi_ext.scalar import constant
+
 from ..dtypes import dtype_name
-from .context import Context, Tensor
-from .registry import Refused, converts
+from .context import Context, Tensor, shape_of
+from .registry import converts
 
 Operand = Any  # a tensor, a Python number or a size
 
 
 def _applying(function: str) -> Callable[..., Tensor]:
     return lambda ctx, *operands: ctx.apply(function, *operands)
+
+
+def _testing(function: str) -> Callable[..., Tensor]:
+    return lambda ctx, x: ctx.apply(function, x, dtype=str(x.ty.dtype))
 
 
 def _comparing(function: str) -> Callable[..., Tensor]:
@@ -29,15 +38,30 @@ def _comparing(function: str) -> Callable[..., Tensor]:
 for _name in (
     *("neg", "abs", "floor", "ceil", "trunc", "round", "reciprocal", "sqrt", "rsqrt"),
     *("exp", "log", "sin", "cos", "erf", "tanh", "sigmoid", "maximum", "minimum"),
+    *("sign", "fmax", "fmin", *(name for name in FROM_LIBM if name != "copysign")),
     *("relu", "leaky_relu", "hardsigmoid", "hardswish", "silu"),
-    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("elu", "softplus", "mish", "log_sigmoid"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_not"),
 ):
     converts(_name)(_applying(_name))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     converts(f"{_name}.Tensor", f"{_name}.Scalar")(_comparing(_name))
+for _name in ("isnan", "isinf", "signbit"):
+    converts(_name)(_testing(_name))
+for _name in ("and", "or", "xor"):
+    _overloads = (f"bitwise_{_name}.{kind}" for kind in ("Tensor", "Scalar", "Scalar_Tensor"))
+    converts(*_overloads)(_applying(f"bitwise_{_name}"))
+for _name, _operator in (("left", "__lshift__"), ("right", "__rshift__")):
+    _kinds = ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    _overloads = (f"bitwise_{_name}_shift.{kind}" for kind in _kinds)
+    converts(*_overloads, f"{_operator}.Tensor", f"{_operator}.Scalar")(
+        _applying(f"bitwise_{_name}_shift")
+    )
 
 converts("mul.Tensor", "mul.Scalar")(_applying("mul"))
 converts("div.Tensor", "div.Scalar")(_applying("div"))
+converts("copysign.Tensor", "copysign.Scalar")(_applying("copysign"))
+converts("_prelu_kernel")(_applying("leaky_relu"))
 converts("hardtanh")(_applying("clamp"))
 converts("clamp_min", "clamp_min.Tensor")(_applying("clamp_min"))
 converts("clamp_max", "clamp_max.Tensor")(_applying("clamp_max"))
@@ -46,7 +70,6 @@ converts("masked_fill.Scalar", "masked_fill.Tensor")(
     lambda ctx, x, m, v: ctx.apply("where", m, v, x)
 )
 converts("relu6")(lambda ctx, x: ctx.apply("clamp", x, 0, 6))
-converts("isnan")(lambda ctx, x: ctx.apply("isnan", x, dtype=str(x.ty.dtype)))
 converts("add.Tensor", "add.Scalar")(lambda ctx, a, b, alpha: _scaled("add", ctx, a, b, alpha))
 converts("sub.Tensor", "sub.Scalar")(lambda ctx, a, b, alpha: _scaled("sub", ctx, a, b, alpha))
 converts("rsub.Tensor", "rsub.Scalar")(lambda ctx, a, b, alpha: _scaled("sub", ctx, b, a, alpha))
@@ -62,43 +85,60 @@ def cast(ctx: Context, x: Tensor, *_: Any, **__: Any) -> Tensor:
     return ctx.cast(x)
 
 
+def _dividing(function: str) -> Callable[..., Tensor]:
+    def divide(ctx: Context, a: Operand, b: Operand) -> Tensor:
+        if ctx.dtype.startswith("float") or _is_empty(ctx.traced):
+            return ctx.apply(function, a, b)
+        if not isinstance(b, int):
+            b = ctx.emit(elementwise.checked_divisor(ctx.apply("cast", b)))
+        elif not int(constant(b, ctx.dtype)):
+            raise ValueError("integer division by zero")
+        return ctx.apply(function, a, b)
+
+    return divide
+
+
+def _is_empty(traced: torch.Tensor) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in traced.shape)
+
+
+converts("floor_divide", "floor_divide.Scalar")(_dividing("floor_divide"))
+converts("fmod.Tensor", "fmod.Scalar")(_dividing("fmod"))
+converts("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")(_dividing("remainder"))
+
+
 @converts("div.Tensor_mode", "div.Scalar_mode")
 def divide(ctx: Context, a: Tensor, b: Operand, *, rounding_mode: str | None) -> Tensor:
-    if rounding_mode is None:
-        return ctx.apply("div", a, b)
-    if rounding_mode == "trunc" and ctx.dtype.startswith("float"):
-        return ctx.apply("trunc", ctx.apply("div", a, b))
-    if ctx.dtype.startswith("float"):
-        raise Refused("of floats, rounded down")
-    if not isinstance(b, int) or not 0 < b <= torch.iinfo(ctx.traced.dtype).max:
-        raise Refused("of integers by anything but a positive constant")
-    quotient = ctx.apply("div", a, b)  # towards zero
-    if rounding_mode == "trunc":
-        return quotient
-    return ctx.apply("sub", quotient, ctx.apply("lt", a, ctx.apply("mul", quotient, b)))
-
-
-@converts("remainder.Scalar")
-def remainder(ctx: Context, a: Tensor, b: Operand) -> Tensor:
-    if ctx.dtype.startswith("float"):
-        raise Refused("of floats")
-    return ctx.apply("sub", a, ctx.apply("mul", divide(ctx, a, b, rounding_mode="floor"), b))
+    return _dividing(f"{rounding_mode}_divide" if rounding_mode else "div")(ctx, a, b)
 
 
 @converts("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def power(ctx: Context, base: Operand, exponent: Operand) -> Tensor:
     if isinstance(exponent, int | float):
+        if exponent < 0 and not ctx.dtype.startswith("float"):
+            raise ValueError("integers cannot be raised to a negative power")
         if exponent in _POWERS:
             return ctx.apply(_POWERS[exponent], base)
         if exponent in (2, 3):
             square = ctx.apply("mul", base, base)
             return square if exponent == 2 else ctx.apply("mul", square, base)
-    if not ctx.dtype.startswith("float"):
-        raise Refused(f"of {ctx.dtype} with an exponent other than 1, 2 or 3")
-    return ctx.apply("pow", base, exponent)
+    if ctx.dtype.startswith("float"):
+        return ctx.apply("pow", base, exponent)
+    if ctx.dtype == "bool":
+        return ctx.apply("logical_or", base, ctx.apply("logical_not", exponent))
+    operands = [ctx.apply("cast", operand) for operand in (base, exponent)]
+    shape, _ = broadcast_shape([shape_of(operand) for operand in operands], "pow")
+    return elementwise.integer_power(*(ctx.expand(operand, shape) for operand in operands))
 
 
 _POWERS = {1: "cast", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+
+
+@converts("round.decimals")
+def round_to(ctx: Context, x: Tensor, *, decimals: int) -> Tensor:
+    there, back = ("mul", "div") if decimals >= 0 else ("div", "mul")
+    scale = 10.0 ** abs(decimals)
+    return ctx.apply(back, ctx.apply("round", ctx.apply(there, x, scale)), scale)
 
 
 @converts("clamp", "clamp.Tensor")
@@ -111,17 +151,3 @@ def clamp(ctx: Context, x: Tensor, low: Operand | None, high: Operand | None) ->
 @converts("gelu")
 def gelu(ctx: Context, x: Tensor, *, approximate: str) -> Tensor:
     return ctx.apply("gelu_tanh" if approximate == "tanh" else "gelu", x)
-
-
-def _logical(function: str) -> Callable[..., Tensor]:
-    def convert(ctx: Context, *operands: Operand) -> Tensor:
-        if ctx.dtype != "bool":
-            raise Refused(f"with dtype {ctx.dtype}")
-        return ctx.apply(function, *operands)
-
-    return convert
-
-
-converts("bitwise_not")(_logical("logical_not"))
-for _name in ("and", "or", "xor"):
-    converts(f"bitwise_{_name}.Tensor", f"bitwise_{_name}.Scalar")(_logical(f"logical_{_name}"))

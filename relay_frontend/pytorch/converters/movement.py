@@ -1,5 +1,6 @@
 """Views, joins, slices and padding: operators that move elements and compute nothing."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tvm import tirx
 
 from relay_frontend.op import movement
+from topi_ext.movement import inverse
 
 from .context import Context, Size, Tensor, axis_of, is_one, rank_of, shape_of
 from .registry import Refused, converts
@@ -125,10 +127,11 @@ def split(ctx: Context, x: Tensor, sizes: Sequence[Size], dim: int) -> list[Tens
 def slice_scatter(
     ctx: Context, x: Tensor, source: Tensor, dim: int, start: Size, end: Size, step: int
 ) -> Tensor:
-    if step != 1:
-        raise Refused("with a step")
     axis = axis_of(x, dim)
-    return _replace(ctx, x, source, axis, *_bounds(ctx, shape_of(x)[axis], start, end, step))
+    first, stop = _bounds(ctx, shape_of(x)[axis], start, end, step)
+    if step == 1:
+        return _replace(ctx, x, source, axis, first, stop)
+    return movement.with_slice(x, ctx.cast(source), axis=axis, start=first, step=step)
 
 
 @converts("select_scatter")
@@ -138,19 +141,79 @@ def select_scatter(ctx: Context, x: Tensor, source: Tensor, dim: int, index: Siz
     return _replace(ctx, x, unsqueeze(ctx, source, axis), axis, first, first + 1)
 
 
+@converts("flip")
+def flip(ctx: Context, x: Tensor, dims: Sequence[int]) -> Tensor:
+    for axis in (axis_of(x, dim) for dim in dims if rank_of(x)):
+        size = shape_of(x)[axis]
+        x = _take(ctx, x, axis, ctx.simplify(size - 1), size, -1)
+    return x
+
+
+@converts("roll")
+def roll(ctx: Context, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
+    if not dims:
+        flat = ctx.reshape(x, [ctx.product(shape_of(x))])
+        return ctx.reshape(roll(ctx, flat, shifts, [0]), shape_of(x))
+    by_axis = [
+        ctx.simplify(sum(shift for shift, dim in zip(shifts, dims) if axis_of(x, dim) == axis))
+        for axis in range(rank_of(x))
+    ]
+    return ctx.emit(movement.roll(x, shifts=tuple(by_axis)))
+
+
+@converts("unfold", "unfold_copy")
+def unfold(ctx: Context, x: Tensor, dim: int, size: Size, step: int) -> Tensor:
+    if not rank_of(x):
+        return ctx.expand(x, [size])
+    return movement.sliding(x, axis=axis_of(x, dim), size=size, step=step)
+
+
+@converts("diagonal", "diagonal_copy")
+def diagonal(ctx: Context, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    return movement.diagonal(ctx.permute(x, _ending_in(x, first, second)), offset=offset)
+
+
+@converts("diagonal_scatter")
+def diagonal_scatter(
+    ctx: Context, x: Tensor, source: Tensor, offset: int, first: int, second: int
+) -> Tensor:
+    axes = _ending_in(x, first, second)
+    result = movement.with_diagonal(ctx.permute(x, axes), ctx.cast(source), offset=offset)
+    return ctx.permute(ctx.emit(result), inverse(axes))
+
+
 @converts("pad")
 def pad(ctx: Context, x: Tensor, widths: Sequence[Size], mode: str, value: Any) -> Tensor:
-    if mode != "constant":
-        raise Refused(f"with mode {mode!r}")
-    return constant_pad(ctx, x, widths, value or 0)
+    if mode == "constant":
+        return constant_pad(ctx, x, widths, value or 0)
+    if mode == "circular":  # this mode crops first, and wraps what is left
+        crops = [ctx.minimum(width, 0) for width in widths]
+        if not all(ctx.same(crop, 0) for crop in crops):
+            x = ctx.emit(constant_pad(ctx, x, crops, 0))
+        widths = [ctx.maximum(width, 0) for width in widths]
+    return movement.extend(x, **_borders(x, widths), mode=mode)
+
+
+for _rank in (1, 2, 3):
+    converts(f"reflection_pad{_rank}d")(functools.partial(pad, mode="reflect", value=None))
+    converts(f"replication_pad{_rank}d")(functools.partial(pad, mode="replicate", value=None))
+converts("_pad_circular")(functools.partial(pad, mode="circular", value=None))
 
 
 @converts("constant_pad_nd")
 def constant_pad(ctx: Context, x: Tensor, widths: Sequence[Size], value: Any) -> Tensor:
-    # The widths come in pairs from the last axis back, and a negative one crops.
+    return movement.pad(x, **_borders(x, widths), value=value)
+
+
+def _borders(x: Tensor, widths: Sequence[Size]) -> dict[str, tuple[Size, ...]]:
+    """The widths come in pairs from the last axis back, and a negative one crops."""
     widths = [*widths, *[0] * (2 * rank_of(x) - len(widths))]
-    before, after = widths[-2::-2], widths[::-2]
-    return movement.pad(x, before=tuple(before), after=tuple(after), value=value)
+    return {"before": tuple(widths[-2::-2]), "after": tuple(widths[::-2])}
+
+
+def _ending_in(x: Tensor, *dims: int) -> list[int]:
+    last = [axis_of(x, dim) for dim in dims]
+    return [*(axis for axis in range(rank_of(x)) if axis not in last), *last]
 
 
 def _is_open(size: Size) -> bool:
