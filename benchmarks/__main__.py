@@ -7,7 +7,11 @@ import re
 import sys
 from pathlib import Path
 
-_CASES = ("resnet18", "resnet50", "roi_align", "unfold", "conv2d", "startup")
+_CASES = (
+    *("resnet18", "resnet50", "startup"),
+    *("roi_align", "adaptive_roi_align", "roi_pool", "deform_conv2d", "nms", "unfold", "fold"),
+    *("conv2d", "meta_conv2d", "meta_grouped_conv2d"),
+)
 
 
 def main() -> int:

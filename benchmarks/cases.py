@@ -10,7 +10,7 @@ from torch import nn
 from relay_frontend.pytorch.seeding import fixed_seed
 from relay_frontend.pytorch.sources import load_source
 
-from . import work
+from . import engines, work
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,12 @@ class Case:
     baseline: str | None = None
     """The engine to compare with, or None for the fastest."""
     engine: str = "topi-ext"
+    peers: tuple[str, ...] = tuple(engines.PEERS)
 
 
 class _Conv2d(nn.Module):
     def forward(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        return nn.functional.conv2d(x, weight, padding=1)
+        return nn.functional.conv2d(x, weight, padding=1, groups=x.shape[1] // weight.shape[1])
 
 
 def load(name: str, batch: int) -> Case:
@@ -38,6 +39,14 @@ def load(name: str, batch: int) -> Case:
                 return Case(*work.roi_align(batch), 15, "PyTorch")
             case "unfold":
                 return Case(*work.unfold(batch), 2, "PyTorch")
+            case "roi_pool" | "adaptive_roi_align" | "deform_conv2d" | "nms" | "fold":
+                target = {"deform_conv2d": 3, "nms": 2, "fold": 1.5}.get(name, 8)
+                return Case(*getattr(work, name)(batch), target, "PyTorch", peers=("PyTorch",))
+            case "meta_conv2d" | "meta_grouped_conv2d":
+                groups = 8 if "grouped" in name else 1
+                args = torch.randn(batch, 64, 56, 56), torch.randn(64, 64 // groups, 3, 3)
+                plain = "topi_ext.conv2d"
+                return Case(_Conv2d(), args, 0.5, plain, "meta-operators", (plain,))
             case "conv2d":
                 args = torch.randn(batch, 128, 56, 56), torch.randn(128, 128, 3, 3)
                 return Case(_Conv2d(), args, 0.8, "PyTorch", engine="topi_ext.conv2d")
@@ -48,5 +57,6 @@ def _network(spec: str, batch: int) -> tuple[Any, tuple[torch.Tensor, ...]]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*seeded random weights")
         source = load_source(spec)
-    (example,), _, _ = source.examples(None)
+    args, kwargs, _ = source.examples(None)
+    (example,) = *args, *kwargs.values()
     return source.module, (torch.randn(batch, *example.shape[1:]),)

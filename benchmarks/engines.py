@@ -42,16 +42,23 @@ def _compiled_model(folder: Path, inputs: list[np.ndarray], threads: int) -> Run
     return partial(relay.load(folder / "model.tvm", threads=threads), *inputs)
 
 
-def _conv2d_kernel(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+def _conv2d_kernel(folder: Path, inputs: list[np.ndarray], threads: int, is_meta: bool) -> Run:
     os.environ["TVM_NUM_THREADS"] = str(threads)
     import tvm
     from tvm import te
 
     import schedules
     import topi_ext
+    from examples import meta_operators
 
     x, weight = (te.placeholder(array.shape) for array in inputs)
-    out = topi_ext.conv2d(x, weight, padding=1)
+    groups = inputs[0].shape[1] // inputs[1].shape[1]
+    if not is_meta:
+        out = topi_ext.conv2d(x, weight, padding=1, groups=groups)
+    elif groups > 1:
+        out = meta_operators.grouped_convolution(x, weight)
+    else:
+        out = meta_operators.convolution(x, weight, stride=1)
     kernel = schedules.build([x, weight, out], target="llvm")
     result = np.zeros([int(size) for size in out.shape], np.float32)
     tensors = [tvm.runtime.tensor(array) for array in (*inputs, result)]
@@ -108,4 +115,9 @@ PEERS: dict[str, Callable[..., Run]] = {
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,
 }
-ENGINES = {"topi-ext": _compiled_model, "topi_ext.conv2d": _conv2d_kernel, **PEERS}
+ENGINES = {
+    "topi-ext": _compiled_model,
+    "topi_ext.conv2d": partial(_conv2d_kernel, is_meta=False),
+    "meta-operators": partial(_conv2d_kernel, is_meta=True),
+    **PEERS,
+}

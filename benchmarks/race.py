@@ -33,7 +33,7 @@ def race(case: Case, threads: int, options: dict[str, Any]) -> bool:
         spawn = multiprocessing.get_context("spawn")
         workers = {
             name: stack.enter_context(ProcessPoolExecutor(1, spawn))
-            for name in (case.engine, *engines.PEERS)
+            for name in (case.engine, *case.peers)
         }
         outputs = {
             name: worker.submit(engines.start, name, folder, inputs, threads)
@@ -56,6 +56,8 @@ def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
     if case.engine == "topi-ext":
         relay.compile(case.module, case.args, **options).save(folder / "model.tvm")
     torch.save(case.module, folder / "model.pt")
+    if "OpenVINO" not in case.peers:
+        return
     torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no operator for it
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(case.module, case.args, folder / "model.onnx", dynamo=False)
@@ -70,6 +72,6 @@ def _print_results(case: Case, turns: dict[str, list[float]], errors: dict[str, 
             f"  {name:24}{seconds * 1e3:10.3f}{min(turns[name]) * 1e3:10.3f}"
             f"{seconds / ours:10.2f}x{errors[name]:10.1e}"
         )
-    baseline = case.baseline or min(engines.PEERS, key=times.__getitem__)
+    baseline = case.baseline or min(case.peers, key=times.__getitem__)
     target = "" if case.target is None else f" (target {case.target:g}x)"
     print(f"  {times[baseline] / ours:.2f}x the speed of {baseline}{target}")

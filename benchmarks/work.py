@@ -1,8 +1,13 @@
 """The single operators that are timed on both CPUs and GPUs: each a module and its inputs."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 import torchvision
 from torch import nn
+
+Work = tuple[nn.Module, tuple[torch.Tensor, ...]]
 
 
 class _RoIAlign(nn.Module):
@@ -10,11 +15,44 @@ class _RoIAlign(nn.Module):
         return torchvision.ops.roi_align(features, rois, 7, 1 / 8, sampling_ratio=2, aligned=True)
 
 
-def roi_align(batch: int) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
+def roi_align(batch: int) -> Work:
     return _RoIAlign(), (torch.randn(batch, 256, 100, 152), _boxes(1000, batch, 800, 1216))
 
 
-def unfold(batch: int) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
+class _Call(nn.Module):
+    """A function of the inputs and of some weights."""
+
+    def __init__(self, function: Callable[..., torch.Tensor], *weights: torch.Tensor) -> None:
+        super().__init__()
+        self.function, self.weights = function, nn.ParameterList(weights).requires_grad_(False)
+
+    def forward(self, *args: torch.Tensor) -> torch.Tensor:
+        return self.function(*args, *self.weights)
+
+
+def adaptive_roi_align(batch: int) -> Work:
+    return torchvision.ops.RoIAlign(7, 1 / 8, sampling_ratio=-1), roi_align(batch)[1]
+
+
+def roi_pool(batch: int) -> Work:
+    return torchvision.ops.RoIPool(7, 1 / 8), roi_align(batch)[1]
+
+
+def deform_conv2d(batch: int) -> Work:
+    args = torch.randn(batch, 128, 50, 76), torch.randn(batch, 18, 50, 76) * 2
+    return torchvision.ops.DeformConv2d(128, 128, 3, padding=1).requires_grad_(False), args
+
+
+def nms(_batch: int) -> Work:
+    args = _boxes(5000, 1, 800, 1216)[:, 1:].contiguous(), torch.rand(5000)
+    return _Call(partial(torchvision.ops.nms, iou_threshold=0.5)), args
+
+
+def fold(batch: int) -> Work:
+    return nn.Fold(56, 3, padding=1), (torch.randn(batch, 64 * 9, 56 * 56),)
+
+
+def unfold(batch: int) -> Work:
     return nn.Unfold(3, padding=1), (torch.randn(batch, 64, 56, 56),)
 
 

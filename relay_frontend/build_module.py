@@ -30,6 +30,13 @@ from schedules.tuning.history import History, Logs
 _log = logging.getLogger("topi_ext")
 
 
+@dataclasses.dataclass(frozen=True)
+class Preparation:
+    library: bytes
+    weights: list[tuple[str, np.ndarray]]  # what its `prepare` takes, by name
+    faults: list[str]
+
+
 def build(
     mod: tvm.IRModule,
     target: TargetLike = "llvm",
@@ -45,8 +52,8 @@ def build(
     enclosing `autotvm.apply_history_best`, or else the shipped logs.
     """
     settings = Settings(parse_target(target), winograd, History.of(tuning_records))
-    artifact, prepare, weights = compile_unprepared(mod, params or {}, settings, dump_ir)
-    prepared = prepared_weights(prepare, [array for _, array in weights])
+    artifact, prepare = compile_unprepared(mod, params or {}, settings, dump_ir)
+    prepared = prepared_weights(prepare.library, [w for _, w in prepare.weights], prepare.faults)
     return Model(dataclasses.replace(artifact, weights=prepared))
 
 
@@ -55,8 +62,8 @@ def compile_unprepared(
     params: Mapping[str, Any],
     settings: Settings,
     dump_ir: str | os.PathLike[str] | None = None,
-) -> tuple[Artifact, bytes, list[tuple[str, np.ndarray]]]:
-    """An artifact with no weights, the library that prepares them, and what that takes, by name."""
+) -> tuple[Artifact, Preparation]:
+    """An artifact with no weights, and what makes them."""
     target, dump, graph = settings.target, _Dump(dump_ir), read_relax(mod, params)
     signature = signature_of(mod, graph)
     dump("import", mod)
@@ -75,7 +82,9 @@ def compile_unprepared(
     nothing = {"nothing": tirx.PrimFunc([], tirx.Evaluate(0))}
     preparer = _library(prepare, settings.preparing, nothing, "packing weights", _Dump(None))
     weights = [(value.name, array) for value, array in graph.weights.items()]
-    return dataclasses.replace(artifact, library=library), preparer, weights
+    return dataclasses.replace(artifact, library=library), Preparation(
+        preparer, weights, prepare.faults
+    )
 
 
 class _Dump:

@@ -13,9 +13,10 @@ from tvm.target import Target
 from relay_frontend.runtime.artifact import KernelInfo, Machine
 from relay_frontend.runtime.signature import Condition, Signature, TensorInfo
 from relay_frontend.transform.graph import Graph, KernelCall, Value
+from schedules.access import uses
 from schedules.targets import architecture_of, features_of, host_of
 from topi_ext.sizes import shape_of, volume
-from topi_ext.stage import dtype_of, stages_of
+from topi_ext.stage import SEQUENTIAL, dtype_of, role_of, stages_of
 
 _FORMATS = {
     tirx.Add: "({} + {})",
@@ -52,10 +53,15 @@ def signature_of(mod: tvm.IRModule, graph: Graph) -> Signature:
         signature = Signature.flat(inputs, outputs)
     messages: dict[str, str] = {}
     for condition, message in graph.requires:
-        if (text := formula(condition)) is not None:  # else the kernel's own check raises
+        is_early = not uses(condition, graph.found_sizes)
+        if is_early and (text := formula(condition)):  # else the kernel's own check raises
             messages.setdefault(text, str(message))
     conditions = (Condition(text, message) for text, message in messages.items())
-    return dataclasses.replace(signature, conditions=(*signature.conditions, *conditions))
+    return dataclasses.replace(
+        signature,
+        conditions=(*signature.conditions, *conditions),
+        found_sizes=tuple(name.name for name in graph.found_sizes),
+    )
 
 
 def machine_of(target: Target) -> Machine:
@@ -73,6 +79,7 @@ def kernel_info(symbol: str, call: KernelCall) -> KernelInfo:
         2 * volume([*shape_of(stage), *(k.dom.extent for k in stage.op.reduce_axis)])
         for stage in stages_of(tensors)
         if isinstance(stage.op, te.ComputeOp)
+        and role_of(stage) not in SEQUENTIAL
         and stage.op.reduce_axis
         and all(isinstance(k.dom.extent, tirx.IntImm) for k in stage.op.reduce_axis)
     )

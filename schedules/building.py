@@ -12,6 +12,7 @@ from tvm.target import Target
 
 from schedules import codegen, threads
 from schedules.planning import Plan, plan
+from schedules.statuses import without_statuses
 from schedules.targets import TargetLike, is_this_machine, parse_target
 from schedules.tuning.computation import Computation
 from schedules.tuning.history import History, Logs
@@ -34,11 +35,9 @@ class BuiltKernel:
             threads.run(lambda: function(*args, *statuses))
         else:
             function(*args, *statuses)
-        for message, status in zip(self._faults, statuses, strict=True):
+        if statuses:
             device.sync(tvm_ffi.get_raw_stream(device))
-            position, value = status.numpy()
-            if position >= 0:
-                raise ValueError(message.format(position=position, value=value))
+            without_statuses(statuses, self._faults, lambda status: status.numpy())
 
     @functools.cached_property
     def _function(self) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import tvm
@@ -23,6 +24,7 @@ class Code:
         self.analyzer = tvm.sym.Analyzer()
         self._blocks: list[list[tirx.Stmt]] = [[]]
         self._alignment = _ALIGNMENT
+        self.is_in_one_thread = False  # if so, a parallel loop is written as a serial one
         # The open vector loop: its lane, its width and the block around it.
         self._vector: tuple[Expr, int, list[tirx.Stmt]] | None = None
 
@@ -61,6 +63,8 @@ class Code:
     @contextmanager
     def loop(self, extent: Size, kind: tirx.ForKind = tirx.ForKind.SERIAL) -> Iterator[Expr]:
         extent = simplified(extent)
+        if kind == tirx.ForKind.PARALLEL and self.is_in_one_thread:
+            kind = tirx.ForKind.SERIAL
         var = self.index(extent)
         if not isinstance(var, Var):
             yield var
@@ -116,6 +120,30 @@ class Code:
         elif condition.value:
             self.add(body)
 
+    @contextmanager
+    def repeat_while(self, condition: Expr) -> Iterator[None]:
+        self.begin()
+        yield
+        self.add(tirx.While(condition, self.finish()))
+
+    @contextmanager
+    def in_one_thread(self, is_so: bool = True) -> Iterator[None]:
+        before, self.is_in_one_thread = self.is_in_one_thread, is_so
+        yield
+        self.is_in_one_thread = before
+
+    def named(self, value: Expr) -> Expr:
+        """`value` as it is now, whatever is stored later."""
+        name = Var("t", value.ty)
+        self.add(tirx.Bind(name, value))
+        return name
+
+    def variable(self, value: Size) -> "Variable":
+        value = as_index(value) if isinstance(value, int) else value
+        variable = Variable(self, self.allocate(1, str(value.ty.dtype)))
+        variable.set(value)
+        return variable
+
     def let(self, index: Size, extent: Size | None = None) -> Expr:
         """`index` under a name, so that later formulas stay small. It lies in [0, extent)."""
         index = as_index(index)
@@ -163,6 +191,21 @@ class Code:
             self.add(tirx.BufferStore(slot, substituted(value.value, loads), [as_index(lane)]))
             loads[value.var], value = self.load(slot, lane), value.body
         return substituted(value, loads)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One number that changes, for algorithms that are no formula."""
+
+    code: Code
+    memory: tirx.Buffer
+
+    @property
+    def value(self) -> Expr:
+        return self.code.load(self.memory, 0)
+
+    def set(self, value: Expr) -> None:
+        self.code.store(self.memory, 0, value)
 
 
 def nodes_in(expr: Expr, kinds: Any) -> list[Any]:

@@ -21,6 +21,8 @@ from topi_ext.sizes import Shape, as_index, is_one, ravel, same, shape_of, volum
 from topi_ext.stage import Role, dtype_of, key_of, requirements_of, role_of, stages_of
 
 _SIZES = tvm.sym.ConstIntBound(0, tvm.sym.ConstIntBound.POS_INF)
+# Their algorithms work in the result's own memory, or leave some of it unwritten.
+_READ_BACK = (Role.SCATTER, Role.COMPACTION, Role.GREEDY)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,31 @@ class Nest:
         return [0 if axis is None else at[axis] for axis in self.order]
 
 
+@dataclass(frozen=True)
+class InnerNest(Nest):
+    """A nest whose output is the stage of `outer`, or a part of it, in other terms."""
+
+    outer: Nest
+    locate: Callable[[Shape], Shape]  # from an index into the output to one into that stage
+
+    @classmethod
+    def of(cls, nest: Nest, outer: Nest, locate: Callable[[Shape], Shape]) -> "InnerNest":
+        return cls(nest.kernel, nest.stage, nest.output, nest.order, outer, locate)
+
+    def axes_inside(self, axis: int) -> list[int]:
+        return []
+
+    def position(self, at: Shape) -> Expr:
+        return self.outer.position(self.locate(self._output_index(at)))
+
+    @property
+    def memory(self) -> tirx.Buffer:
+        return self.outer.memory
+
+    def epilogue(self, at: Shape, value: Expr) -> Expr:
+        return self.outer.epilogue(self.locate(self._output_index(at)), super().epilogue(at, value))
+
+
 # Writes the nest and returns True, or declines: writes nothing, and returns False.
 Rule = Callable[[Nest, Knobs], bool]
 
@@ -89,7 +116,7 @@ class Kernel:
         self.code, self.target = Code(), target
         self.memory: dict[tuple[int, int], tirx.Buffer] = {}
         self.applied: list[str] = []  # the rule that took each nest
-        self._rules, self._knobs, self._outputs = rules, knobs, outputs
+        self.rules, self._knobs, self._outputs = rules, knobs, outputs
         self._stages = stages_of(outputs)
         self._written: set[tuple[int, int]] = set()
         self._top: list[tirx.Stmt] = []
@@ -131,7 +158,7 @@ class Kernel:
             isinstance(tensor.op, te.ComputeOp)
             and key_of(tensor) not in self.memory
             and role_of(tensor) not in (Role.TABLE, Role.RESHAPE)
-            and not _is_anchor(tensor)
+            and not self._is_anchor(tensor)
         )
 
     def stored(self, tensor: te.Tensor) -> tirx.Buffer:
@@ -158,7 +185,7 @@ class Kernel:
         else:
             self._allocate(tensor)
             if not same(volume(shape_of(tensor)), 0):
-                self._apply_rules(self._nest_for(tensor))
+                self.apply_rules(self.nest_for(tensor))
 
     def _parameter(self, tensor: te.Tensor) -> tirx.Buffer:
         if key_of(tensor) in self.memory:
@@ -209,18 +236,18 @@ class Kernel:
         views = {old: self._view(self.stored(tensor), shape_of(tensor)) for old, tensor in pairs}
         self.code.add(substituted(op.body, views))
 
-    def _apply_rules(self, nest: Nest) -> None:
-        for name, rule in self._rules.items():
+    def apply_rules(self, nest: Nest) -> None:
+        for name, rule in self.rules.items():
             earlier = Counter(self.applied)[name]
             if rule(nest, self._knobs.within(f"{name}{earlier + 1 if earlier else ''}")):
                 self.applied.append(name)
                 return
         raise ValueError(f"no {self.target.kind.name} rule can schedule {nest.stage.op.name!r}")
 
-    def _nest_for(self, output: te.Tensor) -> Nest:
+    def nest_for(self, output: te.Tensor) -> Nest:
         """Fold a reduction into the nest if the output reads each of its elements once."""
         alone = Nest(self, output, output, range(output.ndim))
-        anchors = [] if _is_anchor(output) else self._anchors_under(output)
+        anchors = [] if self._is_anchor(output) else self._anchors_under(output)
         if not anchors:
             return alone
         at = [self.code.index(size) for size in shape_of(output)]
@@ -247,17 +274,22 @@ class Kernel:
                 under.update(map(key_of, stage.op.input_tensors))
                 continue
             needed_elsewhere.update(map(key_of, stage.op.input_tensors))
-            if is_ours and _is_anchor(stage) and key not in self.memory:
+            if is_ours and self._takes_epilogue(stage):
                 anchors.append(stage)
         return anchors[::-1]
+
+    def _is_anchor(self, stage: te.Tensor) -> bool:
+        """Strips are only advice, which a target with no rule for them passes over."""
+        role = role_of(stage)
+        return _is_reduction(stage) or (role in (Role.WINOGRAD, Role.STRIPS) and role in self.rules)
+
+    def _takes_epilogue(self, stage: te.Tensor) -> bool:
+        is_free = key_of(stage) not in self.memory and role_of(stage) not in _READ_BACK
+        return is_free and self._is_anchor(stage)
 
 
 def _is_reduction(stage: te.Tensor) -> bool:
     return isinstance(stage.op, te.ComputeOp) and isinstance(stage.op.body[0], tirx.Reduce)
-
-
-def _is_anchor(stage: te.Tensor) -> bool:
-    return _is_reduction(stage) or role_of(stage) == Role.WINOGRAD
 
 
 def _order(

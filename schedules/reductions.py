@@ -14,7 +14,7 @@ from schedules.code import nodes_in
 from schedules.inlining import bind_axes, bound, is_branch
 from schedules.kernel import Nest
 from topi_ext.sizes import Shape, Size, as_index, is_one, simplified
-from topi_ext.stage import dtype_of
+from topi_ext.stage import dtype_of, note
 
 Accumulators = Sequence[tirx.Buffer]  # one for each value that the reduction carries
 
@@ -141,6 +141,17 @@ class Reduction:
     @property
     def _reduce(self) -> tirx.Reduce:
         return self.nest.stage.op.body[0]
+
+    def destination(self, at: Shape, k: Shape) -> list[Expr]:
+        """For a scatter: the index that the term goes to. `at` gives only the unsteered axes."""
+        tests, condition = [], self._reduce.condition
+        while isinstance(condition, tirx.And):
+            condition, test = condition.a, condition.b
+            tests.append(test)
+        index = list(at)
+        for axis, test in zip(note(self.nest.stage, "steered", ()), reversed(tests), strict=True):
+            index[axis] = self._evaluate(test.a, at, k)
+        return index
 
     def _evaluate(self, expr: Expr, at: Shape, k: Shape = ()) -> Expr:
         kernel, names = self.nest.kernel, bind_axes(self.nest.stage.op.axis, at)

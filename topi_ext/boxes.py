@@ -1,5 +1,6 @@
 """Regions of interest, [batch, x1, y1, x2, y2], made safe to index with."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,10 +8,21 @@ from typing import Any, Self
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.movement import concat, pad
+from topi_ext.movement import channels_last, concat, pad
 from topi_ext.scalar import cast, constant, like, rounded
-from topi_ext.sizes import Size, shape_of, shape_text
-from topi_ext.stage import Role, check_rank, dtype_of, first_fault, require_equal, stage
+from topi_ext.sizes import Ints, Size, per_axis, ravel, shape_of, shape_text, static, volume
+from topi_ext.stage import (
+    Requirement,
+    Role,
+    check_floats,
+    check_rank,
+    check_same_dtype,
+    dtype_of,
+    first_fault,
+    require,
+    require_equal,
+    stage,
+)
 
 # Past this, float32 cannot tell neighbouring pixels apart.
 _LARGEST_COORDINATE = 2**24
@@ -32,14 +44,19 @@ class Boxes:
     corners: te.Tensor  # (count, 4) on the feature map, or zeros if any box is at fault
 
     @classmethod
-    def of(cls, operator: str, rois: te.Tensor, batch: Size, spatial_scale: float) -> Self:
+    def of(
+        cls, operator: str, rois: te.Tensor, batch: Size, spatial_scale: float | te.Tensor
+    ) -> Self:
+        """The scale is one for all, or a tensor of one for each box."""
         check_rank(rois, 2, f"{operator}: the boxes")
         (count, columns), dtype = shape_of(rois), dtype_of(rois)
         message = f"{operator}: the boxes must be (K, 5), but they are {shape_text(rois.shape)}"
         requires = require_equal(columns, 5, message)
 
         def corner(box: Expr, column: Size) -> Expr:
-            return rois(box, column + 1) * constant(spatial_scale, dtype)
+            is_shared = not isinstance(spatial_scale, te.Tensor)
+            scale = constant(spatial_scale, dtype) if is_shared else spatial_scale(box)
+            return rois(box, column + 1) * scale
 
         def is_tame(box: Expr) -> Expr:
             values = (rois(box, 0), *(corner(box, column) for column in range(4)))
@@ -78,6 +95,54 @@ class Boxes:
             lambda *at: if_sound(rounded(corner(*at)), 0),
             "corners",
             Role.TABLE,
-            box_scale=float(spatial_scale),
+            box_scale=None if isinstance(spatial_scale, te.Tensor) else float(spatial_scale),
         )
         return cls(count, image, corners)
+
+
+@dataclass(frozen=True)
+class Regions:
+    """The checked arguments of an operator that pools boxes into bins."""
+
+    operator: str
+    image: te.Tensor  # channels last
+    boxes: Boxes
+    bins: tuple[int, ...]
+    requires: list[Requirement]
+
+    @classmethod
+    def of(
+        cls,
+        operator: str,
+        input: te.Tensor,
+        boxes: te.Tensor | Sequence[te.Tensor],
+        output_size: Ints,
+        spatial_scale: float | te.Tensor,
+        layout: str,
+    ) -> Self:
+        check_rank(input, 4, f"{operator}: the input")
+        check_floats(input, f"{operator}: the input")
+        if not isinstance(spatial_scale, te.Tensor) and not math.isfinite(spatial_scale):
+            raise ValueError(f"{operator}: spatial_scale must be finite, not {spatial_scale}")
+        image = channels_last(input, layout)
+        batch, height, width, _ = shape_of(image)
+        boxes = with_batch_indices(boxes) if isinstance(boxes, list | tuple) else boxes
+        rois = Boxes.of(operator, boxes, batch, spatial_scale)
+        check_same_dtype(operator, input=input, boxes=boxes)
+        bins = per_axis(output_size, 2, f"{operator}: output_size", minimum=1)
+        message = f"{operator}: the feature map of {height} by {width} is empty"
+        requires = require(height > 0, message) + require(width > 0, message)
+        return cls(operator, image, rois, bins, requires)
+
+    def channels_of_a_bin(self) -> int:
+        """For the position-sensitive operators."""
+        channels = static(shape_of(self.image)[-1], f"{self.operator}: the channel count")
+        if channels % volume(self.bins):
+            raise ValueError(
+                f"{self.operator}: {channels} channels cannot be shared among {self.bins} bins"
+            )
+        return channels // math.prod(self.bins)
+
+    def own_channel(self, at: Sequence[Expr]) -> Expr:
+        """The channel that the position-sensitive result [box, row, column, channel] reads."""
+        return at[3] * volume(self.bins) + ravel(at[1:3], self.bins)

@@ -24,13 +24,25 @@ def conv2d(
 ) -> te.Tensor:
     """As `F.conv2d`. The weight is (O, C/groups, KH, KW) in either layout."""
     check_rank(input, 4, "conv2d: the input")
-    check_rank(weight, 4, "conv2d: the weight")
-    check_same_dtype("conv2d", input=input, weight=weight, bias=bias)
-    image = channels_last(input, layout)
-    batch, *_, channels = shape_of(image)
-    outputs, inputs, *kernel = (static(s, "conv2d: the weight's shape") for s in shape_of(weight))
-    _check_groups(static(channels, "conv2d: the channel count"), inputs, outputs, groups)
-    window = Window.of("conv2d", image, kernel, dilation, padding, stride)
+    return convolution(input, weight, bias, stride, padding, dilation, groups, layout)
+
+
+def convolution(
+    input: te.Tensor,
+    weight: te.Tensor,
+    bias: te.Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "NCHW",
+) -> te.Tensor:
+    """`conv2d` in any number of dimensions."""
+    operator, image = f"conv{input.ndim - 2}d", channels_last(input, layout)
+    batch, *sizes, channels = shape_of(image)
+    outputs, inputs, *kernel = weight_shape(operator, input, weight, bias)
+    check_groups(operator, channels, inputs, outputs, groups)
+    window = Window.of(operator, sizes, kernel, dilation, padding, stride)
     columns, matrix = window.windows(image), view(weight, weight_axes(weight.ndim))
 
     def window_element(pixel: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
@@ -45,7 +57,64 @@ def conv2d(
         total = stage([batch, *window.counts, outputs], depthwise, "depthwise")
     else:
         total = product([batch, *window.counts], window_element, matrix, groups=groups)
-    return in_layout(add_bias(total, bias, "conv2d"), layout)
+    return in_layout(add_bias(total, bias, operator), layout)
+
+
+def conv_transpose(
+    input: te.Tensor,
+    weight: te.Tensor,
+    bias: te.Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    layout: str = "NCHW",
+) -> te.Tensor:
+    """As `F.conv_transpose2d`, in any number of dimensions: a product for each tap, then col2im."""
+    operator, image = f"conv_transpose{input.ndim - 2}d", channels_last(input, layout)
+    batch, *counts, channels = shape_of(image)
+    all_inputs, outputs, *kernel = weight_shape(operator, input, weight, bias)
+    inputs = all_inputs // per_axis(groups, 1, f"{operator}: groups", minimum=1)[0]
+    if all_inputs != static(channels, f"{operator}: the channel count") or channels % groups:
+        raise ValueError(
+            f"{operator}: weight has {all_inputs} input channels, but the data has {channels} "
+            f"channels in {groups} groups"
+        )
+    window = Window.giving(operator, counts, kernel, dilation, padding, stride, output_padding)
+    by_tap = view(weight, (*range(2, weight.ndim), 0, 1))
+
+    def grouped(*at: Expr) -> Expr:
+        return by_tap(*at[:-2], at[-1] // outputs * inputs + at[-2], at[-1] % outputs)
+
+    def pixel(at: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
+        return image(*at[len(kernel) :], group * inputs + k[0])
+
+    def depthwise(*at: Expr) -> Expr:
+        return image(*at[len(kernel) :]) * matrix(*at[: len(kernel)], at[-1], 0)
+
+    if inputs == outputs == 1:
+        matrix = contiguous(by_tap)
+        columns = stage([*kernel, *shape_of(image)], depthwise, "depthwise")
+    else:
+        shape = [*kernel, inputs, groups * outputs]
+        matrix = stage(shape, grouped, "grouped") if groups > 1 else by_tap
+        columns = product([batch, *counts], pixel, matrix, batch_axes=len(kernel), groups=groups)
+
+    def element(n: Expr, *at: Expr) -> Expr:
+        return window.overlap_sum(lambda source, tap: columns(*tap, n, *source, at[-1]), at[:-1])
+
+    shape = [batch, *(slide.size for slide in window.slides), groups * outputs]
+    total = stage(shape, element, "overlaps", requires=window.requires)
+    return in_layout(add_bias(total, bias, operator), layout)
+
+
+def weight_shape(
+    operator: str, input: te.Tensor, weight: te.Tensor, bias: te.Tensor | None
+) -> list[int]:
+    check_rank(weight, max(input.ndim, 3), f"{operator}: the weight")
+    check_same_dtype(operator, input=input, weight=weight, bias=bias)
+    return [static(size, f"{operator}: the weight's shape") for size in shape_of(weight)]
 
 
 def weight_axes(rank: int) -> tuple[int, ...]:
@@ -53,15 +122,16 @@ def weight_axes(rank: int) -> tuple[int, ...]:
     return (*range(2, rank), 1, 0)
 
 
-def _check_groups(channels: int, inputs: int, outputs: int, groups: int) -> None:
-    per_axis(groups, 1, "conv2d: groups", minimum=1)
+def check_groups(operator: str, channels: int, inputs: int, outputs: int, groups: int) -> None:
+    static(channels, f"{operator}: the channel count")
+    per_axis(groups, 1, f"{operator}: groups", minimum=1)
     if channels % groups or outputs % groups or outputs == 0:
         raise ValueError(
-            f"conv2d: cannot split {channels} input and {outputs} output channels "
+            f"{operator}: cannot split {channels} input and {outputs} output channels "
             f"into {groups} groups"
         )
     if inputs * groups != channels:
         raise ValueError(
-            f"conv2d: weight has {inputs} input channels, but the data has {channels} channels "
-            f"in {groups} groups (expected {channels // groups})"
+            f"{operator}: weight has {inputs} input channels, but the data has {channels} "
+            f"channels in {groups} groups (expected {channels // groups})"
         )

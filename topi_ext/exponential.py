@@ -1,10 +1,11 @@
-"""`exp` and `tanh` in float32, as arithmetic that vectorises. Both are within 3 ulp.
+"""`exp`, `tanh` and `erf` in float32, as arithmetic that vectorises, within 3, 3 and 6 ulp.
 
 TVM's own `tanh` subtracts two exponentials, which leaves nothing of a small input.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -18,6 +19,10 @@ _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ALL_ZERO, _ALL_INFINITE, _ALL_ONE = -104.0, 89.0, 10.0  # where float32 results stop changing
+# erf(x) / x as a ratio of polynomials in x^2, with the least relative error up to `_ERF_IS_ONE`.
+_ERF_ABOVE = (2.05005995e-6, 2.84883543e-4, 3.76569433e-3, 0.0527489558, 0.190408394, 1.12837911)
+_ERF_BELOW = (3.80914753e-5, 1.16255262e-3, 0.0149693713, 0.114109889, 0.502077758, 1.0)
+_ERF_IS_ONE = 3.92
 
 
 def exp(x: Expr) -> Expr:
@@ -49,6 +54,20 @@ def tanh(x: Expr) -> Expr:
         return _split(size * 2.0, ratio) * Select(x < 0.0, -1.0, 1.0)
 
     return let([x], of)
+
+
+def erf(x: Expr) -> Expr:
+    if dtype_of(x) != "float32":
+        return tirx.erf(x)
+
+    def polynomial(coefficients: Sequence[float], square: Expr) -> Expr:
+        return functools.reduce(lambda total, c: total * square + c, coefficients)
+
+    def ratio(x: Expr, square: Expr) -> Expr:
+        value = x * polynomial(_ERF_ABOVE, square) / polynomial(_ERF_BELOW, square)
+        return Select(square > _ERF_IS_ONE**2, Select(x < 0.0, -1.0, 1.0), value)
+
+    return let([x], lambda x: let([x * x], lambda square: ratio(x, square)))
 
 
 def _split(x: Expr, formula: Callable[[Expr, Expr], Expr]) -> Expr:

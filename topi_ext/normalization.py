@@ -1,14 +1,16 @@
 """Operators that rescale their input by statistics."""
 
+from collections.abc import Callable, Sequence
+
 from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext.exponential import exp
-from topi_ext.movement import broadcast_read
-from topi_ext.reduction import fold, reduce
-from topi_ext.scalar import like
-from topi_ext.sizes import shape_of
-from topi_ext.stage import Role, check_rank, require_equal, stage
+from topi_ext.movement import broadcast_read, channels_last, in_layout
+from topi_ext.reduction import dtype_for_sum, fold, reduce
+from topi_ext.scalar import constant, like
+from topi_ext.sizes import Size, shape_of, static, volume
+from topi_ext.stage import Role, check_rank, dtype_of, in_strips, over, require_equal, stage
 
 
 def norm_scale(variance: te.Tensor, weight: te.Tensor, eps: float) -> te.Tensor:
@@ -43,6 +45,67 @@ def batch_norm(
     )
 
 
+def layer_norm(
+    data: te.Tensor, weight: te.Tensor | None, bias: te.Tensor | None, axes: int, eps: float
+) -> te.Tensor:
+    """Over the last `axes` axes."""
+    shape, dtype, first = shape_of(data), dtype_of(data), data.ndim - axes
+    last, count = range(first, data.ndim), volume(shape[first:])
+
+    def mean_of(values: te.Tensor, finish: Callable[[Expr], Expr]) -> te.Tensor:
+        total = fold(values, "sum", last, False, dtype_for_sum(dtype, count))
+        return _means(total, total, count, dtype, finish)
+
+    mean = mean_of(data, lambda mean: mean)
+    centred = stage(shape, lambda *at: data(*at) - mean(*at[:first]), "centred")
+    scale = mean_of(_squared(centred), lambda variance: _inverse_deviation(variance, eps))
+
+    def element(*at: Expr) -> Expr:
+        return _affine(centred(*at) * scale(*at[:first]), weight, bias, at[first:])
+
+    return in_strips(stage(shape, element, "layer_norm"), first)
+
+
+def group_norm(
+    data: te.Tensor,
+    weight: te.Tensor | None,
+    bias: te.Tensor | None,
+    groups: int,
+    eps: float,
+    layout: str = "NCHW",
+) -> te.Tensor:
+    """With a group for each channel, this is instance norm."""
+    image, dtype = channels_last(data, layout), dtype_of(data)
+    batch, *sizes, channels = shape = shape_of(image)
+    members = static(channels, "group_norm: the channel count") // groups
+    if members * groups != channels:
+        raise ValueError(f"group_norm: cannot split {channels} channels into {groups} groups")
+
+    def mean_of(values: te.Tensor, finish: Callable[[Expr], Expr]) -> te.Tensor:
+        """For each channel, that of its group. Lines are summed first, so that threads share it."""
+        count = volume([*sizes, members])
+        lines = fold(
+            values, "sum", range(2, image.ndim - 1), False, dtype_for_sum(dtype, volume(sizes[1:]))
+        )
+        by_channel = fold(lines, "sum", [1][: len(sizes)], False, dtype_for_sum(dtype, count))
+
+        def group_total(n: Expr, group: Expr) -> Expr:
+            k = over(members)
+            return te.sum(by_channel(n, group * members + k), axis=k)
+
+        total = stage([batch, groups], group_total, "groups")
+        return _means(by_channel, lambda n, c: total(n, c // members), count, dtype, finish)
+
+    mean = mean_of(image, lambda mean: mean)
+    centred = stage(shape, lambda *at: image(*at) - mean(at[0], at[-1]), "centred")
+    scale = mean_of(_squared(centred), lambda variance: _inverse_deviation(variance, eps))
+
+    def element(*at: Expr) -> Expr:
+        return _affine(centred(*at) * scale(at[0], at[-1]), weight, bias, at[-1:])
+
+    return in_layout(stage(shape, element, "group_norm"), layout)
+
+
 def softmax(data: te.Tensor, axis: int, log: bool = False) -> te.Tensor:
     shape = shape_of(data)
     peak = fold(data, "max", [axis], keepdims=True)
@@ -52,8 +115,39 @@ def softmax(data: te.Tensor, axis: int, log: bool = False) -> te.Tensor:
 
     powers = stage(shape, lambda *at: exp(shifted(*at)), "powers", None if log else Role.TABLE)
     total = reduce(powers, "sum", [axis], keepdims=True)
-    if log:
-        return stage(
-            shape, lambda *at: shifted(*at) - tirx.log(broadcast_read(total, at)), "softmax"
-        )
-    return stage(shape, lambda *at: powers(*at) / broadcast_read(total, at), "softmax")
+    finish = tirx.log if log else lambda x: like(1, x) / x
+    factor = stage(total.shape, lambda *at: finish(total(*at)), "factor", Role.TABLE)
+
+    def element(*at: Expr) -> Expr:
+        own = broadcast_read(factor, at)
+        return shifted(*at) - own if log else powers(*at) * own
+
+    return in_strips(stage(shape, element, "softmax"), axis)
+
+
+def _means(
+    likeness: te.Tensor,
+    total: Callable[..., Expr],
+    count: Size,
+    dtype: str,
+    finish: Callable[[Expr], Expr],
+) -> te.Tensor:
+    def element(*at: Expr) -> Expr:
+        return finish(tirx.Div(total(*at), constant(count, dtype_of(likeness)))).astype(dtype)
+
+    return stage(likeness.shape, element, "mean", Role.TABLE)
+
+
+def _squared(data: te.Tensor) -> te.Tensor:
+    return stage(data.shape, lambda *at: data(*at) * data(*at), "squared")
+
+
+def _inverse_deviation(variance: Expr, eps: float) -> Expr:
+    return like(1, variance) / tirx.sqrt(variance + like(eps, variance))
+
+
+def _affine(
+    value: Expr, weight: te.Tensor | None, bias: te.Tensor | None, at: Sequence[Expr]
+) -> Expr:
+    value = value if weight is None else value * weight(*at)
+    return value if bias is None else value + bias(*at)

@@ -1,20 +1,23 @@
-"""The maximum or the mean of each window."""
+"""The maximum or the mean of each window, in any number of dimensions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from tvm import te
+from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext.movement import channels_last, in_layout
-from topi_ext.reduction import REDUCERS, dtype_for_sum, lowest
-from topi_ext.scalar import Scalar
+from topi_ext.reduction import REDUCERS, dtype_for_sum, first_position, is_peak, lowest
+from topi_ext.scalar import Scalar, is_nan
 from topi_ext.sizes import (
     Ints,
+    Shape,
     Size,
     as_index,
     ceil_div,
     greatest,
     least,
+    ravel,
     shape_of,
     shape_text,
     volume,
@@ -22,8 +25,10 @@ from topi_ext.sizes import (
 from topi_ext.stage import check_rank, dtype_of, over, require, stage
 from topi_ext.window import Slide, Window
 
+Pair = tuple[te.Tensor, te.Tensor]
 
-def max_pool2d(
+
+def max_pool(
     data: te.Tensor,
     kernel_size: Ints,
     stride: Ints,
@@ -31,14 +36,21 @@ def max_pool2d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     layout: str = "NCHW",
-) -> te.Tensor:
-    check_rank(data, 4, "max_pool2d: the input")
+) -> Pair:
+    """Each window's maximum, and where in its plane that lies."""
     image = channels_last(data, layout)
-    window = Window.of("max_pool2d", image, kernel_size, dilation, padding, stride, ceil_mode)
-    return in_layout(_pool(image, window, REDUCERS["max"], lowest(dtype_of(data))), layout)
+    sizes = shape_of(image)[1:-1]
+    window = Window.of("max_pool", sizes, kernel_size, dilation, padding, stride, ceil_mode)
+    peaks = _pool(image, window, REDUCERS["max"], lowest(dtype_of(data)))
+
+    def pixel(at: Sequence[Expr], k: Sequence[Expr]) -> list[Expr]:
+        return [s.padded_position(w, t) - s.before for s, w, t in zip(window.slides, at, k)]
+
+    places = _places(image, peaks, lambda _: window.kernel, pixel)
+    return in_layout(peaks, layout), in_layout(places, layout)
 
 
-def avg_pool2d(
+def avg_pool(
     data: te.Tensor,
     kernel_size: Ints,
     stride: Ints,
@@ -48,9 +60,9 @@ def avg_pool2d(
     divisor_override: int | None = None,
     layout: str = "NCHW",
 ) -> te.Tensor:
-    check_rank(data, 4, "avg_pool2d: the input")
     image = channels_last(data, layout)
-    window = Window.of("avg_pool2d", image, kernel_size, 1, padding, stride, ceil_mode)
+    sizes = shape_of(image)[1:-1]
+    window = Window.of("avg_pool", sizes, kernel_size, 1, padding, stride, ceil_mode)
 
     def counted(slide: Slide, position: Expr) -> Size:
         start = position * slide.stride - slide.before
@@ -67,32 +79,56 @@ def avg_pool2d(
     return in_layout(_divided(_pool(image, window, total, 0), divisor, dtype_of(data)), layout)
 
 
-def adaptive_avg_pool2d(
-    data: te.Tensor, output_size: Sequence[Size], layout: str = "NCHW"
-) -> te.Tensor:
-    check_rank(data, 4, "adaptive_avg_pool2d: the input")
-    image = channels_last(data, layout)
-    batch, *sizes, channels = shape_of(image)
+def adaptive_avg_pool(data: te.Tensor, output_size: Shape, layout: str = "NCHW") -> te.Tensor:
+    check_rank(data, len(output_size) + 2, "adaptive_avg_pool: the input")
+    cells = _Cells(channels_last(data, layout), output_size)
+    wide = dtype_for_sum(dtype_of(data), cells.most_pixels)
+    totals = cells.pool(lambda value, axis: te.sum(value.astype(wide), axis=axis))
+    means = _divided(totals, lambda at: volume(cells.lengths(at)), dtype_of(data))
+    return in_layout(means, layout)
 
-    def cells(pixel: Sequence[Expr]) -> tuple[list[Size], list[Size]]:
-        """Where the window starts, and its length, along each axis."""
-        axes = list(zip(pixel, sizes, (greatest(count, 1) for count in output_size), strict=True))
-        starts = [i * size // count for i, size, count in axes]
-        ends = [ceil_div((i + 1) * size, count) for i, size, count in axes]
-        return starts, [end - start for start, end in zip(starts, ends, strict=True)]
 
-    def total(n: Expr, *at: Expr) -> Expr:
-        starts, lengths = cells(at[:-1])
-        k = [over(length) for length in lengths]
-        pixel = image(n, *(start + i.var for start, i in zip(starts, k, strict=True)), at[-1])
-        return te.sum(pixel.astype(dtype_for_sum(dtype_of(data), volume(sizes))), axis=k)
+def adaptive_max_pool(data: te.Tensor, output_size: Shape, layout: str = "NCHW") -> Pair:
+    check_rank(data, len(output_size) + 2, "adaptive_max_pool: the input")
+    cells = _Cells(channels_last(data, layout), output_size)
+    peaks = cells.pool(REDUCERS["max"])
+    places = _places(cells.image, peaks, cells.lengths, cells.pixel)
+    return in_layout(peaks, layout), in_layout(places, layout)
 
-    message = f"adaptive_avg_pool2d: the image of {shape_text(sizes)} is empty"
-    requires = [r for size in sizes for r in require(size > 0, message)]
-    totals = stage([batch, *output_size, channels], total, "pool", requires=requires)
-    return in_layout(
-        _divided(totals, lambda pixel: volume(cells(pixel)[1]), dtype_of(data)), layout
-    )
+
+@dataclass(frozen=True)
+class _Cells:
+    """The windows of an adaptive pool."""
+
+    image: te.Tensor
+    counts: Shape
+
+    @property
+    def most_pixels(self) -> Size:
+        return volume(ceil_div(size, count) + 1 for size, count in self._axes)
+
+    def pixel(self, cell: Sequence[Expr], k: Shape) -> list[Expr]:
+        return [i * size // count + step for i, (size, count), step in zip(cell, self._axes, k)]
+
+    def lengths(self, cell: Sequence[Expr]) -> list[Size]:
+        axes = zip(cell, self._axes, strict=True)
+        return [ceil_div((i + 1) * size, count) - i * size // count for i, (size, count) in axes]
+
+    def pool(self, reducer: Callable[..., Expr]) -> te.Tensor:
+        batch, *sizes, channels = shape_of(self.image)
+
+        def element(n: Expr, *at: Expr) -> Expr:
+            k = [over(length) for length in self.lengths(at[:-1])]
+            pixel = self.pixel(at[:-1], [axis.var for axis in k])
+            return reducer(self.image(n, *pixel, at[-1]), axis=k)
+
+        message = f"adaptive pool: the image of {shape_text(sizes)} is empty"
+        requires = [r for size in sizes for r in require(size > 0, message)]
+        return stage([batch, *self.counts, channels], element, "pool", requires=requires)
+
+    @property
+    def _axes(self) -> list[tuple[Size, Size]]:
+        return [(size, greatest(n, 1)) for size, n in zip(shape_of(self.image)[1:], self.counts)]
 
 
 def _pool(
@@ -107,10 +143,34 @@ def _pool(
     return stage([batch, *window.counts, channels], element, "pool")
 
 
+def _places(
+    image: te.Tensor,
+    peaks: te.Tensor,
+    extents: Callable[[Sequence[Expr]], Shape],
+    pixel: Callable[[Sequence[Expr], Sequence[Expr]], list[Expr]],
+) -> te.Tensor:
+    """Where each peak is in its plane: as in PyTorch, the first of equals but the last NaN."""
+    sizes = shape_of(image)[1:-1]
+
+    def signed_place(n: Expr, *at: Expr) -> Expr:
+        def matches(k: Sequence[Expr]) -> Expr:
+            place = pixel(at[:-1], k)
+            inside = te.all(*(te.all(i >= 0, i < size) for i, size in zip(place, sizes)))
+            return te.if_then_else(inside, is_peak(image(n, *place, at[-1]), peaks(n, *at)), False)
+
+        def position(k: Sequence[Expr]) -> Expr:
+            place = ravel(pixel(at[:-1], k), sizes)
+            return tirx.Select(is_nan(peaks(n, *at)), -place, place)
+
+        return first_position(extents(at[:-1]), matches, position)
+
+    signed = stage(peaks.shape, signed_place, "argmax")
+    return stage(peaks.shape, lambda *at: te.max(signed(*at), -signed(*at)), "places")
+
+
 def _divided(totals: te.Tensor, divisor: Callable[[Sequence[Expr]], Size], dtype: str) -> te.Tensor:
     def element(*at: Expr) -> Expr:
-        return te.div(totals(*at), as_index(divisor(at[1:-1])).astype(dtype_of(totals))).astype(
-            dtype
-        )
+        count = as_index(divisor(at[1:-1])).astype(dtype_of(totals))
+        return te.div(totals(*at), count).astype(dtype)
 
     return stage(shape_of(totals), element, "mean")

@@ -7,8 +7,9 @@ from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext import scalar
-from topi_ext.sizes import Size, shape_of, shape_text, volume
-from topi_ext.stage import Requirement, dtype_of, over, require, stage
+from topi_ext.movement import replaced
+from topi_ext.sizes import Shape, Size, as_index, shape_of, shape_text, volume
+from topi_ext.stage import Requirement, Role, dtype_of, over, require, stage
 
 # A longer float32 sum is taken in float64: one term at a time, its error grows with its length.
 _LONGEST_FLOAT32_SUM = 1024
@@ -63,6 +64,47 @@ def fold(
 
     result = [1 if axis in axes else shape[axis] for axis in kept]
     return stage(result, combined, function, requires=requires)
+
+
+def first_position(
+    extents: Shape, matches: Callable[[Sequence[Expr]], Expr], position: Callable[..., Expr]
+) -> Expr:
+    """The least `position(k)` of all `k` within `extents` that match."""
+    k = [over(extent) for extent in extents]
+    at = [axis.var for axis in k]
+    none = scalar.constant(highest("int64"), "int64")
+    return te.min(tirx.Select(matches(at), as_index(position(at)), none), axis=k)
+
+
+def is_peak(value: Expr, peak: Expr) -> Expr:
+    """Whether `value` is what a maximum or a minimum gave. Any NaN would have been that."""
+    return te.any(tirx.EQ(value, peak), scalar.is_nan(value))
+
+
+def arg_reduce(data: te.Tensor, function: str, axis: int) -> tuple[te.Tensor, te.Tensor]:
+    """The "max" or "min" along `axis`, which is kept, and the first place that holds it."""
+    peak = reduce(data, function, [axis], keepdims=True)
+
+    def place(*at: Expr) -> Expr:
+        def matches(k: Sequence[Expr]) -> Expr:
+            return is_peak(data(*replaced(at, axis, k[0])), peak(*at))
+
+        return first_position([shape_of(data)[axis]], matches, lambda k: k[0])
+
+    return peak, stage(peak.shape, place, f"arg{function}")
+
+
+def running(data: te.Tensor, function: str, axis: int) -> te.Tensor:
+    """One of `REDUCERS`, of each element and those before it along `axis`."""
+    dtype = dtype_of(data)
+    wide = "float64" if dtype == "float32" else dtype  # as PyTorch accumulates
+
+    def total(*at: Expr) -> Expr:
+        k = over(at[axis] + 1)
+        return REDUCERS[function](data(*replaced(at, axis, k.var)).astype(wide), axis=k)
+
+    totals = stage(data.shape, total, f"cum{function}", Role.SCAN, axis=axis)
+    return stage(data.shape, lambda *at: totals(*at).astype(dtype), "cast")
 
 
 def reduce(data: te.Tensor, function: str, axes: Sequence[int], keepdims: bool) -> te.Tensor:

@@ -1,4 +1,4 @@
-"""Pooling over regions of interest."""
+"""RoI Align: the mean of evenly spaced samples in each bin of a box."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,18 +8,15 @@ from typing import Any
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.boxes import Boxes, with_batch_indices
-from topi_ext.movement import channels_last, contiguous, in_layout
+from topi_ext.boxes import Boxes, Regions
+from topi_ext.movement import contiguous, in_layout
 from topi_ext.scalar import Scalar, constant, like, rounded
-from topi_ext.sizes import Ints, Size, per_axis, shape_of
+from topi_ext.sizes import Ints, Shape, Size, shape_of
 from topi_ext.stage import (
     Role,
-    check_rank,
-    check_same_dtype,
     dtype_of,
     let,
     over,
-    require,
     stage,
 )
 
@@ -34,20 +31,51 @@ def roi_align(
     layout: str = "NCHW",
 ) -> te.Tensor:
     """As `torchvision.ops.roi_align`: the mean of each bin's samples."""
-    check_rank(input, 4, "roi_align: the input")
-    # Boxes read each pixel often, and all its channels at once.
-    image = contiguous(channels_last(input, layout))
-    batch, height, width, channels = shape_of(image)
-    if not math.isfinite(spatial_scale):
-        raise ValueError(f"roi_align: spatial_scale must be finite, not {spatial_scale}")
-    if not dtype_of(input).startswith("float"):
-        raise TypeError(f"roi_align: the input must hold floats, not {dtype_of(input)}")
-    boxes = with_batch_indices(boxes) if isinstance(boxes, list | tuple) else boxes
-    rois = Boxes.of("roi_align", boxes, batch, spatial_scale)
-    check_same_dtype("roi_align", input=input, boxes=boxes)
-    bins = per_axis(output_size, 2, "roi_align: output_size", minimum=1)
-    down = _Sampling(rois, 1, height, bins[0], sampling_ratio, aligned)
-    across = _Sampling(rois, 0, width, bins[1], sampling_ratio, aligned)
+    regions = Regions.of("roi_align", input, boxes, output_size, spatial_scale, layout)
+    image = contiguous(regions.image)  # boxes read each pixel often, and all its channels at once
+    _, *sizes, channels = shape_of(image)
+
+    def read(at: Sequence[Expr], *pixel: Expr) -> Expr:
+        return image(*pixel, at[-1])
+
+    means = bin_means(regions, lambda _: sizes, read, channels, sampling_ratio, aligned)
+    return in_layout(means, layout)
+
+
+def ps_roi_align(
+    input: te.Tensor,
+    boxes: te.Tensor | Sequence[te.Tensor],
+    output_size: Ints,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    layout: str = "NCHW",
+) -> te.Tensor:
+    """As `torchvision.ops.ps_roi_align`: each bin has channels of its own."""
+    regions = Regions.of("ps_roi_align", input, boxes, output_size, spatial_scale, layout)
+    sizes, channels = shape_of(regions.image)[1:-1], regions.channels_of_a_bin()
+
+    def read(at: Sequence[Expr], *pixel: Expr) -> Expr:
+        return regions.image(*pixel, regions.own_channel(at))
+
+    means = bin_means(
+        regions, lambda _: sizes, read, channels, sampling_ratio, True, empty=math.nan
+    )
+    return in_layout(means, layout)
+
+
+def bin_means(
+    regions: Regions,
+    sizes: Callable[[Expr], Shape],
+    read: Callable[..., Expr],
+    channels: Size,
+    sampling_ratio: int,
+    aligned: bool,
+    empty: float = 0.0,
+) -> te.Tensor:
+    """`sizes(box)` are those of the box's map, and `read(result's index, n, y, x)` is its pixel."""
+    rois, bins = regions.boxes, regions.bins
+    down = _Sampling(rois, 1, lambda box: sizes(box)[0], bins[0], sampling_ratio, aligned)
+    across = _Sampling(rois, 0, lambda box: sizes(box)[1], bins[1], sampling_ratio, aligned)
     (rows_in, row_at), (columns_in, column_at) = down.samples(), across.samples()
 
     def total(box: Expr, row: Expr, column: Expr, c: Expr) -> Expr:
@@ -55,26 +83,23 @@ def roi_align(
         lower, right = over(2), over(2)
 
         def corner(n: Expr, y: Expr, x: Expr) -> Expr:
-            (h, h_share), (w, w_share) = (
-                neighbour(y, lower.var, height),
-                neighbour(x, right.var, width),
-            )
-            value = h_share * w_share * image(n, h, w, c)
+            h, h_share = neighbour(y, lower.var, down.extent(box))
+            w, w_share = neighbour(x, right.var, across.extent(box))
+            value = h_share * w_share * read([box, row, column, c], n, h, w)
             return te.if_then_else(te.all(n >= 0, y >= 0, x >= 0), value, like(0, y))
 
         where = rois.image(box), row_at(box, row, i.var), column_at(box, column, j.var)
         return te.sum(let(where, corner), axis=[i, j, lower, right])
 
     shape = [rois.count, *bins, channels]
-    message = f"roi_align: the feature map of {height} by {width} is empty"
-    requires = require(height > 0, message) + require(width > 0, message)
-    totals = stage(shape, total, "samples", requires=requires)
+    totals = stage(shape, total, "samples", requires=regions.requires)
 
-    def mean(box: Expr, *at: Expr) -> Expr:
+    def share(box: Expr) -> Expr:
         count = down.grid(box) * across.grid(box)
-        return totals(box, *at) * (like(1, count) / te.max(count, like(1, count)))
+        return tirx.Select(count.equal(like(0, count)), like(empty, count), like(1, count) / count)
 
-    return in_layout(stage(shape, mean, "roi_align"), layout)
+    shares = stage([rois.count], share, "shares", Role.TABLE)
+    return stage(shape, lambda box, *at: totals(box, *at) * shares(box), "roi_align")
 
 
 def neighbour(position: Expr, side: Expr, extent: Size) -> tuple[Expr, Expr]:
@@ -90,7 +115,7 @@ class _Sampling:
 
     boxes: Boxes
     column: int
-    extent: Any
+    extent: Callable[[Expr], Any]  # of a box's map
     bins: int
     ratio: int
     aligned: bool
@@ -112,14 +137,15 @@ class _Sampling:
         """The number of samples in a bin, as a float."""
         if self.ratio > 0:
             return self.number(self.ratio)
-        return te.max(tirx.ceil(self.bin_size(box)), self.number(0))
+        return tirx.ceil(self.bin_size(box))
 
-    def position(self, start: Expr, size: Expr, grid: Expr, sample: Expr) -> Expr:
+    def position(self, box: Expr, start: Expr, size: Expr, grid: Expr, sample: Expr) -> Expr:
         """The sample's coordinate, moved onto the map, or -1 if it is over a pixel away from it."""
+        extent = self.extent(box)
 
         def moved(at: Expr) -> Expr:
-            is_near = te.all(at >= self.number(-1), at <= self.number(self.extent), sample < grid)
-            inner = te.min(te.max(at, self.number(0)), self.number(self.extent - 1))
+            is_near = te.all(at >= self.number(-1), at <= self.number(extent), sample < grid)
+            inner = te.min(te.max(at, self.number(0)), self.number(extent - 1))
             return tirx.Select(is_near, inner, self.number(-1))
 
         return let([start + rounded((sample + self.number(0.5)) * size / grid)], moved)
@@ -131,7 +157,7 @@ class _Sampling:
 
         def position(box: Expr, cell: Expr, sample: Expr) -> Expr:
             start, size = self.bin_start(box, cell), self.bin_size(box)
-            return self.position(start, size, self.grid(box), self.number(sample))
+            return self.position(box, start, size, self.grid(box), self.number(sample))
 
         table = stage([self.boxes.count, self.bins, self.ratio], position, "positions", Role.TABLE)
         return lambda *_: self.ratio, table
@@ -144,7 +170,7 @@ class _Sampling:
             return stage(shape, formula, "bins", Role.TABLE)
 
         start, size = table(self.bin_start), table(lambda box, _: self.bin_size(box))
-        grid = table(lambda box, _: self.grid(box))
+        grid = table(lambda box, _: te.max(self.grid(box), self.number(0)))
 
         def sample_at(coordinate: Size, *at: Expr) -> Expr:
             spacing = te.max(size(*at) / te.max(grid(*at), self.number(1)), self.number(0.5))
@@ -155,11 +181,13 @@ class _Sampling:
         first = table(lambda *at: sample_at(-1 - margin, *at))
 
         def visits(*at: Expr) -> Expr:
-            count = sample_at(self.extent + margin, *at) - first(*at)
+            count = sample_at(self.extent(at[0]) + margin, *at) - first(*at)
             return te.max(count.astype("int64"), 1)  # an empty sum is never initialised
 
         def position(box: Expr, cell: Expr, visit: Expr) -> Expr:
             at = box, cell
-            return self.position(start(*at), size(*at), grid(*at), first(*at) + self.number(visit))
+            return self.position(
+                box, start(*at), size(*at), grid(*at), first(*at) + self.number(visit)
+            )
 
         return table(visits), position

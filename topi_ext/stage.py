@@ -22,7 +22,18 @@ class Role(StrEnum):
     RESHAPE = "reshape"  # its input's elements in the same order
     TABLE = "table"  # worked out once and read many times, so never inlined
     WINOGRAD = "winograd"  # the image that Winograd's tiles make up
+    STRIPS = "strips"  # a copy of stages that can be worked out a few rows at a time
+    SCATTER = "scatter"  # each term goes to the one result that its condition names
+    SCAN = "scan"  # each result has the terms of the one before it, and one more
+    COMPACTION = "compaction"  # the positions at which a mask holds
+    SORT = "sort"  # the positions of keys in their order
+    GREEDY = "greedy"  # whether each item is free of conflict with those kept before it
+    RANKS = "ranks"  # part of the formula of one of those five, which no algorithm needs
     FAULT = "fault"  # a status that the host reads: see `first_fault`
+
+
+# These formulas define a result, and say nothing of what it costs.
+SEQUENTIAL = (Role.SCATTER, Role.SCAN, Role.COMPACTION, Role.SORT, Role.GREEDY, Role.RANKS)
 
 
 class Requirement(NamedTuple):
@@ -51,6 +62,11 @@ def stage(
 def table_of(tensor: te.Tensor) -> te.Tensor:
     """The same elements, worked out once and kept in this order."""
     return stage(tensor.shape, tensor, "table", Role.TABLE)
+
+
+def in_strips(tensor: te.Tensor, axes: int) -> te.Tensor:
+    """`tensor`, with the advice that its stages share no work along its first `axes` axes."""
+    return stage(tensor.shape, tensor, "strips", Role.STRIPS, axes=axes) if axes else tensor
 
 
 def note(tensor: te.Tensor, key: str, default: Any = None) -> Any:
@@ -149,6 +165,11 @@ def check_rank(tensor: te.Tensor, rank: int, what: str) -> None:
         raise ValueError(
             f"{what} must have {rank} dimensions, but its shape is {shape_text(tensor.shape)}"
         )
+
+
+def check_floats(tensor: te.Tensor, what: str) -> None:
+    if not dtype_of(tensor).startswith("float"):
+        raise TypeError(f"{what} must hold floats, not {dtype_of(tensor)}")
 
 
 def check_same_dtype(operator: str, **tensors: te.Tensor | None) -> None:

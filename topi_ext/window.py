@@ -1,7 +1,8 @@
 """A window that slides over an image: its options, its size formula, and what it sees."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,9 +10,24 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.movement import pad
-from topi_ext.scalar import Scalar
-from topi_ext.sizes import Ints, Size, least, per_axis, shape_of, shape_text, simplified
-from topi_ext.stage import Requirement, Role, require, stage
+from topi_ext.reduction import REDUCERS
+from topi_ext.scalar import Scalar, add, like
+from topi_ext.sizes import (
+    Ints,
+    Shape,
+    Size,
+    ceil_div,
+    least,
+    per_axis,
+    shape_of,
+    shape_text,
+    simplified,
+    volume,
+)
+from topi_ext.stage import Requirement, Role, over, require, stage
+
+# Written out, a sum's tests for the border are fixed, and so leave its middle to vectors.
+_MOST_WRITTEN_OUT = 9
 
 
 @dataclass(frozen=True)
@@ -25,6 +41,7 @@ class Slide:
     after: int
     stride: int
     ceil_mode: bool
+    given_count: Any = None
 
     @property
     def span(self) -> int:
@@ -32,6 +49,8 @@ class Slide:
 
     @property
     def count(self) -> Any:
+        if self.given_count is not None:
+            return self.given_count
         room = self.size + self.before + self.after - self.span
         if not self.ceil_mode:
             return simplified(room // self.stride + 1)
@@ -40,6 +59,23 @@ class Slide:
 
     def padded_position(self, window: Expr, tap: Expr) -> Expr:
         return window * self.stride + (tap * self.dilation if self.kernel > 1 else 0)
+
+    @property
+    def overlaps(self) -> int:
+        """How many windows may cover one pixel."""
+        return ceil_div(self.kernel, self.stride) if self.dilation == 1 else self.kernel
+
+    def covering(self, pixel: Expr, overlap: Size) -> tuple[Expr, Size, Expr]:
+        """One of those windows, its tap that lies on the pixel, and whether there is one."""
+        position = pixel + self.before
+        if self.dilation == 1:
+            window = position // self.stride - overlap
+            tap = position % self.stride + overlap * self.stride
+            exists = tap < self.kernel
+        else:
+            window, tap = (position - overlap * self.dilation) // self.stride, overlap
+            exists = ((position - overlap * self.dilation) % self.stride).equal(0)
+        return window, tap, te.all(exists, window >= 0, window < self.count)
 
 
 @dataclass(frozen=True)
@@ -51,15 +87,14 @@ class Window:
     def of(
         cls,
         operator: str,
-        image: te.Tensor,
+        sizes: Shape,
         kernel_size: Ints,
         dilation: Ints,
         padding: Ints | str,
         stride: Ints,
         ceil_mode: bool = False,
     ) -> Self:
-        """Check the options against a channels-last image."""
-        sizes = shape_of(image)[1:-1]
+        """Check the options against an image of these `sizes`."""
         kernels, dilations, strides = (
             per_axis(value, len(sizes), f"{operator}: {name}", minimum=1)
             for name, value in dict(
@@ -85,6 +120,35 @@ class Window:
         fits = [size >= 1 for slide in slides for size in (slide.count, slide.size)]
         return cls(slides, [r for condition in fits for r in require(condition, message)])
 
+    @classmethod
+    def giving(
+        cls,
+        operator: str,
+        counts: Shape,
+        kernel: Sequence[int],
+        dilation: Ints,
+        padding: Ints,
+        stride: Ints,
+        output_padding: Ints,
+    ) -> Self:
+        """`counts` windows over the image that they just cover, as in a transposed convolution."""
+        given = dict(dilation=dilation, stride=stride, padding=padding)
+        options = [
+            per_axis(value, len(counts), f"{operator}: {name}", minimum=int("padding" not in name))
+            for name, value in (given | {"output_padding": output_padding}).items()
+        ]
+        slides = tuple(
+            Slide(
+                simplified((n - 1) * s - 2 * p + d * (k - 1) + 1 + extra), k, d, p, p, s, False, n
+            )
+            for n, k, d, s, p, extra in zip(counts, kernel, *options, strict=True)
+        )
+        message = (
+            f"{operator}: an input of {shape_text(counts)} with padding {padding} leaves nothing"
+        )
+        fits = [size >= 1 for slide in slides for size in (slide.count, slide.size)]
+        return cls(slides, [r for condition in fits for r in require(condition, message)])
+
     @property
     def kernel(self) -> list[int]:
         return [slide.kernel for slide in self.slides]
@@ -106,6 +170,20 @@ class Window:
 
         shape = [batch, *self.counts, *self.kernel, channels]
         return stage(shape, element, "windows", Role.IM2COL, requires=self.requires)
+
+    def overlap_sum(self, read: Callable[[Shape, Shape], Expr], pixel: Sequence[Expr]) -> Expr:
+        """The sum of `read(window, tap)` over all that lie on a pixel: `windows`, backwards."""
+
+        def term(overlaps: Shape) -> Expr:
+            window, tap, exist = zip(*map(Slide.covering, self.slides, pixel, overlaps))
+            value = read(window, tap)
+            return te.if_then_else(te.all(*exist), value, like(0, value))
+
+        counts = [slide.overlaps for slide in self.slides]
+        if volume(counts) <= _MOST_WRITTEN_OUT:
+            return functools.reduce(add, map(term, itertools.product(*map(range, counts))))
+        k = [over(count) for count in counts]
+        return REDUCERS["sum"](term([axis.var for axis in k]), axis=k)
 
     def _pixel(self, window: Sequence[Expr], tap: Sequence[Expr]) -> list[Size]:
         return [s.padded_position(w, t) for s, w, t in zip(self.slides, window, tap, strict=True)]

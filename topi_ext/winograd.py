@@ -79,7 +79,7 @@ def conv2d(
 ) -> te.Tensor:
     """`topi_ext.conv2d` with a 3x3 kernel and the default options, from `transform_weight`."""
     image = channels_last(input, layout)
-    window = Window.of("conv2d", image, 3, 1, padding, 1)
+    window = Window.of("conv2d", shape_of(image)[1:-1], 3, 1, padding, 1)
     (batch, *_), (side, _, channels, outputs) = shape_of(image), shape_of(matrix)
     (top, left), tile = (slide.before for slide in window.slides), side - 2
     tiles = [batch, *(ceil_div(count, tile) for count in window.counts)]

@@ -6,14 +6,12 @@ from functools import partial
 
 import torch
 import torchvision
-from torch import nn
 
 from relay_frontend.pytorch import demo
 from relay_frontend.pytorch.seeding import fixed_seed, seeded
 
 from .. import work
-
-Work = tuple[nn.Module, tuple[torch.Tensor, ...]]
+from ..work import Work
 
 
 @dataclass(frozen=True)

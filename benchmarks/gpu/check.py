@@ -41,9 +41,12 @@ def main() -> int:
 def _check(name: str, has_gpu: bool, profiles: bool) -> bool:
     case, folder = CASES[name], _FOLDER / name
     module, args = case.load()
-    state, names = module.state_dict(), json.loads((folder / "weights.json").read_text())
+    state = dict(module.named_buffers()) | module.state_dict()
+    notes = json.loads((folder / "prepare.json").read_text())
     weights = prepared_weights(
-        (folder / "prepare.so").read_bytes(), [state[n].numpy() for n in names]
+        (folder / "prepare.so").read_bytes(),
+        [state[name].numpy() for name in notes["weights"]],
+        notes["faults"],
     )
     model = Model(dataclasses.replace(model_file.read(folder / "unprepared.tvm"), weights=weights))
     want = module(*args)

@@ -32,6 +32,7 @@ _SOURCES = (
     "relay_frontend/pytorch/seeding.py",
     "relay_frontend/runtime/*.py",
     "schedules/__init__.py",
+    "schedules/statuses.py",
     "schedules/threads.py",
 )
 
@@ -80,13 +81,12 @@ def _add_case(folder: Path, name: str, target: str) -> None:
     infos = [(f"input{i}", tuple(tensor.shape)) for i, tensor in enumerate(args)]
     gpu = parse_target(target)
     settings = Settings(gpu, winograd=False, history=History.of(()), preparing=host_of(gpu))
-    artifact, prepare, weights = compile_unprepared(
-        *relay.frontend.from_pytorch(module, infos), settings
-    )
+    artifact, prepare = compile_unprepared(*relay.frontend.from_pytorch(module, infos), settings)
     folder.mkdir(parents=True)
     model_file.write(artifact, folder / "unprepared.tvm")
-    (folder / "prepare.so").write_bytes(prepare)
-    (folder / "weights.json").write_text(json.dumps([name for name, _ in weights]))
+    (folder / "prepare.so").write_bytes(prepare.library)
+    names = [name for name, _ in prepare.weights]
+    (folder / "prepare.json").write_text(json.dumps({"weights": names, "faults": prepare.faults}))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,34 @@
 """Our operators, to emit on a Relax `BlockBuilder`. Arguments are as in `topi_ext`."""
 
-from relay_frontend.op.convolution import conv2d, im2col
-from relay_frontend.op.detection import roi_align
+from relay_frontend.op.convolution import col2im, conv2d, deform_conv2d, im2col
+from relay_frontend.op.detection import (
+    batched_nms,
+    box_iou,
+    nms,
+    ps_roi_align,
+    ps_roi_pool,
+    roi_align,
+    roi_pool,
+)
+from relay_frontend.op.indexing import broadcast, reindex, reindex_reduce
 from relay_frontend.op.product import linear
+from relay_frontend.op.sampling import grid_sample
 
-__all__ = ["conv2d", "im2col", "linear", "roi_align"]
+__all__ = [
+    "batched_nms",
+    "box_iou",
+    "broadcast",
+    "col2im",
+    "conv2d",
+    "deform_conv2d",
+    "grid_sample",
+    "im2col",
+    "linear",
+    "nms",
+    "ps_roi_align",
+    "ps_roi_pool",
+    "reindex",
+    "reindex_reduce",
+    "roi_align",
+    "roi_pool",
+]

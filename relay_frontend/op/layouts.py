@@ -65,8 +65,12 @@ def following(*, axis: Sequence[str] = (), per_axis: Sequence[str] = ()) -> Layo
         order = leading_order(inputs) if inputs else None
         if order is None:
             return Choice([], options, None)
-        moved = {name: order.index(options[name]) for name in axis}
+        moved = {name: _places(order, options[name]) for name in axis}
         listed = {name: tuple(options[name][i] for i in order) for name in per_axis}
         return Choice([order] * len(inputs), {**options, **moved, **listed}, order)
 
     return rule
+
+
+def _places(order: Order, axes: int | Sequence[int]) -> int | Order:
+    return order.index(axes) if isinstance(axes, int) else tuple(map(order.index, axes))

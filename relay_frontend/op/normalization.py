@@ -1,10 +1,12 @@
 """Graph operators that rescale by statistics."""
 
 from relay_frontend.op.kinds import Kind
-from relay_frontend.op.layouts import following
+from relay_frontend.op.layouts import following, image_to_image
 from relay_frontend.op.registry import register
 from topi_ext import normalization
 
 batch_norm = register(normalization.batch_norm, Kind.ELEMENTWISE)
 norm_scale = register(normalization.norm_scale, Kind.ELEMENTWISE)
 softmax = register(normalization.softmax, Kind.ANCHOR, following(axis=["axis"]))
+layer_norm = register(normalization.layer_norm, Kind.ANCHOR)
+group_norm = register(normalization.group_norm, Kind.ANCHOR, image_to_image)

@@ -5,6 +5,7 @@ from relay_frontend.op.layouts import image_to_image
 from relay_frontend.op.registry import register
 from topi_ext import pooling
 
-max_pool2d = register(pooling.max_pool2d, Kind.ANCHOR, image_to_image)
-avg_pool2d = register(pooling.avg_pool2d, Kind.ANCHOR, image_to_image)
-adaptive_avg_pool2d = register(pooling.adaptive_avg_pool2d, Kind.ANCHOR, image_to_image)
+max_pool = register(pooling.max_pool, Kind.ANCHOR, image_to_image)
+avg_pool = register(pooling.avg_pool, Kind.ANCHOR, image_to_image)
+adaptive_avg_pool = register(pooling.adaptive_avg_pool, Kind.ANCHOR, image_to_image)
+adaptive_max_pool = register(pooling.adaptive_max_pool, Kind.ANCHOR, image_to_image)

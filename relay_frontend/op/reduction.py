@@ -1,9 +1,9 @@
-"""The graph operator for sums, products and extremes."""
+"""The graph operators for sums, products and extremes."""
 
 from collections.abc import Sequence
 
 from relay_frontend.op.kinds import Kind
-from relay_frontend.op.layouts import Choice, Held, Options
+from relay_frontend.op.layouts import Choice, Held, Options, following
 from relay_frontend.op.registry import register
 from topi_ext import reduction
 
@@ -16,3 +16,5 @@ def _in_any_order(inputs: Sequence[Held], options: Options) -> Choice:
 
 
 reduce = register(reduction.reduce, Kind.ANCHOR, _in_any_order)
+arg_reduce = register(reduction.arg_reduce, Kind.ANCHOR, following(axis=["axis"]))
+running = register(reduction.running, Kind.ANCHOR, following(axis=["axis"]))

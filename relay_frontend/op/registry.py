@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tvm
@@ -15,7 +15,7 @@ from relay_frontend.op.kinds import Kind, kind_of
 from relay_frontend.op.layouts import LayoutRule
 from schedules.workload import apply, signature_of
 from topi_ext.sizes import Shape, as_index, shape_of, simplified
-from topi_ext.stage import Requirement, dtype_of, faults_of, key_of, requirements_of
+from topi_ext.stage import Requirement, dtype_of, key_of, requirements_of
 
 _PREFIX = "relax.topi_ext."
 _USERS = "custom."  # so that no name of a user's can replace an operator of ours
@@ -27,7 +27,6 @@ class Result:
 
     types: list[tuple[list[Any], str]]  # each output's shape and dtype
     requires: list[Requirement]
-    has_faults: bool
     kind: Kind
 
 
@@ -78,12 +77,22 @@ class Operator:
         return Result(
             results,
             requirements_of(outputs),
-            bool(faults_of(outputs)),
             self.kind or kind_of(outputs),
         )
 
 
 _OPERATORS: dict[str, Operator] = {}
+
+
+@functools.cache
+def with_one_result(operator: Operator) -> Operator:
+    """`operator` with one more option, `result`: the place of the only result that it gives."""
+
+    @functools.wraps(operator.compute)
+    def compute(*args: Any, result: int, **kwargs: Any) -> Any:
+        return operator.compute(*args, **kwargs)[result]
+
+    return replace(operator, compute=compute)
 
 
 def register(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from .box_filters import whole_batched_nms
 from .mutation import ProtectOuterTensors
 from .sizes import IgnoreLayoutGuards
 
@@ -17,7 +18,8 @@ def export(
     module: torch.nn.Module, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any = None
 ) -> ExportedProgram:
     with torch.no_grad(), _quietly(), IgnoreLayoutGuards(), ProtectOuterTensors():
-        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with whole_batched_nms():
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
 @contextlib.contextmanager

@@ -75,7 +75,8 @@ def import_program(
         builder.emit_func_output(relax.Tuple(results))
 
     shapes = [
-        tuple(map(symbols.text, getattr(_traced(n), "shape", ()))) for n in outputs.nodes.values()
+        tuple(map(symbols.text, getattr(_traced(node), "shape", ()), shape_of(result)))
+        for node, result in zip(outputs.nodes.values(), results)
     ]
     signature = Signature(
         tuple(infos),

@@ -14,6 +14,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+from ..description import formula
 from ..runtime.signature import Condition
 from .boundary import Boundary, user_inputs
 from .capture import Capture
@@ -35,9 +36,11 @@ class Symbols:
         self.shapes: dict[Node, tuple[int | str, ...]] = {}
         self._name_axes(inputs)
 
-    def text(self, size: int | torch.SymInt) -> int | str:
+    def text(self, size: int | torch.SymInt, ours: Any) -> int | str:
         """A size of one of the graph's values, as the signature shows it."""
         expr = _expression(size)
+        if not expr.free_symbols <= self._meaning.keys():  # data decides it
+            return ours if isinstance(ours, int) else formula(ours) or "?"
         return int(expr) if expr.is_number else _python(expr.xreplace(self._meaning))
 
     def require(self, holds: bool | torch.SymBool, reason: str) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from .preprocessing import Preprocessing
 from .signature import Signature
 
+READ_SIZES = "vm.builtin.tensor_to_shape"  # what a library calls for each size that data decides
+
 
 @dataclass(frozen=True)
 class KernelInfo:

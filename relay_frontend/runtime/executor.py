@@ -7,8 +7,10 @@ from typing import Any
 
 import tvm_ffi
 
+from schedules.statuses import without_statuses
+
 from . import arrays
-from .artifact import Artifact
+from .artifact import READ_SIZES, Artifact
 from .cpu import Cpu
 from .gpu import Gpu
 from .library import load_library, new_vm
@@ -21,6 +23,7 @@ class Executor:
 
     def __init__(self, artifact: Artifact, device: Device) -> None:
         self.device, self._faults = device, artifact.faults
+        self._found_names = artifact.signature.found_sizes
         self._library = load_library(artifact.library)
         self._weights = tvm_ffi.Array([device.lend(weight) for weight in artifact.weights])
         self._allocator = device.allocator(not artifact.signature.is_static)
@@ -42,6 +45,17 @@ class Executor:
         vm["set_instrument"](observe)
         self._invoke(vm["main"], inputs)
 
+    def found_sizes(self, inputs: Sequence[Any]) -> dict[str, int]:
+        """The values that a run on `inputs` gives the sizes that data decides."""
+        found: list[int] = []
+
+        def observe(_function: Any, symbol: str, is_before: bool, result: Any, *_: Any) -> None:
+            if symbol == READ_SIZES and not is_before:
+                found.extend(result)
+
+        self.run_observed(inputs, observe)
+        return dict(zip(self._found_names, found, strict=True))
+
     def bound_kernel(self, symbol: str, *buffers: Any) -> Callable[[], None]:
         """A call of the library's kernel `symbol` on `buffers`, or on the device's copies."""
         kernel = self._library.get_function(symbol, query_imports=True)
@@ -49,11 +63,4 @@ class Executor:
 
     def _invoke(self, main: Any, inputs: Sequence[Any]) -> list[Any]:
         results = list(main(*map(self.device.lend, inputs), self._weights))
-        count = len(results) - len(self._faults)
-        for message, status in zip(self._faults, results[count:]):
-            position, value = self.device.fetch(status).tolist()
-            if position >= 0:
-                raise ValueError(
-                    message.replace("{position}", str(position)).replace("{value}", str(value))
-                )
-        return results[:count]
+        return without_statuses(results, self._faults, self.device.fetch)

@@ -11,6 +11,7 @@ import numpy as np
 import tvm_ffi
 
 from schedules import threads
+from schedules.statuses import without_statuses
 
 from . import arrays
 
@@ -45,11 +46,14 @@ def lend(array: np.ndarray) -> Any:
     return tvm_ffi.from_dlpack(arrays.for_kernels(array))
 
 
-def prepared_weights(code: bytes, weights: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+def prepared_weights(
+    code: bytes, weights: Sequence[np.ndarray], faults: Sequence[str] = ()
+) -> tuple[np.ndarray, ...]:
     """Run the `prepare` function of a library, on this machine's CPU."""
     library = load_library(code)
     prepare = new_vm(library, CPU, NAIVE_ALLOCATOR)["prepare"]
     results = threads.run(lambda: prepare([lend(weight) for weight in weights]))
+    results = without_statuses(list(results), faults, np.from_dlpack)
     # A weight that needs no preparing comes back as it is, and is still the caller's.
     lent = {weight.ctypes.data for weight in weights}
     views = map(np.from_dlpack, results)

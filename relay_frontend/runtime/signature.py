@@ -47,6 +47,7 @@ class Signature:
 
     `input_structure` comes from `structure.describe_call` and `output_structure` from
     `structure.describe`. `ranges` holds a symbol's least and greatest value, both included.
+    `found_sizes` names the sizes that data decides, in the order in which a run finds them.
     """
 
     inputs: tuple[TensorInfo, ...]
@@ -55,6 +56,7 @@ class Signature:
     output_structure: structure.Tree
     ranges: dict[str, tuple[int, int | None]] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
+    found_sizes: tuple[str, ...] = ()
 
     @classmethod
     def flat(cls, inputs: Iterable[TensorInfo], outputs: Iterable[TensorInfo]) -> "Signature":
@@ -70,7 +72,8 @@ class Signature:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for info in self.inputs for dim in info.shape)
+        sizes = (size for info in self.inputs for size in info.shape)
+        return not self.found_sizes and all(isinstance(size, int) for size in sizes)
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
@@ -89,6 +92,7 @@ class Signature:
             data["output_structure"],
             {symbol: (low, high) for symbol, (low, high) in data["ranges"].items()},
             tuple(Condition(**condition) for condition in data["conditions"]),
+            tuple(data["found_sizes"]),
         )
 
     def check(self, given: Sequence[tuple[Sequence[int], str]]) -> dict[str, int]:

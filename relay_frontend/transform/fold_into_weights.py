@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from relay_frontend.op.convolution import conv2d
+from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.movement import expand, reshape
 from relay_frontend.op.product import linear
@@ -21,7 +21,7 @@ def fold_into_weights(graph: Graph, _: Settings) -> Graph:
 
     def rewrite(new: Graph, node: Node) -> list[Value] | None:
         is_read_once = len(readers.get(node.outputs[0], ())) == 1
-        if node.operator in (conv2d, linear):
+        if node.operator in (conv2d, convolution, linear):
             if is_read_once and all(value.is_constant for value in node.inputs[1:]):
                 foldable[node.outputs[0]] = node
             return None

@@ -46,6 +46,8 @@ def _fuse(graph: Graph, constants: bool) -> Graph:
     for node in reversed(graph.nodes):
         if isinstance(node, KernelCall) or node.outputs[0].is_constant != constants:
             continue
+        if node.kind is Kind.SIZES:
+            continue
         users: list[Any] = [user for value in node.outputs for user in readers.get(value, ())]
         group, *others = {groups.get(user) for user in users}
         if group is None or others or not _may_join(node, users, group):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from tvm.ir import Expr
+from tvm.ir import Expr, Var
 
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.registry import Operator
@@ -77,13 +77,19 @@ class Graph:
     ) -> list[Value]:
         result = operator.infer([(value.shape, value.dtype) for value in inputs], options)
         outputs = [Value(shape, dtype) for shape, dtype in result.types]
-        if _is_known_early(inputs, options, outputs) and not result.has_faults:
+        if _is_known_early(inputs, options, outputs):
             for output in outputs:
                 output.is_constant = True
         self.nodes.append(Node(operator, list(inputs), dict(options), outputs, layer, result.kind))
         where = f" (in {layer})" if layer else ""
         self.requires += [Requirement(test, f"{text}{where}") for test, text in result.requires]
         return outputs
+
+    @property
+    def found_sizes(self) -> list[Var]:
+        """The sizes that data decides, in the order in which a run finds them."""
+        namers = (n for n in self.nodes if isinstance(n, Node) and n.kind is Kind.SIZES)
+        return [name for node in namers for name in node.options["names"]]
 
     def emptied(self) -> "Graph":
         return replace(self, nodes=[], outputs=[], requires=list(self.requires))

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relax
-from tvm.ir import Expr, Op, is_prim_expr
+from tvm.ir import Expr, Op, Var, is_prim_expr
 
 from relay_frontend.errors import UnsupportedOperatorError
+from relay_frontend.op.indexing import name_sizes
 from relay_frontend.op.registry import operator_of, options_of, relax_names, type_of
 from relay_frontend.op.stock import stock_operator
 from relay_frontend.runtime import arrays
 from relay_frontend.transform.graph import Graph, Value
 from topi_ext.sizes import simplified
 
-_CALL_TIR = Op.get("relax.call_tir")
+_CALL_TIR, _TENSOR_TO_SHAPE = Op.get("relax.call_tir"), Op.get("relax.tensor_to_shape")
 
 
 def read_relax(mod: tvm.IRModule, params: Mapping[str, Any]) -> Graph:
@@ -35,6 +36,7 @@ class _Reader:
         self._mod, self._graph, self._values = mod, Graph([], {}), dict[Expr, Any]()
         self._main = main = mod["main"]
         self._notes = notes = dict(main.attrs.items()) if main.attrs else {}
+        self._counts: dict[Expr, Value] = {}  # the tensor behind each `tensor_to_shape`
         self._missing: dict[str, list[str]] = {}
         names = [parameter.name for parameter in main.params]
         if "weight_names" in notes:
@@ -55,12 +57,22 @@ class _Reader:
         for binding in _bindings(self._main):
             layer = str(layers.get(binding.var.name, binding.var.name))
             if isinstance(binding, relax.MatchCast):
-                raise UnsupportedOperatorError({"match_cast": [layer]})
-            self._values[binding.var] = self._read(binding.value, layer)
+                self._name_sizes(binding, layer)
+            elif _reads_sizes(binding.value):
+                self._counts[binding.var] = self._read(binding.value.args[0], layer)
+            else:
+                self._values[binding.var] = self._read(binding.value, layer)
         self._graph.outputs = _flattened(self._read(self._main.body.body, "the result"))
         if self._missing:
             raise UnsupportedOperatorError(self._missing)
         return self._graph
+
+    def _name_sizes(self, binding: relax.MatchCast, layer: str) -> None:
+        """The one cast that can be compiled: of `tensor_to_shape`, to a shape of new names."""
+        names = tuple(getattr(binding.ty, "values", None) or ())
+        if binding.value not in self._counts or not all(isinstance(name, Var) for name in names):
+            raise UnsupportedOperatorError({"match_cast": [layer]})
+        self._graph.add(name_sizes, [self._counts[binding.value]], {"names": names}, layer)
 
     def _read(self, expr: Expr, layer: str) -> Any:
         if isinstance(expr, relax.Var):
@@ -104,7 +116,11 @@ def _bindings(function: relax.Function) -> list[relax.Binding]:
 
 
 def _is_foreign(expr: Expr) -> bool:
-    return isinstance(expr, relax.Call) and operator_of(expr) is None
+    return isinstance(expr, relax.Call) and operator_of(expr) is None and not _reads_sizes(expr)
+
+
+def _reads_sizes(expr: Expr) -> bool:
+    return isinstance(expr, relax.Call) and expr.op.same_as(_TENSOR_TO_SHAPE)
 
 
 def _checked_weight(value: Value, given: Any) -> np.ndarray:

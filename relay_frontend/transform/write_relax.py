@@ -9,6 +9,8 @@ from tvm import relax, tirx
 from tvm.ir import Expr, Var
 from tvm.target import Target
 
+from relay_frontend.op.kinds import Kind
+from relay_frontend.runtime.artifact import READ_SIZES
 from relay_frontend.transform.graph import Graph, KernelCall, Node, Value
 from schedules.code import nodes_in, substituted
 from schedules.cuda.scratch import without_allocations
@@ -63,7 +65,9 @@ class _Writer:
                 for position, weight in enumerate(weights):
                     values[weight] = builder.emit(relax.TupleGetItem(bundle, position))
                 for node in nodes:
-                    if isinstance(node, Node):
+                    if isinstance(node, Node) and node.kind is Kind.SIZES:
+                        self._name_sizes(node)
+                    elif isinstance(node, Node):
                         view = _view(values[node.inputs[0]], node.outputs[0])
                         values[node.outputs[0]] = builder.emit(view)
                     else:
@@ -73,6 +77,11 @@ class _Writer:
             builder.emit_func_output(returned)
         self._result.function = builder.finalize()[self._name]
         return self._result
+
+    def _name_sizes(self, node: Node) -> None:
+        counts, names = self._values[node.inputs[0]], node.options["names"]
+        shape = relax.call_pure_packed(READ_SIZES, counts, ty_args=relax.ShapeType(ndim=len(names)))
+        self._builder.match_cast(self._builder.emit(shape), relax.ShapeType(list(names)))
 
     def _write_call(self, call: KernelCall) -> None:
         assert call.plan is not None

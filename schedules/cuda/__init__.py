@@ -6,7 +6,8 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from schedules.cuda import elementwise, product, reduction
+from schedules.contraction import as_product
+from schedules.cuda import elementwise, merging, product, reduction, sequential
 from schedules.cuda.arithmetic import keep_arithmetic
 from schedules.cuda.gpu import Gpu
 from schedules.cuda.probing import probes as probes
@@ -19,6 +20,12 @@ from schedules.shielding import shield_names
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
     "product": product.in_tiles,
+    "scatter": sequential.scatter,
+    "scan": sequential.scan,
+    "compaction": sequential.compaction,
+    "greedy": sequential.greedy,
+    "sort": merging.sort,
+    "contraction": as_product,
     "teams": reduction.by_teams,
     "warps": reduction.by_warps,
     "transpose": elementwise.in_squares,

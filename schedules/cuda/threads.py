@@ -8,7 +8,7 @@ from tvm.ir import Expr, StringImm
 
 from schedules.code import Code
 from schedules.cuda.gpu import MOST_BLOCKS
-from topi_ext.sizes import Shape, as_index, unravel, volume
+from topi_ext.sizes import Shape, as_index, ceil_div, unravel, volume
 from topi_ext.stage import require
 
 
@@ -27,6 +27,15 @@ def launch(code: Code, blocks: Shape, threads: int) -> Iterator[tuple[list[Expr]
             yield unravel(block, blocks), thread
             # Else ptxas spills a few registers where that fits one more block on a multiprocessor.
             code.add(tirx.AttrStmt(0, "tirx.launch_bounds_min_blocks_per_sm", 1, code.finish()))
+
+
+@contextmanager
+def each(code: Code, shape: Shape, threads: int) -> Iterator[list[Expr]]:
+    """One kernel, with a thread for each index of `shape`."""
+    count = volume(shape)
+    with launch(code, [ceil_div(count, threads)], threads) as ((block,), thread):
+        with code.when(block * threads + thread < count):
+            yield unravel(block * threads + thread, shape)
 
 
 def barrier(code: Code) -> None:

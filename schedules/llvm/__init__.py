@@ -6,9 +6,20 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
+from schedules.contraction import as_product
 from schedules.kernel import Rule
 from schedules.knobs import Knobs
-from schedules.llvm import algorithms, elementwise, product, reduction, transpose, winograd
+from schedules.llvm import (
+    algorithms,
+    elementwise,
+    heap,
+    product,
+    reduction,
+    sequential,
+    strips,
+    transpose,
+    winograd,
+)
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.probing import probes as probes
 from schedules.llvm.tile import Tile
@@ -17,8 +28,15 @@ from schedules.shielding import shield_names
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
+    "strips": strips.in_strips,
     "winograd": winograd.in_blocks,
     "product": product.in_tiles,
+    "scatter": sequential.scatter,
+    "scan": sequential.scan,
+    "compaction": sequential.compaction,
+    "greedy": sequential.greedy,
+    "sort": heap.sort,
+    "contraction": as_product,
     "across": reduction.across_results,
     "along": reduction.along_terms,
     "serial": reduction.term_by_term,

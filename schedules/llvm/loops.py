@@ -32,6 +32,7 @@ def tasks(code: Code, shape: Shape, parallel: bool) -> Iterator[list[Expr]]:
         batch, *rest = sizes  # a symbolic first axis is a batch, which is often 1
         return estimate([batch if isinstance(batch, int) else 1, *rest]) >= _ENOUGH_TASKS
 
+    parallel = parallel and not code.is_in_one_thread
     outer = next((n for n in range(1, len(shape)) if is_enough(shape[:n])), len(shape)) * parallel
     with (
         code.fused(shape[:outer], tirx.ForKind.PARALLEL) as task,

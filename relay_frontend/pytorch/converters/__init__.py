@@ -9,11 +9,13 @@ from . import (  # noqa: F401  (importing a family registers it)
     creation,
     detection,
     elementwise,
+    indexing,
     movement,
     normalization,
     pooling,
     product,
     reduction,
+    sampling,
     sizes,
 )
 from .context import Context, shape_of

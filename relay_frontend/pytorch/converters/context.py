@@ -1,5 +1,6 @@
 """What a converter can ask and do, beyond reading its arguments."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -40,10 +41,10 @@ def is_one(size: Size) -> bool:
     return isinstance(size, int) and size == 1
 
 
-def pair(values: int | Sequence[int]) -> tuple[int, int]:
-    """An option that ATen lets stand for both height and width."""
+def per_axis(values: int | Sequence[Size], axes: int = 2) -> tuple[Size, ...]:
+    """An option that ATen lets one number stand for."""
     values = [values] if isinstance(values, int) else values
-    return values[0], values[-1]
+    return tuple(values) * (axes if len(values) == 1 else 1)
 
 
 class Context:
@@ -51,9 +52,9 @@ class Context:
 
     def __init__(self, builder: relax.BlockBuilder, symbols: Symbols, sizes: Iterable[Any]) -> None:
         self._builder = builder
-        self._analyzer = tvm.sym.Analyzer()
+        self._analyzer, self._size_names = tvm.sym.Analyzer(), set[str]()
         for size in sizes:
-            self._analyzer.update(size, tvm.sym.ConstIntBound(0, 2**62))
+            self._declare(size)
         self.require = symbols.require
         self.layers: dict[str, str] = {}
 
@@ -93,6 +94,25 @@ class Context:
             )
             value = self.full((), value, dtype)
         return self._builder.emit_output(value, self._new_name())
+
+    def read_sizes(self, counts: Tensor, may_be_negative: bool = False) -> list[Size]:
+        """The elements of an int64 vector, as sizes. The host waits for them."""
+        unused = (name for n in itertools.count() if (name := f"n{n}") not in self._size_names)
+        sizes = [tvm.ir.Var(next(unused), "int64") for _ in range(shape_of(counts)[0])]
+        for size in sizes:
+            self._declare(size, -(2**62) * may_be_negative)
+        shape = self.emit(relax.op.tensor_to_shape(counts))
+        self._builder.match_cast(shape, relax.ShapeType(sizes), self._new_name())
+        return sizes
+
+    def _declare(self, size: Size, least: int = 0) -> None:
+        self._size_names.add(size.name)
+        self._analyzer.update(size, tvm.sym.ConstIntBound(least, 2**62))
+
+    def emit_all(self, call: relax.Call) -> list[Tensor]:
+        """Each result of an operator that has several."""
+        whole = self.emit(call)
+        return [self.emit(relax.TupleGetItem(whole, i)) for i in range(len(whole.ty.fields))]
 
     def _new_name(self) -> str:
         name = f"{self._origin.name}_{len(self.layers)}"
@@ -152,14 +172,18 @@ class Context:
         dtype = dtype or self.dtype
         return x if str(x.ty.dtype) == dtype else self.apply("cast", x, dtype=dtype)
 
-    def batched(self, x: Tensor) -> Tensor:
+    def batched(self, x: Tensor, rank: int = 4) -> Tensor:
         """An image that may lack its batch axis, with one."""
-        return self.reshape(x, (1, *shape_of(x))) if rank_of(x) == 3 else x
+        return self.reshape(x, (1, *shape_of(x))) if rank_of(x) < rank else x
 
-    def windows(self, x: Tensor, result: relax.Expr) -> Tensor:
+    def windows(self, x: Tensor, result: relax.Expr, rank: int = 4) -> Tensor:
         """The `result` of sliding a window over `batched(x)`, with a batch axis only if `x` has."""
         result = self.emit(result)
-        return self.reshape(result, shape_of(result)[1:]) if rank_of(x) == 3 else result
+        return self.reshape(result, shape_of(result)[1:]) if rank_of(x) < rank else result
+
+    def at_least_vector(self, x: Tensor) -> Tensor:
+        """PyTorch lets a scalar stand for a vector of one element."""
+        return x if rank_of(x) else self.reshape(x, (1,))
 
 
 def _plain(size: Any) -> Size:

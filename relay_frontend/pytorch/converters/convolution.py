@@ -1,50 +1,53 @@
-"""Convolution and im2col."""
+"""Convolutions, im2col and col2im."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from relay_frontend import op
-from relay_frontend.op import movement
+from relay_frontend.op import convolution as op
 
-from .context import Context, Tensor, pair, rank_of, shape_of
+from .context import Context, Size, Tensor, per_axis, rank_of, shape_of
 from .registry import Refused, converts
 
 Ints = Sequence[int]
 
 
-@converts("conv2d")
-def conv2d(
+@converts(*(f"conv{n}d{overload}" for n in (1, 2, 3) for overload in ("", ".padding")))
+def convolve(
+    ctx: Context,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    rank = _checked_rank(x, weight)
+    window = window_options(rank - 2, stride=stride, padding=padding, dilation=dilation)
+    operator = op.conv2d if rank == 4 else op.convolution
+    return ctx.windows(
+        x, operator(ctx.batched(x, rank), weight, bias, **window, groups=groups), rank
+    )
+
+
+@converts("conv_transpose1d", "conv_transpose2d.input", "conv_transpose3d.input")
+def conv_transpose(
     ctx: Context,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     stride: Ints,
     padding: Ints,
-    dilation: Ints,
+    output_padding: Ints,
     groups: int,
-) -> Tensor:
-    if not all(isinstance(size, int) for size in (*shape_of(weight), shape_of(x)[-3])):
-        raise Refused("with a dynamic channel count or kernel size")
-    window = {"stride": pair(stride), "padding": pair(padding), "dilation": pair(dilation)}
-    return ctx.windows(x, op.conv2d(ctx.batched(x), weight, bias, **window, groups=groups))
-
-
-@converts("conv2d.padding")
-def conv2d_with_named_padding(
-    ctx: Context,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Ints,
-    padding: str,
     dilation: Ints,
-    groups: int,
 ) -> Tensor:
-    reach = [d * (k - 1) for d, k in zip(pair(dilation), shape_of(weight)[2:])]
-    totals = reach if padding == "same" else [0, 0]
-    if any(total % 2 for total in totals):  # PyTorch puts the odd row or column at the end
-        after = (0,) * (rank_of(x) - 2) + tuple(total % 2 for total in totals)
-        x = ctx.emit(movement.pad(x, before=(0,) * rank_of(x), after=after, value=0))
-    return conv2d(ctx, x, weight, bias, stride, [total // 2 for total in totals], dilation, groups)
+    rank = _checked_rank(x, weight)
+    window = window_options(
+        rank - 2, stride=stride, padding=padding, output_padding=output_padding, dilation=dilation
+    )
+    result = op.conv_transpose(ctx.batched(x, rank), weight, bias, **window, groups=groups)
+    return ctx.windows(x, result, rank)
 
 
 @converts("convolution", "_convolution")
@@ -57,20 +60,63 @@ def convolution(
     padding: Ints,
     dilation: Ints,
     transposed: bool,
-    _output_padding: Ints,
+    output_padding: Ints,
     groups: int,
     *_backend_flags: bool,
 ) -> Tensor:
     if transposed:
-        raise Refused("(transposed)")
-    if rank_of(weight) != 4:
-        raise Refused(f"in {rank_of(weight) - 2}-D")
-    return conv2d(ctx, x, weight, bias, stride, padding, dilation, groups)
+        return conv_transpose(
+            ctx, x, weight, bias, stride, padding, output_padding, groups, dilation
+        )
+    return convolve(ctx, x, weight, bias, stride, padding, dilation, groups)
+
+
+@converts("torchvision::deform_conv2d")
+def deform_conv2d(
+    ctx: Context, x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *rest: Any
+) -> Tensor:
+    _checked_rank(x, weight)
+    window = window_options(2, stride=rest[0:2], padding=rest[2:4], dilation=rest[4:6])
+    return op.deform_conv2d(x, offset, weight, bias, **window, mask=mask if rest[-1] else None)
 
 
 @converts("im2col")
 def im2col(
     ctx: Context, x: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
 ) -> Tensor:
-    window = {"dilation": pair(dilation), "padding": pair(padding), "stride": pair(stride)}
-    return ctx.windows(x, op.im2col(ctx.batched(x), kernel_size=pair(kernel_size), **window))
+    window = window_options(
+        2, kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
+    )
+    return ctx.windows(x, op.im2col(ctx.batched(x), **window))
+
+
+@converts("col2im")
+def col2im(
+    ctx: Context,
+    x: Tensor,
+    size: Sequence[Size],
+    kernel_size: Ints,
+    dilation: Ints,
+    padding: Ints,
+    stride: Ints,
+) -> Tensor:
+    window = window_options(
+        2, kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
+    )
+    return ctx.windows(x, op.col2im(ctx.batched(x, 3), per_axis(size), **window), 3)
+
+
+def _checked_rank(x: Tensor, weight: Tensor) -> int:
+    channels = shape_of(x)[1 - rank_of(weight)]
+    if not all(isinstance(size, int) for size in (*shape_of(weight), channels)):
+        raise Refused("with a dynamic channel count or kernel size")
+    if 0 in shape_of(weight):
+        raise Refused("with an empty weight")
+    return rank_of(weight)
+
+
+def window_options(axes: int, **options: Ints | str) -> dict[str, Any]:
+    window = {name: v if isinstance(v, str) else per_axis(v, axes) for name, v in options.items()}
+    if not all(isinstance(size, int | str) for sizes in window.values() for size in sizes):
+        raise Refused("with a dynamic window")
+    return window

@@ -1,18 +1,20 @@
-"""Pooling."""
+"""Pooling, in one to three dimensions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from relay_frontend.op import pooling
 
-from .context import Context, Tensor, pair
+from .context import Context, Size, Tensor, per_axis
+from .convolution import window_options
 from .registry import Refused, converts
 
 Ints = Sequence[int]
 
 
-@converts("max_pool2d")
-def max_pool2d(
+def max_pool(
+    axes: int,
     ctx: Context,
     x: Tensor,
     kernel_size: Ints,
@@ -20,57 +22,60 @@ def max_pool2d(
     padding: Ints,
     dilation: Ints,
     ceil_mode: bool,
-) -> Tensor:
-    window = _window(kernel_size, stride, padding, ceil_mode)
-    return ctx.windows(x, pooling.max_pool2d(ctx.batched(x), **window, dilation=pair(dilation)))
+) -> list[Tensor]:
+    window = window_options(
+        axes,
+        kernel_size=kernel_size,
+        stride=stride or kernel_size,
+        padding=padding,
+        dilation=dilation,
+    )
+    results = ctx.emit_all(
+        pooling.max_pool(ctx.batched(x, axes + 2), **window, ceil_mode=ceil_mode)
+    )
+    return [ctx.windows(x, result, axes + 2) for result in results]
 
 
-@converts("max_pool2d_with_indices")
-def max_pool2d_with_indices(ctx: Context, *args: Any) -> list[Tensor | None]:
-    return [max_pool2d(ctx, *args), None]
-
-
-@converts("avg_pool2d")
-def avg_pool2d(
+def avg_pool(
+    axes: int,
     ctx: Context,
     x: Tensor,
     kernel_size: Ints,
     stride: Ints,
     padding: Ints,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor_override: int | None,
+    *options: Any,
 ) -> Tensor:
     _require_floats(ctx)
-    pooled = pooling.avg_pool2d(
-        ctx.batched(x),
-        **_window(kernel_size, stride, padding, ceil_mode),
-        count_include_pad=count_include_pad,
-        divisor_override=divisor_override,
+    window = window_options(
+        axes, kernel_size=kernel_size, stride=stride or kernel_size, padding=padding
     )
-    return ctx.windows(x, pooled)
+    pooled = pooling.avg_pool(ctx.batched(x, axes + 2), *window.values(), *options)
+    return ctx.windows(x, pooled, axes + 2)
 
 
-@converts("adaptive_avg_pool2d", "_adaptive_avg_pool2d")
-def adaptive_avg_pool2d(ctx: Context, x: Tensor, output_size: Ints) -> Tensor:
+def adaptive_avg_pool(axes: int, ctx: Context, x: Tensor, size: Sequence[Size]) -> Tensor:
     _require_floats(ctx)
-    if not all(isinstance(size, int) for size in pair(output_size)):
-        raise Refused("with a dynamic output size")
-    pooled = pooling.adaptive_avg_pool2d(ctx.batched(x), output_size=pair(output_size))
-    return ctx.windows(x, pooled)
+    pooled = pooling.adaptive_avg_pool(ctx.batched(x, axes + 2), per_axis(size, axes))
+    return ctx.windows(x, pooled, axes + 2)
 
 
-def _window(kernel_size: Ints, stride: Ints, padding: Ints, ceil_mode: bool) -> dict[str, Any]:
-    window = {
-        "kernel_size": pair(kernel_size),
-        "stride": pair(stride or kernel_size),
-        "padding": pair(padding),
-    }
-    if not all(isinstance(size, int) for sizes in window.values() for size in sizes):
-        raise Refused("with a dynamic window")
-    return {**window, "ceil_mode": ceil_mode}
+def adaptive_max_pool(axes: int, ctx: Context, x: Tensor, size: Sequence[Size]) -> list[Tensor]:
+    pooled = pooling.adaptive_max_pool(ctx.batched(x, axes + 2), per_axis(size, axes))
+    return [ctx.windows(x, result, axes + 2) for result in ctx.emit_all(pooled)]
+
+
+def _peaks(*args: Any) -> Tensor:
+    return max_pool(*args)[0]
 
 
 def _require_floats(ctx: Context) -> None:
     if not ctx.dtype.startswith("float"):
         raise Refused(f"with dtype {ctx.dtype}")
+
+
+for _n in (1, 2, 3):
+    converts(f"max_pool{_n}d")(partial(_peaks, _n))
+    converts(f"max_pool{_n}d_with_indices")(partial(max_pool, _n))
+    converts(f"avg_pool{_n}d")(partial(avg_pool, _n))
+    converts(f"adaptive_avg_pool{_n}d", f"_adaptive_avg_pool{_n}d")(partial(adaptive_avg_pool, _n))
+    converts(f"adaptive_max_pool{_n}d")(partial(adaptive_max_pool, _n))

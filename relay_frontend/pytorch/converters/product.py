@@ -1,4 +1,4 @@
-"""Linear layers and matrix products."""
+"""Linear layers, matrix products and attention."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from relay_frontend import op
 from relay_frontend.op import product
 
 from .context import Context, Tensor, rank_of, shape_of
-from .registry import converts
+from .registry import Refused, converts
 
 
 @converts("linear")
@@ -42,3 +42,32 @@ def addmm(ctx: Context, x: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: An
     if beta == 0:  # then even a NaN in x is ignored
         return result
     return ctx.apply("add", result, x if beta == 1 else ctx.apply("mul", x, beta))
+
+
+@converts("scaled_dot_product_attention")
+def attention(
+    ctx: Context,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Tensor:
+    depth, rank = shape_of(query)[-1], ctx.traced.dim()
+    if dropout or (scale is None and not isinstance(depth, int)):
+        raise Refused("with dropout" if dropout else "with a dynamic head size")
+
+    def for_each_head(x: Tensor) -> Tensor:
+        if enable_gqa and not ctx.same(heads := shape_of(query)[-3], own := shape_of(x)[-3]):
+            before, after = shape_of(x)[:-3], shape_of(x)[-2:]
+            single = ctx.reshape(x, (*before, own, 1, *after))
+            copies = ctx.expand(single, (*before, own, heads // own, *after))
+            x = ctx.reshape(copies, (*before, heads, *after))
+        return ctx.reshape(x, (1,) * (rank - rank_of(x)) + shape_of(x))
+
+    scale = max(depth, 1) ** -0.5 if scale is None else scale
+    return product.attention(*map(for_each_head, (query, key, value)), mask, scale, is_causal)

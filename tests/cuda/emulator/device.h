@@ -51,6 +51,12 @@ std::common_type_t<A, B> min(A a, B b) { return b < a || a != a ? b : a; }
 template <typename A, typename B>
 std::common_type_t<A, B> max(A a, B b) { return b > a || a != a ? b : a; }
 
+// Threads run one at a time.
+template <typename T>
+void atomicAdd(T* address, T value) { *address += value; }
+template <typename T>
+void atomicMax(T* address, T value) { *address = max(*address, value); }
+
 struct Thread {
   struct promise_type {
     Thread get_return_object() { return {std::coroutine_handle<promise_type>::from_promise(*this)}; }

@@ -1,0 +1,99 @@
+"""Compile one model of each family, compare it with PyTorch, and print a Markdown table.
+
+Its speed is over eager PyTorch's, in turns within one process, so it is only a rough figure.
+"""
+
+import argparse
+import multiprocessing
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import relay_frontend as relay
+from relay_frontend.pytorch.seeding import fixed_seed
+from relay_frontend.pytorch.sources import load_source
+from relay_frontend.pytorch.verify import LIMIT, relative_error
+
+_TORCHVISION = """
+    alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3
+    maxvit_t mnasnet0_5 mobilenet_v2 mobilenet_v3_small regnet_y_400mf resnet18 resnext50_32x4d
+    shufflenet_v2_x0_5 squeezenet1_1 swin_t swin_v2_t vgg11 vit_b_32 wide_resnet50_2
+    deeplabv3_mobilenet_v3_large fcn_resnet50 lraspp_mobilenet_v3_large
+    r3d_18 mc3_18 r2plus1d_18 s3d swin3d_t mvit_v2_s raft_small
+"""
+_TIMM = """
+    volo_d1_224 vit_tiny_r_s16_p8_224 beit_base_patch16_224 botnet26t_256 coatnet_nano_rw_224
+    convmixer_768_32 convnextv2_atto cs3darknet_m deit_tiny_distilled_patch16_224 dla34 dpn68
+    edgenext_xx_small efficientformer_l1 efficientvit_b0 eva02_tiny_patch14_224 focalnet_tiny_srf
+    ghostnet_050 levit_128s mixer_s32_224 mobilevit_xxs nf_regnet_b0 pit_ti_224 poolformer_s12
+    pvt_v2_b0 repvgg_a0 resnest14d rexnet_100 skresnet18 tf_efficientnet_lite0 legacy_xception
+"""
+MODELS = [
+    *(f"torchvision:{name}" for name in _TORCHVISION.split()),
+    *(f"timm:{name}" for name in _TIMM.split()),
+]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="LIBRARY:NAME", default=MODELS)
+    pending, verdicts = parser.parse_args().models, list[str]()
+    print("| model | result | error | compiled in | speed over eager |\n|---|---|---|---|---|")
+    while pending:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+            while pending and "crashed" not in (cells := _cells(worker, pending[0])):
+                verdicts.append(cells[0])
+                print(f"| {pending.pop(0)} | {' | '.join(cells)} |", flush=True)
+        if pending:
+            verdicts.append("crashed")
+            print(f"| {pending.pop(0)} | crashed | | | |", flush=True)
+    print(f"\n{verdicts.count('matches')} of {len(verdicts)} match")
+    return 0 if all(verdict.startswith(("matches", "refused")) for verdict in verdicts) else 1
+
+
+def _cells(worker: ProcessPoolExecutor, spec: str) -> list[str]:
+    try:
+        return worker.submit(check, spec).result()
+    except BrokenProcessPool:
+        return ["crashed"]
+    except Exception as error:
+        return [f"failed: {' '.join(str(error).split())[:300]}", "", "", ""]
+
+
+@torch.no_grad()
+def check(spec: str) -> list[str]:
+    with warnings.catch_warnings(action="ignore"), fixed_seed():
+        source = load_source(spec)
+        args, kwargs, _ = source.examples(None)
+    start = time.perf_counter()
+    try:
+        model = relay.compile(source.module, args, example_kwargs=kwargs, tuning_records=())
+    except relay.UnsupportedOperatorError as error:
+        return [f"refused: {', '.join(error.operators)}", "", "", ""]
+    compiled = time.perf_counter() - start
+    calls = [lambda run=run: run(*args, **kwargs) for run in (model, source.module)]
+    worst = max(map(relative_error, *(tree_leaves(call()) for call in calls)))
+    ours, eager = map(min, zip(*([_seconds(call) for call in calls] for _ in range(2))))
+    verdict = "matches" if worst <= LIMIT else "WRONG"
+    return [verdict, f"{worst:.0e}", f"{compiled:.0f} s", f"{eager / ours:.1f}x"]
+
+
+def _seconds(call: Callable[[], Any]) -> float:
+    time.sleep(0.05)  # for the other engine's idle threads to stop spinning
+    times: list[float] = []
+    while sum(times) < 0.1:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,27 @@
+"""Graph operators that index by data or by formulas, sort, or find a size."""
+
+from tvm import te
+from tvm.ir import Var
+
+import topi_ext
+from relay_frontend.op.kinds import Kind
+from relay_frontend.op.registry import register
+from topi_ext import indexing, selection
+
+
+def _name_sizes(counts: te.Tensor, names: tuple[Var, ...]) -> te.Tensor:
+    """From here on, each name stands for an element of an int64 vector. It takes no kernel."""
+    return counts
+
+
+checked_index = register(indexing.checked_index, Kind.ANCHOR)
+gather = register(indexing.gather, Kind.GATHER)
+scatter = register(indexing.scatter, Kind.ANCHOR)
+put = register(indexing.put, Kind.ANCHOR)
+sort = register(selection.sort, Kind.ANCHOR)
+running_counts = register(selection.running_counts, Kind.ANCHOR)
+nonzero = register(selection.nonzero, Kind.ANCHOR)
+name_sizes = register(_name_sizes, Kind.SIZES, name="name_sizes")
+reindex = register(topi_ext.reindex, Kind.VIEW)
+reindex_reduce = register(topi_ext.reindex_reduce, Kind.ANCHOR)
+broadcast = register(topi_ext.broadcast, Kind.VIEW)

@@ -1,0 +1,113 @@
+"""The operator library through the frontend: its cases, its corners, and sizes that vary."""
+
+import functools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+from torchvision import ops
+
+import relay_frontend as relay
+from tests.helpers import assert_close, assert_matches_torch
+from tests.pytorch.library import BOXES, CLASSES, FAMILIES, GRID, IMAGE, SCORES, W2
+
+FREE = Dim.DYNAMIC
+
+
+def all_of(cases):
+    return lambda *args: {name: case(*args) for name, case in cases.items()}
+
+
+@functools.cache
+def compiled(family):
+    cases, args = FAMILIES[family]
+    return relay.compile(all_of(cases), args)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("family", "name"), [(family, name) for family in FAMILIES for name in FAMILIES[family][0]]
+)
+def test_matches_pytorch(family, name):
+    cases, args = FAMILIES[family]
+    assert_close(compiled(family)(*args)[name], cases[name](*args))
+
+
+@pytest.mark.parametrize("index", [5, -1, 2**40])
+def test_an_index_out_of_range_is_an_error(index):
+    table, places = FAMILIES["indexing"][1]
+    with pytest.raises(ValueError, match=r"index -?\d+ is out of range for an axis of size"):
+        compiled("indexing")(table, places.index_fill(1, torch.tensor([2]), index))
+
+
+def test_a_constant_index_out_of_range_is_found_when_compiling():
+    places = torch.tensor([0, 7])
+    with pytest.raises(ValueError, match="index 7 is out of range for an axis of size 3"):
+        relay.compile(lambda x: x[places], (torch.ones(3),))
+
+
+def test_a_model_whose_sizes_depend_on_data_is_described_and_profiled():
+    model, args = compiled("selection"), FAMILIES["selection"][1]
+    assert model.outputs[0].shape == ("n0", 2)
+    assert model.profile(*args).seconds > 0
+
+
+def test_images_of_any_size():
+    def function(x):
+        return (
+            F.interpolate(x, scale_factor=1.7, mode="bilinear"),
+            F.interpolate(x, (25, 300)),
+            F.interpolate(x, (x.shape[2] * 2, 5), mode="bilinear", antialias=True),
+            F.conv_transpose2d(x, W2, stride=2),
+            F.group_norm(x, 3),
+            F.layer_norm(x.permute(0, 2, 3, 1), (12,)),
+            F.scaled_dot_product_attention(*[x.flatten(2).mT] * 3),
+            F.grid_sample(x, GRID, align_corners=True),
+        )
+
+    model = relay.compile(function, (IMAGE,), dynamic_shapes=({2: FREE, 3: FREE},))
+    for size in ((13, 4), (2, 1500), (31, 47)):
+        x = torch.randn(2, 12, *size)
+        assert_close(model(x), function(x))
+
+
+@functools.cache
+def suppression():
+    def function(boxes, scores, classes):
+        return ops.nms(boxes, scores, 0.5), ops.batched_nms(boxes, scores, classes, 0.5)
+
+    count = {0: Dim("count")}
+    return function, relay.compile(function, (BOXES, SCORES, CLASSES), dynamic_shapes=[count] * 3)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "scores"),
+    [
+        (torch.tensor([[0, 0, 2, 1], [0, 0, 1, 1.0]]), torch.tensor([0.9, 0.8])),  # IoU is 0.5
+        (BOXES, -1 - SCORES.abs()),
+        (BOXES[:0], SCORES[:0]),
+        (BOXES.index_fill(0, torch.tensor([3]), math.nan), SCORES),
+        (BOXES[:, [0, 1, 0, 1]], SCORES),
+    ],
+)
+def test_corners_of_nms(boxes, scores):
+    _, model = suppression()
+    classes = torch.zeros(len(boxes), dtype=torch.int64)
+    assert_close(model(boxes, scores, classes), (ops.nms(boxes, scores, 0.5),) * 2)
+
+
+def test_nms_of_50000_boxes_in_90_classes():
+    corners, classes = torch.rand(50_000, 2) * 60, torch.randint(90, (50_000,))
+    boxes, scores = torch.cat([corners, corners + 40], 1), torch.randperm(50_000).float()
+    function, model = suppression()
+    assert_close(model(boxes, scores, classes), function(boxes, scores, classes))
+
+
+def test_roi_pool_rounds_halves_away_from_zero():
+    x, rois = torch.arange(32.0).view(2, 1, 4, 4), torch.tensor([[1, 1, 1, 5, 5.0]])
+    model = assert_matches_torch(lambda x, rois: ops.roi_pool(x, rois, 1, 0.5), x, rois)
+    assert model(x, rois).item() == 31
+    with pytest.raises(ValueError, match="roi_pool: box 0 has batch index 2"):
+        model(x, rois + 1)

@@ -1,0 +1,59 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.utils import _pytree as pytree
+
+import relay_frontend as relay
+from relay_frontend.cli import main
+from relay_frontend.pytorch.sources import load_source
+
+OUTPUTS = "transformers.modeling_outputs"
+X = torch.rand(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module")
+def vit():
+    torch.manual_seed(0)
+    config = transformers.ViTConfig(
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        image_size=16,
+        patch_size=8,
+        initializer_range=0.5,
+        id2label={0: "cat", 1: "dog", 2: "bird"},
+    )
+    return transformers.ViTForImageClassification(config).eval()
+
+
+def test_a_named_model_takes_keywords_and_returns_its_class(vit, tmp_path, monkeypatch):
+    vit.save_pretrained(tmp_path)
+    transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(tmp_path)
+    file = str(tmp_path / "vit.tvm")
+    assert main(["compile", f"transformers:{tmp_path}", "--pretrained", "-o", file]) == 0
+    model, expected = relay.load(file), vit(pixel_values=X)
+    assert model._artifact.labels == ("cat", "dog", "bird")
+    assert model._artifact.preprocessing.resize == (16, 16)
+    result = model(pixel_values=X)
+    assert type(result) is type(expected)
+    torch.testing.assert_close(result.logits, expected.logits, atol=1e-4, rtol=1e-4)
+
+    monkeypatch.delitem(sys.modules, OUTPUTS)
+    plain = model(pixel_values=X.numpy())
+    assert type(plain) is dict and np.array_equal(plain["logits"], result.logits)
+
+
+def test_a_pt2_file_loads_with_or_without_transformers(vit, tmp_path, monkeypatch):
+    path, expected = tmp_path / "vit.pt2", vit(pixel_values=X)
+    torch.export.save(torch.export.export(vit, (), {"pixel_values": X}), path)
+    source = load_source(str(path))
+    assert type(source.module.module()(**source.example_kwargs)) is type(expected)
+
+    monkeypatch.delitem(pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE, f"{OUTPUTS}.ImageClassifierOutput")
+    monkeypatch.setitem(sys.modules, OUTPUTS, None)
+    result = load_source(str(path)).module.module()(pixel_values=X)
+    assert type(result) is dict and torch.equal(result["logits"], expected.logits)
