@@ -1,26 +1,58 @@
-"""Keep TVM's range analysis out of named values: it fails on vectors and on cast comparisons."""
+"""Keep TVM's range analysis away from what it fails on.
+
+That is named vectors and cast comparisons, and constants whose arithmetic wraps or divides by zero.
+"""
+
+from typing import Any
 
 import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir.prim.expr import BitwiseXor
+
+_INDICES = {"int32", "int64"}
 
 
 @tirx.transform.prim_func_pass(opt_level=0)
 def shield_names(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
-    """The analysis does not look into a call, and reinterpreting a type as itself costs nothing."""
-
-    def shield(let: tirx.Let) -> tirx.Let:
-        return tirx.Let(let.var, _opaque(let.value), let.body)
-
-    def shield_divisor(quotient: tirx.Div) -> tirx.Div:
-        """The analysis raises where it finds that a float is divided by zero."""
-        a, b = quotient.a, quotient.b
-        is_safe = isinstance(b, Var | TensorLoad) or (isinstance(b, tirx.FloatImm) and b.value)
-        return quotient if is_safe or "float" not in str(b.ty) else tirx.Div(a, _opaque(b))
-
-    rules = [(tirx.Let, shield), (tirx.Div, shield_divisor)]
+    rules = [(tirx.Let, _name), (tirx.Div, _quotient), (tirx.Sub, _difference), (tirx.Cast, _cast)]
     return func.with_body(tvm_ffi.structural_map(func.body, rules))
 
 
-def _opaque(value: Expr) -> Expr:
+def _name(let: tirx.Let) -> tirx.Let:
+    return tirx.Let(let.var, _reinterpreted(let.value), let.body)
+
+
+def _quotient(quotient: tirx.Div) -> tirx.Div:
+    a, b = quotient.a, quotient.b
+    is_safe = isinstance(b, Var | TensorLoad) or (isinstance(b, tirx.FloatImm) and b.value)
+    return quotient if is_safe or "float" not in _dtype(b) else tirx.Div(a, _reinterpreted(b))
+
+
+def _difference(difference: tirx.Sub) -> tirx.Sub:
+    a, b = difference.a, difference.b
+    return tirx.Sub(_unfoldable(a), b) if _dtype(a).startswith("uint") else difference
+
+
+def _cast(cast: tirx.Cast) -> tirx.Cast:
+    dtypes = {_dtype(value).partition("x")[0] for value in (cast, cast.value)}
+    may_wrap = all("int" in dtype for dtype in dtypes) and not dtypes <= _INDICES
+    return tirx.Cast(cast.ty, _unfoldable(cast.value)) if may_wrap else cast
+
+
+def _reinterpreted(value: Expr) -> Expr:
+    """The analysis does not look into a call, and reinterpreting a type as itself costs nothing."""
     return tirx.call_intrin(value.ty, "tirx.reinterpret", value)
+
+
+def _unfoldable(integer: Expr) -> Expr:
+    """Not by reinterpreting it, which TVM does to a literal 0 only to make a pointer."""
+    if isinstance(integer, Var | TensorLoad | BitwiseXor):
+        return integer
+    dtype, _, lanes = _dtype(integer).partition("x")
+    zero = tirx.const(0, dtype)
+    return BitwiseXor(integer, tirx.Broadcast(zero, int(lanes)) if lanes else zero)
+
+
+def _dtype(value: Any) -> str:
+    return str(value.ty.dtype)

@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import Select
 
-from topi_ext.exponential import exp, tanh
+from topi_ext.exponential import erf, exp, tanh
 from topi_ext.scalar import at_most, clamp, like
 from topi_ext.stage import let
 
@@ -30,7 +30,7 @@ def hardsigmoid(x: Expr) -> Expr:
 
 
 def gelu(x: Expr) -> Expr:
-    return x * like(0.5, x) * (like(1, x) + tirx.erf(x * like(math.sqrt(0.5), x)))
+    return x * like(0.5, x) * (like(1, x) + erf(x * like(math.sqrt(0.5), x)))
 
 
 def gelu_tanh(x: Expr) -> Expr:

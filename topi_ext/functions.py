@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from tvm.tirx import Select
 
 from topi_ext import activations, bits, division, scalar
-from topi_ext.exponential import exp, tanh
+from topi_ext.exponential import erf, exp, tanh
 from topi_ext.scalar import is_float, is_nan, like, not_equal
 from topi_ext.stage import dtype_of
 
@@ -97,7 +97,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "log": tirx.log,
     "sin": tirx.sin,
     "cos": tirx.cos,
-    "erf": tirx.erf,
+    "erf": erf,
     "tanh": tanh,
     **{name: functools.partial(scalar.libm, name) for name in FROM_LIBM},
     "sigmoid": activations.sigmoid,

@@ -9,13 +9,19 @@ from collections.abc import Callable, Container
 from typing import Any
 
 import torch
-from torch._decomp import _core_aten_decompositions_post_autograd
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .sizes import recording_guards
+
+# PyTorch has formulas for these too, but leaves them out of its core set.
+_ALSO_DECOMPOSED = (
+    *("narrow_copy", "permute_copy", "unbind_copy", "view_copy"),
+    *("dist", "ldexp", "tril_indices", "triu_indices"),
+)
 
 
 def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
@@ -48,4 +54,5 @@ def _is_mutable(node: Node) -> bool:
 
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
-    return _core_aten_decompositions_post_autograd()
+    operators = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]
+    return {**_core_aten_decompositions_post_autograd(), **get_decompositions(operators)}

@@ -73,6 +73,14 @@ ARITHMETIC = {
     "smooth activations": lambda x, n: (
         F.gelu(x[1:6]) + F.gelu(x[1:6], approximate="tanh") + F.silu(x[1:6]) + F.hardswish(x[1:6])
     ),
+    "constants that divide by zero": lambda x, n: (torch.ones(8) / 0).relu() + (x / 0).relu(),
+    "a border that divides": lambda x, n: F.pad(x, (0, 8)).reciprocal().relu(),
+    "constants that wrap": lambda x, n: (
+        (torch.arange(1) - 2 < 0) & (F.pad(n.byte(), (8, 0)) - 3 > 9)
+    ),
+    "constants that turn negative": lambda x, n: torch.logspace(4, 0, 8, dtype=torch.int64),
+    "constants that are narrowed": lambda x, n: (torch.full((8,), -200) * 3).char().abs(),
+    "booleans compared": lambda x, n: ((x > 0) < (n > 0)) | ((x > 1) == (n < 1)),
     "decomposed": lambda x, n: torch.addcmul(x, x, n, value=2) + x.square(),
     "arange": lambda x, n: torch.arange(8) + torch.arange(1, -1, -0.25) + torch.ones_like(n),
 }
