@@ -7,10 +7,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from relay_frontend.pytorch.seeding import fixed_seed
+from relay_frontend.pytorch.seeding import calibrate, fixed_seed
 from relay_frontend.pytorch.sources import load_source
 
 from . import engines, work
+
+# For torchvision's families whose preprocessing gives no one shape.
+_SHAPES = {
+    "segmentation": [(3, 520, 520)],
+    "mvit": [(3, 16, 224, 224)],
+    "s3d": [(3, 16, 224, 224)],
+    "video": [(3, 16, 112, 112)],
+    "optical_flow": [(3, 128, 160)] * 2,
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ def load(name: str, batch: int) -> Case:
     with fixed_seed():
         match name:
             case "resnet18" | "resnet50":
-                return Case(*_network(f"torchvision:{name}", batch), target=0.9)
+                return Case(*network(f"torchvision:{name}", batch), target=0.9)
             case "roi_align":
                 return Case(*work.roi_align(batch), 15, "PyTorch")
             case "unfold":
@@ -50,13 +59,17 @@ def load(name: str, batch: int) -> Case:
             case "conv2d":
                 args = torch.randn(batch, 128, 56, 56), torch.randn(128, 128, 3, 3)
                 return Case(_Conv2d(), args, 0.8, "PyTorch", engine="topi_ext.conv2d")
-        return Case(*_network(name, batch))
+        return Case(*network(name, batch))
 
 
-def _network(spec: str, batch: int) -> tuple[Any, tuple[torch.Tensor, ...]]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*seeded random weights")
+def network(spec: str, batch: int) -> tuple[Any, tuple[torch.Tensor, ...]]:
+    """A library's model with seeded weights, and inputs of its usual size."""
+    with warnings.catch_warnings(action="ignore"):
         source = load_source(spec)
-    args, kwargs, _ = source.examples(None)
-    (example,) = *args, *kwargs.values()
-    return source.module, (torch.randn(batch, *example.shape[1:]),)
+    given = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]
+    family = type(source.module).__module__.split(".")[2:]
+    usual = next((shapes for name, shapes in _SHAPES.items() if name in family), None)
+    args = tuple(torch.randn(batch, *shape) for shape in usual or [given[0].shape[1:]])
+    if usual and len(args) == 1:
+        calibrate(source.module, (1, *usual[0]))
+    return source.module, args

@@ -7,10 +7,10 @@ import argparse
 import multiprocessing
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,8 +18,9 @@ from torch.utils._pytree import tree_leaves
 
 import relay_frontend as relay
 from relay_frontend.pytorch.seeding import fixed_seed
-from relay_frontend.pytorch.sources import load_source
 from relay_frontend.pytorch.verify import LIMIT, relative_error
+
+from .cases import network
 
 _TORCHVISION = """
     alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3
@@ -69,16 +70,15 @@ def _cells(worker: ProcessPoolExecutor, spec: str) -> list[str]:
 
 @torch.no_grad()
 def check(spec: str) -> list[str]:
-    with warnings.catch_warnings(action="ignore"), fixed_seed():
-        source = load_source(spec)
-        args, kwargs, _ = source.examples(None)
+    with fixed_seed():
+        module, args = network(spec, batch=1)
     start = time.perf_counter()
     try:
-        model = relay.compile(source.module, args, example_kwargs=kwargs, tuning_records=())
+        model = relay.compile(module, args, tuning_records=())
     except relay.UnsupportedOperatorError as error:
         return [f"refused: {', '.join(error.operators)}", "", "", ""]
     compiled = time.perf_counter() - start
-    calls = [lambda run=run: run(*args, **kwargs) for run in (model, source.module)]
+    calls = [partial(run, *args) for run in (model, module)]
     worst = max(map(relative_error, *(tree_leaves(call()) for call in calls)))
     ours, eager = map(min, zip(*([_seconds(call) for call in calls] for _ in range(2))))
     verdict = "matches" if worst <= LIMIT else "WRONG"

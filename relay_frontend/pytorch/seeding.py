@@ -4,6 +4,7 @@ As libraries initialise them, many networks give nearly zero for any input, whic
 implementation matches, or amplify rounding until none does.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-_CALIBRATION_BATCH = 8
+_CALIBRATION_BATCH, _CALIBRATION_ELEMENTS = 8, 3_000_000
 _RESIDUAL_GAIN = 0.1  # at 1, a random ResNet-50 amplifies rounding 200-fold; at 0.1, 7-fold
 
 
@@ -46,8 +47,13 @@ def calibrate(module: nn.Module, shape: Sequence[int] | None) -> nn.Module:
                 if norm in last_of_branches or not norm.weight.any():
                     norm.weight.fill_(_RESIDUAL_GAIN)
         if norms and shape:
-            _measure_statistics(module, norms, torch.randn(_CALIBRATION_BATCH, *shape[1:]))
+            _measure_statistics(module, norms, torch.randn(_batch_for(shape), *shape[1:]))
     return module
+
+
+def _batch_for(shape: Sequence[int]) -> int:
+    """Large inputs give enough samples in a smaller batch."""
+    return min(max(_CALIBRATION_ELEMENTS // max(math.prod(shape[1:]), 1), 2), _CALIBRATION_BATCH)
 
 
 def _measure_statistics(module: nn.Module, norms: list[Any], batch: torch.Tensor) -> None:

@@ -55,5 +55,7 @@ def test_a_pt2_file_loads_with_or_without_transformers(vit, tmp_path, monkeypatc
 
     monkeypatch.delitem(pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE, f"{OUTPUTS}.ImageClassifierOutput")
     monkeypatch.setitem(sys.modules, OUTPUTS, None)
+    pytree.treespec_loads.cache_clear()
     result = load_source(str(path)).module.module()(pixel_values=X)
+    pytree.treespec_loads.cache_clear()
     assert type(result) is dict and torch.equal(result["logits"], expected.logits)
