@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from relay_frontend.errors import UnsupportedOperatorError
     from relay_frontend.op.registry import register_op
     from relay_frontend.pytorch.api import compile
+    from relay_frontend.pytorch.output_shapes import output_shape_for, register_output_shape
     from relay_frontend.pytorch.verify import verify
     from relay_frontend.runtime.model import load
 
@@ -24,7 +25,9 @@ __all__ = [
     "graph_executor",
     "load",
     "op",
+    "output_shape_for",
     "register_op",
+    "register_output_shape",
     "verify",
 ]
 
@@ -33,7 +36,9 @@ _HOMES = {
     "build": "build_module",
     "compile": "pytorch.api",
     "load": "runtime.model",
+    "output_shape_for": "pytorch.output_shapes",
     "register_op": "op.registry",
+    "register_output_shape": "pytorch.output_shapes",
     "verify": "pytorch.verify",
 }
 
