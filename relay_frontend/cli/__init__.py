@@ -8,10 +8,17 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import compile, log, run, tune, verify
+from . import compile, log, run, summary, tune, verify
 from .terminal import one_line, reporting
 
-_SUBCOMMANDS = {"compile": compile, "run": run, "tune": tune, "log": log, "verify": verify}
+_SUBCOMMANDS = {
+    "compile": compile,
+    "run": run,
+    "tune": tune,
+    "log": log,
+    "verify": verify,
+    "summary": summary,
+}
 _INTERRUPTED = 130
 
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from ..pytorch.sources import Source
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser) -> None:
+    """The model, its weights and its inputs."""
     parser.add_argument(
         "model",
         metavar="MODEL",
@@ -30,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input-dtypes", metavar="DTYPES", help='such as "ids:int64" (default: float32)'
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The model, and how to compile it."""
+    add_model(parser)
     parser.add_argument(
         "--target",
         default="llvm",
@@ -64,20 +70,29 @@ def add_tuning_records(parser: argparse.ArgumentParser) -> None:
 
 def load(arguments: argparse.Namespace) -> tuple["Source", dict[str, Any]]:
     """The model, and the keywords that `relay.compile` and `relay.verify` take with it."""
-    inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
     for log in getattr(arguments, "tuning_records", None) or ():
         log.open().close()  # a missing log fails before the slow part
+    source, examples = load_model(arguments)
+    return source, {**examples, "target": arguments.target, "winograd": arguments.winograd}
+
+
+def load_model(
+    arguments: argparse.Namespace, values_matter: bool = True
+) -> tuple["Source", dict[str, Any]]:
+    """The model, and the keywords that describe its inputs."""
+    inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
     show_progress("loading the model", 0, 1)
     from ..pytorch.sources import load_source
 
     source = load_source(
-        arguments.model, pretrained=arguments.pretrained, weights=arguments.weights
+        arguments.model,
+        pretrained=arguments.pretrained,
+        weights=arguments.weights,
+        values_matter=values_matter,
     )
     example_args, example_kwargs, dynamic_shapes = source.examples(inputs)
     return source, {
         "example_args": example_args,
         "example_kwargs": example_kwargs,
         "dynamic_shapes": dynamic_shapes,
-        "target": arguments.target,
-        "winograd": arguments.winograd,
     }

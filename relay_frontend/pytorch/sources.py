@@ -1,14 +1,16 @@
 """The model that a command line names: a file, a library's model or the user's own function."""
 
+import contextlib
 import difflib
 import importlib
 import inspect
 import os
+import re
 import sys
 import textwrap
 import warnings
 import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.utils import _pytree as pytree
 
 from ..runtime.preprocessing import Preprocessing
 from ..runtime.signature import TensorInfo
@@ -28,6 +31,7 @@ _FORMS = (
     "a .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
     "or package.module:function"
 )
+_TRANSFORMERS_CLASS = re.compile(rb'type\\": \\"(transformers(?:\.[A-Za-z]\w*)+)\\"')
 _DYNAMIC_BATCH, _DYNAMIC_SIZE = 2, 64  # the example's size where the user and the model give none
 
 
@@ -71,17 +75,20 @@ class Source:
         return tuple(tensors[name] for name in order), {}, dynamic_shapes or None
 
 
-def load_source(spec: str, *, pretrained: bool = False, weights: Path | None = None) -> Source:
-    """The model that `spec` names, with its library's weights or those in the file `weights`."""
+def load_source(
+    spec: str, *, pretrained: bool = False, weights: Path | None = None, values_matter: bool = True
+) -> Source:
+    """The model that `spec` names, with its library's weights or those in the file `weights`.
+
+    Unless `values_matter`, random weights are neither calibrated nor warned of.
+    """
     library, colon, name = spec.partition(":")
     if library in _LIBRARIES and colon:
         with fixed_seed():
             source = _LIBRARIES[library](name, pretrained)
-        if not pretrained and weights is None:
-            example = (*(source.example_args or ()), *(source.example_kwargs or {}).values(), None)[
-                0
-            ]
-            calibrate(source.module, getattr(example, "shape", None))
+        if values_matter and not pretrained and weights is None:
+            examples = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]
+            calibrate(source.module, examples[0].shape if examples else None)
             warnings.warn(
                 f"{spec} has seeded random weights, so its outputs mean nothing; "
                 "give --pretrained or --weights FILE",
@@ -167,10 +174,31 @@ def _from_file(path: Path) -> Source:
     try:
         if "constants.pkl" in entries:
             return Source(torch.jit.load(path, map_location="cpu").eval())
-        program = torch.export.load(path)
+        with _transformers_classes(path):
+            program = torch.export.load(path)
     except Exception as error:  # a damaged archive fails in any of many readers
         raise ValueError(f"cannot read {path}: {error}") from error
     return Source(program, *(program.example_inputs or ()))
+
+
+@contextlib.contextmanager
+def _transformers_classes(path: Path) -> Iterator[None]:
+    """Let a `.pt2` file's output classes be read: as themselves, or else as the dicts they are."""
+    with zipfile.ZipFile(path) as archive:
+        graphs = [archive.read(name) for name in archive.namelist() if name.endswith(".json")]
+    # Only transformers is imported, since a file must not choose what runs.
+    names = {name.decode() for graph in graphs for name in _TRANSFORMERS_CLASS.findall(graph)}
+    known = pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
+    for name in names - known.keys():
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name.rpartition(".")[0])
+    absent = names - known.keys()
+    known.update(dict.fromkeys(absent, dict))
+    try:
+        yield
+    finally:
+        for name in absent:
+            del known[name]
 
 
 def _from_function(module_name: str, name: str) -> Source:

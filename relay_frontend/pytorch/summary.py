@@ -1,0 +1,178 @@
+"""A model's layers as a table: output shapes, parameters, FLOPs, and what cannot be compiled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.nn.parameter import is_lazy
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+from ..errors import UnsupportedOperatorError
+from .capture import capture
+from .importer import import_program
+from .output_shapes.dry_run import DryRun, runnable
+from .output_shapes.nests import blanks, resized, shapes
+
+# PyTorch counts attention only on GPUs.
+_MORE_FORMULAS = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
+        lambda query, key, value, *_, **__: sdpa_flop_count(query, key, value)
+    )
+}
+
+
+@dataclass
+class Row:
+    """One call of a layer. Its numbers include those of the layers inside it."""
+
+    name: str
+    kind: str
+    output: Any = None
+    parameters: int = 0
+    flops: int | None = 0
+
+
+@dataclass(frozen=True)
+class Summary:
+    inputs: Any
+    layers: list[Row]
+    total: Row
+    missing: dict[str, list[str]]
+    """The operators that cannot be compiled, with the layers that use them."""
+    obstacle: str | None
+    """Why the model cannot be compiled, or None if it can."""
+
+    def __str__(self) -> str:
+        table = [("output", "parameters", "FLOPs", "compiles", "type", "layer")]
+        table += [self._cells(row) for row in self.layers]
+        widths = [max(len(cells[column]) for cells in table) for column in range(5)]
+        widths[0] = min(widths[0], 30)  # one layer with many outputs must not widen every line
+        # The user's own names come last, where no width or script can upset the columns.
+        lines = [
+            "  ".join([*map("{:{}{}}".format, cells, "<>><<", widths), cells[-1]])
+            for cells in table
+        ]
+        lines = [*lines, ""] if self.layers else []
+        totals = {
+            "input": self.inputs,
+            "output": self.total.output,
+            "parameters": _count(self.total.parameters),
+            "FLOPs": _count(self.total.flops),
+            "compiles": f"no: {_text(self.obstacle)}" if self.obstacle else "yes",
+        }
+        return "\n".join(lines + [f"{label:<10}  {value}" for label, value in totals.items()])
+
+    def _cells(self, row: Row) -> tuple[str, str, str, str, str, str]:
+        users = (layer for layers in self.missing.values() for layer in layers)
+        if any(f"{layer}.".startswith(f"{row.name}.") for layer in users):
+            compiles = "no"
+        else:
+            compiles = "?" if self.obstacle and not self.missing else "yes"
+        counts = _count(row.parameters), _count(row.flops)
+        return str(row.output), *counts, compiles, _text(row.kind), _text(row.name)
+
+
+def summarize(
+    module: Any,
+    example_args: tuple[Any, ...],
+    example_kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> Summary:
+    """Run `module` with no data, and import it without building any kernel."""
+    args, kwargs = blanks((example_args, example_kwargs or {}))
+    model = runnable(module)
+    try:  # a shape rule hides the layers and the work inside, so it is the last resort
+        run = _Counting(model, use_rules=False)
+        run.outputs(args, kwargs)
+    except ValueError:
+        run = _Counting(model, use_rules=True)
+        run.outputs(args, kwargs)
+    if isinstance(module, ExportedProgram):
+        _restore_exported(run.rows, module)
+    elif isinstance(module, torch.jit.ScriptModule):
+        _restore_scripted([run.total, *run.rows], module)
+
+    missing, obstacle = {}, None
+    try:
+        import_program(capture(module, example_args, example_kwargs, dynamic_shapes))
+    except UnsupportedOperatorError as error:
+        missing, obstacle = error.operators, str(error)
+    except (ValueError, TypeError) as error:
+        obstacle = " ".join(str(error).split())
+    given = [*map(str, shapes(args)), *(f"{key}={value}" for key, value in shapes(kwargs).items())]
+    note = " (with an example for each size that is given at run time)" * bool(dynamic_shapes)
+    return Summary(", ".join(given) + note, run.rows, run.total, missing, obstacle)
+
+
+class _Counting(DryRun):
+    def __init__(self, model: Any, use_rules: bool) -> None:
+        super().__init__(model, use_rules=use_rules)
+        self.rows: list[Row] = []
+        self.total = Row("", "")
+        self._counter = FlopCounterMode(display=False, custom_mapping=_MORE_FORMULAS)
+
+    def call_model(self, model: Any, args: Any, kwargs: Any) -> Any:
+        with self._counter:
+            return self._measure(self.total, self.layers, lambda: model(*args, **kwargs))
+
+    def call_layer(self, name: str, layer: nn.Module, call: Callable[[], Any]) -> Any:
+        if not name:
+            return call()
+        self.rows.append(row := Row(name, type(layer).__name__))
+        return self._measure(row, [layer], call)
+
+    def _measure(self, row: Row, layers: list[nn.Module], call: Callable[[], Any]) -> Any:
+        before = self._counter.get_total_flops()
+        result = call()
+        flops = self._counter.get_total_flops() - before
+        row.flops = flops if isinstance(flops, int) else None
+        row.output = shapes(resized(_shown, blanks(result)))
+        with torch._C.DisableTorchFunction():
+            row.parameters = _parameters(*layers)
+        return result
+
+
+class _Word(str):
+    """Text that needs no quotes inside a shape."""
+
+    __repr__ = str.__str__
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        return _Word("?")  # it depends on the data
+    return value if isinstance(value, int | float | None) else _Word(type(value).__name__)
+
+
+def _parameters(*layers: nn.Module) -> int:
+    """A weight that layers share counts once."""
+    weights = {id(weight): weight for layer in layers for weight in layer.parameters()}
+    return sum(weight.numel() for weight in weights.values() if not is_lazy(weight))
+
+
+def _restore_exported(rows: list[Row], program: ExportedProgram) -> None:
+    """An exported program's layers are all of one class, but its nodes remember the originals."""
+    stacks = (node.meta.get("nn_module_stack", {}) for node in program.graph.nodes)
+    kinds = {name: str(kind) for stack in stacks for name, kind in stack.values()}
+    for row in rows:
+        # Each later call of a layer is a module of its own, such as "relu@1".
+        row.name = ".".join(part.partition("@")[0] for part in row.name.split("."))
+        row.kind = kinds.get(row.name, row.kind).rpartition(".")[2]
+
+
+def _restore_scripted(rows: list[Row], script: torch.jit.ScriptModule) -> None:
+    """TorchScript's replay knows neither the classes, nor a parameter from a buffer."""
+    layers = dict(script.named_modules(remove_duplicate=False))
+    for row in rows:
+        row.kind, row.parameters = layers[row.name].original_name, _parameters(layers[row.name])
+
+
+def _count(number: int | None) -> str:
+    return "?" if number is None else f"{number:,}"
+
+
+def _text(name: str) -> str:
+    return name if name.isprintable() else repr(name)
