@@ -78,7 +78,7 @@ def first_position(
 
 def is_peak(value: Expr, peak: Expr) -> Expr:
     """Whether `value` is what a maximum or a minimum gave. Any NaN would have been that."""
-    return te.any(tirx.EQ(value, peak), scalar.is_nan(value))
+    return te.any(scalar.compare(tirx.EQ, value, peak), scalar.is_nan(value))
 
 
 def arg_reduce(data: te.Tensor, function: str, axis: int) -> tuple[te.Tensor, te.Tensor]:

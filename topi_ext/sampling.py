@@ -1,6 +1,7 @@
 """Reading an image between its pixels, where data says: `grid_sample`, deformable convolution."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 
@@ -50,7 +51,7 @@ def grid_sample(
 
     def tables(axis: int) -> tuple[te.Tensor, te.Tensor]:
         def confined(x: Expr) -> Expr:
-            return _confined(x, sizes[axis], padding_mode, align_corners)
+            return _confined(x, sizes[axis], padding_mode, align_corners, len(sizes) == 3)
 
         def position(*at: Expr) -> Expr:
             x = _in_pixels(grid(*at, len(sizes) - 1 - axis), sizes[axis], align_corners)
@@ -195,16 +196,20 @@ def _in_pixels(x: Expr, size: Size, align_corners: bool) -> Expr:
     return scaled if align_corners else scaled - like(0.5, x)
 
 
-def _confined(x: Expr, size: Size, padding_mode: str, align_corners: bool) -> Expr:
-    """A position moved onto the image. A NaN goes to its first pixel."""
-    if padding_mode == "zeros":
-        return x
+def _confined(x: Expr, size: Size, padding_mode: str, align_corners: bool, is_volume: bool) -> Expr:
+    """A position moved onto the image. A NaN goes to its first pixel, or to a volume's last."""
+    if padding_mode == "zeros":  # of a volume, PyTorch gives 0 at a position that is not finite
+        return tirx.Select(tirx.abs(x) < like(2**30, x), x, like(-2, x)) if is_volume else x
     real = dtype_of(x)
     if padding_mode == "reflection":
         low = like(0 if align_corners else -0.5, x)
         period = constant(greatest(2 * (as_index(size) - int(align_corners)), 1), real)
         distance = tirx.abs(x - low)
+        if is_volume:  # an infinity ends up where a NaN does
+            distance = tirx.Select(distance < like(math.inf, x), distance, like(math.nan, x))
         rest = distance - rounded(tirx.floor(distance / period) * period)
         x = let([rest], lambda rest: tirx.Select(rest < period - rest, rest, period - rest)) + low
     last = constant(size - 1, real)
+    if is_volume:
+        return let([x], lambda x: tirx.Select(x < last, te.max(x, like(0, x)), last))
     return let([x], lambda x: tirx.Select(x > like(0, x), te.min(x, last), like(0, x)))

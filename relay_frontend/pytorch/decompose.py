@@ -15,6 +15,7 @@ from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from .nodes import operator_name
 from .sizes import recording_guards
 
 # PyTorch has formulas for these too, but leaves them out of its core set.
@@ -22,6 +23,8 @@ _ALSO_DECOMPOSED = (
     *("narrow_copy", "permute_copy", "unbind_copy", "view_copy"),
     *("dist", "ldexp", "tril_indices", "triu_indices"),
 )
+# Its formulas for these keep a NaN that its kernels drop.
+_INEXACT = ("aten.multi_margin_loss", "aten.multilabel_margin_loss")
 
 
 def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
@@ -32,7 +35,7 @@ def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
     if not isinstance(target, torch._ops.OpOverload) or mode is None or mode.shape_env is None:
         return None
     table = {op: rule for op, rule in _decompositions().items() if str(op) not in kept}
-    if target not in table and not target._can_decompose():
+    if operator_name(target) in _INEXACT or not (target in table or target._can_decompose()):
         return None
 
     def call(*traced: Any) -> Any:
@@ -45,7 +48,20 @@ def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
             pure = torch.func.functionalize(graph)
             graph = make_fx(lambda *traced: pure(*traced), table)(*values)
     stuck = any(inner.target is target or _is_mutable(inner) for inner in graph.graph.nodes)
-    return None if stuck else graph
+    if stuck:
+        return None
+    output, traced = graph.graph.output_node(), node.meta.get("val")
+    if isinstance(traced, tuple | list):
+        pairs = zip(output.args[0], traced, strict=True)
+        output.args = ([part if _is_like(part, whole) else None for part, whole in pairs],)
+    return graph
+
+
+def _is_like(part: Node | None, traced: Any) -> bool:
+    """A formula may give something else in place of a result that only training reads."""
+    if part is None or not isinstance(traced, torch.Tensor):
+        return True
+    return (part.meta["val"].ndim, part.meta["val"].dtype) == (traced.ndim, traced.dtype)
 
 
 def _is_mutable(node: Node) -> bool:

@@ -78,8 +78,17 @@ ARITHMETIC = {
     "constants that wrap": lambda x, n: (
         (torch.arange(1) - 2 < 0) & (F.pad(n.byte(), (8, 0)) - 3 > 9)
     ),
-    "constants that turn negative": lambda x, n: torch.logspace(4, 0, 8, dtype=torch.int64),
+    "constants that turn negative": lambda x, n: (2 ** (3 - torch.arange(8)).double()).long(),
+    "linspace between tensors": lambda x, n: torch.linspace(x[1], n[5], 7),
+    "linspace of integers": lambda x, n: torch.linspace(4.3, 1, 50, dtype=torch.int64),
     "constants that are narrowed": lambda x, n: (torch.full((8,), -200) * 3).char().abs(),
+    "the first true": lambda x, n: (x > 0).max(0).indices,
+    "a volume sampled nowhere": lambda x, n: sum(
+        F.grid_sample(
+            n.view(1, 1, 2, 2, 2) * 1.0, x.repeat(3).view(1, 1, 1, 8, 3), "bilinear", mode, True
+        )
+        for mode in ("zeros", "border", "reflection")
+    ).flatten(),
     "booleans compared": lambda x, n: ((x > 0) < (n > 0)) | ((x > 1) == (n < 1)),
     "decomposed": lambda x, n: torch.addcmul(x, x, n, value=2) + x.square(),
     "arange": lambda x, n: torch.arange(8) + torch.arange(1, -1, -0.25) + torch.ones_like(n),
@@ -214,6 +223,12 @@ def test_integer_division_by_zero_is_an_error_and_nothing_traps():
     with pytest.raises(ValueError, match="division by zero, at element 2"):
         model(least, divisors)
     assert [part.tolist() for part in model(least, divisors | 1)] == [least.tolist(), [0] * 3]
+
+
+def test_a_result_that_a_decomposition_makes_up_is_refused():
+    attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    with pytest.raises(relay.UnsupportedOperatorError, match="with its result 1 in use"):
+        relay.compile(lambda x: attention(x, x, x)[1], (IMAGE,))
 
 
 def test_dynamic_sizes_from_zero_up():

@@ -115,7 +115,6 @@ def test_a_bare_tensor_is_not_a_tuple_of_examples():
 
 def test_every_missing_operator_is_listed_with_its_layer():
     layers = {
-        "up": nn.ConvTranspose2d(3, 3, 2),
         "edge": Applying(lambda x: x.view(torch.int32).float()),
         "mix": Applying(lambda x: torch.fft.rfft(x).abs()),
         "stats": Applying(torch.histc),

@@ -1,6 +1,10 @@
 """Tensors made from numbers."""
 
+import functools
 from typing import Any
+
+import torch
+from tvm import relax
 
 from relay_frontend.op import movement
 
@@ -39,6 +43,27 @@ def arange(ctx: Context, start: Size, end: Size, step: Size = 1, **_: Any) -> Te
 @converts("arange")
 def arange_from_zero(ctx: Context, end: Size, **_: Any) -> Tensor:
     return arange(ctx, 0, end)
+
+
+@converts("linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor")
+def linspace(ctx: Context, start: Any, end: Any, steps: int, **_: Any) -> Tensor:
+    if all(isinstance(value, int | float) for value in (start, end)):
+        # Models round these to indices, so the last bit must be PyTorch's.
+        values = torch.linspace(start, end, steps, dtype=ctx.traced.dtype, device="cpu")
+        return relax.const(values.numpy(), ctx.dtype)
+    if not ctx.dtype.startswith("float"):
+        raise Refused("of integers, with a bound that is not a constant")
+    wide = functools.partial(ctx.apply, dtype="float64")
+    if steps == 1:
+        return ctx.reshape(ctx.apply("cast", start), [1])
+    step, half = wide("div", wide("sub", end, start), steps - 1), steps // 2
+
+    def run(origin: Any, first: int, length: int) -> Tensor:
+        counts = ctx.emit(movement.arange(length=length, start=first, step=1, dtype="float64"))
+        return ctx.cast(wide("add", wide("mul", counts, step), origin))
+
+    # Each half is measured from its own end, so that both ends are exact.
+    return movement.concat(run(start, 0, half), run(end, half + 1 - steps, steps - half), axis=0)
 
 
 def _is_fractional(bound: Any) -> bool:
