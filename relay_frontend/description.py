@@ -1,6 +1,7 @@
 """What a saved model says about itself: its signature, its machine, and the cost of each kernel."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,16 +52,15 @@ def signature_of(mod: tvm.IRModule, graph: Graph) -> Signature:
     else:
         outputs = [_info(f"output_{i}", value) for i, value in enumerate(graph.outputs)]
         signature = Signature.flat(inputs, outputs)
-    messages: dict[str, str] = {}
+    found, early, late = graph.found_sizes, dict[str, str](), dict[str, str]()
     for condition, message in graph.requires:
-        is_early = not uses(condition, graph.found_sizes)
-        if is_early and (text := formula(condition)):  # else the kernel's own check raises
-            messages.setdefault(text, str(message))
-    conditions = (Condition(text, message) for text, message in messages.items())
+        if text := formula(condition):  # else the kernel's own check raises
+            (late if uses(condition, found) else early).setdefault(text, str(message))
     return dataclasses.replace(
         signature,
-        conditions=(*signature.conditions, *conditions),
-        found_sizes=tuple(name.name for name in graph.found_sizes),
+        conditions=(*signature.conditions, *itertools.starmap(Condition, early.items())),
+        found_sizes=tuple(name.name for name in found),
+        late_conditions=(*signature.late_conditions, *itertools.starmap(Condition, late.items())),
     )
 
 

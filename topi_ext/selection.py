@@ -97,15 +97,18 @@ def nonzero(mask: te.Tensor, totals: te.Tensor, count: Size) -> te.Tensor:
     return stage([count, mask.ndim], element, "nonzero")
 
 
+def ordered_bits(value: Expr) -> Expr:
+    """A float as an integer of its width and its order, in which NaN is the largest."""
+    whole = dtype_of(value).replace("float", "int")
+    largest = constant(highest(whole), whole)
+
+    def of(x: Expr) -> Expr:
+        size = tirx.reinterpret(whole, x) & largest
+        return tirx.Select(is_nan(x), largest, tirx.Select(x < like(0, x), -size, size))
+
+    return let([value], of)
+
+
 def _key(value: Expr, descending: bool) -> Expr:
-    """An int64 whose order is that of the sort."""
-    if is_float(value):
-        whole = dtype_of(value).replace("float", "int")
-        largest = constant(highest(whole), whole)
-
-        def ordered(x: Expr) -> Expr:
-            size = tirx.reinterpret(whole, x) & largest
-            return tirx.Select(is_nan(x), largest, tirx.Select(x < like(0, x), -size, size))
-
-        value = let([value], ordered)
-    return ~value.astype("int64") if descending else value.astype("int64")
+    key = (ordered_bits(value) if is_float(value) else value).astype("int64")
+    return ~key if descending else key

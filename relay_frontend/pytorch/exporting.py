@@ -3,13 +3,13 @@
 import contextlib
 import io
 import logging
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from .box_filters import whole_batched_nms
 from .mutation import ProtectOuterTensors
 from .sizes import IgnoreLayoutGuards
 
@@ -17,13 +17,21 @@ from .sizes import IgnoreLayoutGuards
 def export(
     module: torch.nn.Module, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any = None
 ) -> ExportedProgram:
-    with torch.no_grad(), _quietly(), IgnoreLayoutGuards(), ProtectOuterTensors():
-        with whole_batched_nms():
+    with torch.no_grad(), quietly(), IgnoreLayoutGuards(), ProtectOuterTensors():
+        with _traceable_detectors():
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
+def _traceable_detectors() -> contextlib.AbstractContextManager[None]:
+    if "torchvision" not in sys.modules:  # then the model has none of it, and importing is slow
+        return contextlib.nullcontext()
+    from .detectors.swaps import traceable_detectors
+
+    return traceable_detectors()
+
+
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Before it raises an error, export logs a traceback and prints the graph so far."""
     log = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, log.disabled = log.disabled, True

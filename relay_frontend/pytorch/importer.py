@@ -10,13 +10,15 @@ import torch
 import tvm
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 from tvm import relax
 
 from relay_frontend.op import movement
 
+from ..description import formula
 from ..errors import UnsupportedOperatorError
-from ..runtime.signature import Signature, TensorInfo
+from ..runtime.signature import Condition, Signature, TensorInfo
 from .boundary import Boundary, inputs_of, outputs_of
 from .capture import Capture
 from .converters import CONVERTERS, Context, Refused, shape_of
@@ -28,6 +30,7 @@ from .symbols import Symbols
 
 CustomConverters = Mapping[str, Callable[[list[Any], list[Any]], Any]]
 
+_ASSERTED = "the model asserts something of its sizes"
 _WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
@@ -42,7 +45,9 @@ def import_program(
     if not outputs.nodes:
         raise ValueError("the model returns no tensor, so there is nothing to compile")
     symbols = Symbols(captured, inputs)
-    live = ancestors(outputs.nodes.values())
+    assertions = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+    on_data = _assertions_on_data(assertions, ancestors(outputs.nodes.values()))
+    live = ancestors([*outputs.nodes.values(), *on_data])
     weight_nodes, weights = _weights(captured, live)
 
     infos = [_info(name, node, symbols.shapes[node]) for name, node in inputs.nodes.items()]
@@ -56,8 +61,8 @@ def import_program(
         parameters[node] = relax.Var(name, relax.TensorType(shape, info.dtype))
     for node, (name, array) in zip(weight_nodes, weights.items()):
         parameters[node] = relax.Var(name, relax.TensorType(array.shape, str(array.dtype)))
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
-        symbols.require(map_arg(node.args[0], _traced), "the model asserts something of its sizes")
+    for node in assertions:
+        symbols.require(map_arg(node.args[0], _traced), _ASSERTED)
 
     builder = relax.BlockBuilder()
     context = Context(builder, symbols, sizes.values())
@@ -78,6 +83,7 @@ def import_program(
         tuple(map(symbols.text, getattr(_traced(node), "shape", ()), shape_of(result)))
         for node, result in zip(outputs.nodes.values(), results)
     ]
+    late: Any = dict.fromkeys(formula(values[node]) for node in on_data)
     signature = Signature(
         tuple(infos),
         tuple(
@@ -87,6 +93,9 @@ def import_program(
         inputs.structure,
         outputs.structure,
         *symbols.limits(),
+        late_conditions=tuple(
+            Condition(text, _ASSERTED) for text in late if text not in (None, "1")
+        ),
     )
     module = builder.get()
     module["main"] = module["main"].with_attrs(
@@ -228,6 +237,17 @@ class _Kept:
 
     def __contains__(self, overload: object) -> bool:
         return overload in self._names or str(overload).rpartition(".")[0] in self._names
+
+
+def _assertions_on_data(assertions: list[Node], needed: set[Node]) -> list[Node]:
+    """The tests of sizes that data decides, where the outputs need those sizes anyway."""
+
+    def is_at_hand(node: Node) -> bool:
+        is_size = isinstance(_traced(node), torch.SymInt | torch.SymBool)
+        return node in needed or (is_size and all(map(is_at_hand, node.all_input_nodes)))
+
+    tests = (test for node in assertions for test in node.all_input_nodes)
+    return [test for test in tests if free_unbacked_symbols(_traced(test)) and is_at_hand(test)]
 
 
 def _weights(captured: Capture, live: set[Node]) -> tuple[list[Node], dict[str, np.ndarray]]:

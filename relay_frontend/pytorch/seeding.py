@@ -8,11 +8,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
 
 _CALIBRATION_BATCH, _CALIBRATION_ELEMENTS = 8, 3_000_000
+_SPREAD_OVER_PRIOR = 0.6  # of logits whose bias says that objects are rare
 _RESIDUAL_GAIN = 0.1  # at 1, a random ResNet-50 amplifies rounding 200-fold; at 0.1, 7-fold
 
 
@@ -46,9 +48,35 @@ def calibrate(module: nn.Module, shape: Sequence[int] | None) -> nn.Module:
                 norm.bias.normal_(std=0.1)
                 if norm in last_of_branches or not norm.weight.any():
                     norm.weight.fill_(_RESIDUAL_GAIN)
-        if norms and shape:
+        if is_detector(module):
+            _make_it_detect(module, norms)
+        elif norms and shape:
             _measure_statistics(module, norms, torch.randn(_batch_for(shape), *shape[1:]))
     return module
+
+
+def is_detector(module: nn.Module) -> bool:
+    return type(getattr(module, "transform", None)).__name__ == "GeneralizedRCNNTransform"
+
+
+def _make_it_detect(detector: Any, norms: list[Any]) -> None:
+    """Scale each layer's output to one spread, so that some scores pass the usual thresholds."""
+
+    def rescale(layer: Any, _: Any, output: torch.Tensor) -> torch.Tensor:
+        hooks.pop(layer).remove()  # a head is called again for each level
+        bias = 0 if layer.bias is None else layer.bias.view(-1, *[1] * (output.dim() - 2))
+        has_prior = layer.bias is not None and bool(layer.bias.max() < -2)
+        gain = (_SPREAD_OVER_PRIOR if has_prior else 1) / (output - bias).square().mean().sqrt()
+        layer.weight *= gain.nan_to_num(1, 1, 1)
+        return (output - bias) * gain + bias
+
+    kinds = nn.Conv2d, nn.ConvTranspose2d, nn.Linear
+    layers = (layer for layer in detector.modules() if isinstance(layer, kinds))
+    hooks = {layer: layer.register_forward_hook(rescale) for layer in layers}
+    with mock.patch.multiple(detector.transform, min_size=(256,), max_size=320):
+        _measure_statistics(detector, norms, torch.rand(2, 3, 192, 256))
+    for hook in hooks.values():
+        hook.remove()
 
 
 def _batch_for(shape: Sequence[int]) -> int:

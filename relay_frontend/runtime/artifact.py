@@ -7,8 +7,6 @@ import numpy as np
 from .preprocessing import Preprocessing
 from .signature import Signature
 
-READ_SIZES = "vm.builtin.tensor_to_shape"  # what a library calls for each size that data decides
-
 
 @dataclass(frozen=True)
 class KernelInfo:
@@ -36,9 +34,10 @@ class Machine:
 class Artifact:
     """A compiled model as plain data.
 
-    `library` is a shared object holding a Relax executable. Its `main(*inputs, weights)` returns
-    a flat tuple: the outputs, then an int64 `[position, value]` for each message in `faults`.
-    A position that is not negative means that the kernel met a bad value there.
+    `library` is a shared object holding a Relax executable. Its
+    `main(*inputs, weights, reserve)` gets its memory from `Slots.reserve`, and returns a flat
+    tuple: the outputs, an int64 `[position, value]` for each message in `faults`, and the sizes
+    that data decided. A position that is not negative means that a kernel met a bad value there.
     """
 
     library: bytes = field(repr=False)

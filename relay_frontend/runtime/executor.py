@@ -10,10 +10,11 @@ import tvm_ffi
 from schedules.statuses import without_statuses
 
 from . import arrays
-from .artifact import READ_SIZES, Artifact
+from .artifact import Artifact
 from .cpu import Cpu
 from .gpu import Gpu
 from .library import load_library, new_vm
+from .slots import Slots
 
 Device = Cpu | Gpu
 
@@ -23,7 +24,7 @@ class Executor:
 
     def __init__(self, artifact: Artifact, device: Device) -> None:
         self.device, self._faults = device, artifact.faults
-        self._found_names = artifact.signature.found_sizes
+        self._reserve = tvm_ffi.convert(Slots().reserve)
         self._library = load_library(artifact.library)
         self._weights = tvm_ffi.Array([device.lend(weight) for weight in artifact.weights])
         self._allocator = device.allocator(not artifact.signature.is_static)
@@ -31,13 +32,13 @@ class Executor:
         self._main = vm["replay" if artifact.replays else "main"]
         self._one_at_a_time = threading.Lock()
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs for inputs that fit the signature: on the GPU if any is, else as NumPy's."""
+    def run(self, inputs: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]:
+        """The outputs, on the GPU if any input is, and the sizes that data decided."""
         with self._one_at_a_time:
-            outputs = self._invoke(self._main, inputs)
+            outputs, found = self._invoke(self._main, inputs)
         if any(arrays.device_of(tensor) != "cpu" for tensor in inputs):
-            return outputs
-        return list(map(self.device.fetch, outputs))
+            return outputs, found
+        return list(map(self.device.fetch, outputs)), found
 
     def run_observed(self, inputs: Sequence[Any], observe: Callable[..., None]) -> None:
         """Run once, with `observe(function, symbol, is_before, result, *args)` around each call."""
@@ -45,22 +46,11 @@ class Executor:
         vm["set_instrument"](observe)
         self._invoke(vm["main"], inputs)
 
-    def found_sizes(self, inputs: Sequence[Any]) -> dict[str, int]:
-        """The values that a run on `inputs` gives the sizes that data decides."""
-        found: list[int] = []
-
-        def observe(_function: Any, symbol: str, is_before: bool, result: Any, *_: Any) -> None:
-            if symbol == READ_SIZES and not is_before:
-                found.extend(result)
-
-        self.run_observed(inputs, observe)
-        return dict(zip(self._found_names, found, strict=True))
-
     def bound_kernel(self, symbol: str, *buffers: Any) -> Callable[[], None]:
         """A call of the library's kernel `symbol` on `buffers`, or on the device's copies."""
         kernel = self._library.get_function(symbol, query_imports=True)
         return functools.partial(kernel, *map(self.device.lend, buffers))
 
-    def _invoke(self, main: Any, inputs: Sequence[Any]) -> list[Any]:
-        results = list(main(*map(self.device.lend, inputs), self._weights))
-        return without_statuses(results, self._faults, self.device.fetch)
+    def _invoke(self, main: Any, inputs: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]:
+        *results, found = main(*map(self.device.lend, inputs), self._weights, self._reserve)
+        return without_statuses(results, self._faults, self.device.fetch), tuple(found)

@@ -107,11 +107,16 @@ class Model:
 
     def _call_flat(self, tensors: Sequence[Any]) -> list[Any]:
         """One array for each of `outputs`, from one tensor for each of `inputs`."""
-        self._accept(tensors)
-        return self._on_executor(lambda executor: executor.run(tensors), tensors)
+        return self._run(tensors)[0]
+
+    def _run(self, tensors: Sequence[Any]) -> tuple[list[Any], dict[str, int]]:
+        """The outputs, and the value of each symbolic size."""
+        sizes, signature = self._accept(tensors), self._artifact.signature
+        outputs, found = self._on_executor(lambda executor: executor.run(tensors), tensors)
+        return outputs, signature.check_found(sizes, found) if found else sizes
 
     def _profile_flat(self, tensors: Sequence[Any]) -> Profile:
-        sizes, kernels = self._accept(tensors), self._artifact.kernels
+        sizes, kernels = self._run(tensors)[1], self._artifact.kernels
         return self._on_executor(
             lambda executor: measure(executor, kernels, tensors, sizes), tensors
         )

@@ -73,8 +73,6 @@ def measure(
     sizes: Mapping[str, int],
 ) -> Profile:
     """Profile one call, whose symbols have the values `sizes`."""
-    executor.run(inputs)
-    sizes = {**sizes, **executor.found_sizes(inputs)}
     runs = [_kernel_seconds(executor, kernels, inputs) for _ in range(_RUNS)]
     peak = _fma_peak(executor)
     bandwidth = functools.cache(functools.partial(_bandwidth, executor))

@@ -1,8 +1,9 @@
 """What a compiled model takes and returns, and the check of a call's shapes against it."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from . import structure
@@ -40,6 +41,16 @@ class Condition:
     expression: str
     message: str
 
+    def check(self, sizes: Mapping[str, int], origins: Mapping[str, str]) -> None:
+        with contextlib.suppress(ZeroDivisionError):
+            if evaluate(self.expression, sizes):
+                return
+        values = ", ".join(
+            f"{name} = {size}" + (f" ({origins[name]})" if name in origins else "")
+            for name, size in sizes.items()
+        )
+        raise ValueError(f"{self.message}: {self.expression} does not hold for {values}")
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -47,7 +58,8 @@ class Signature:
 
     `input_structure` comes from `structure.describe_call` and `output_structure` from
     `structure.describe`. `ranges` holds a symbol's least and greatest value, both included.
-    `found_sizes` names the sizes that data decides, in the order in which a run finds them.
+    `found_sizes` names the sizes that data decides, in the order in which a run finds them,
+    and `late_conditions` are those that involve them.
     """
 
     inputs: tuple[TensorInfo, ...]
@@ -57,6 +69,7 @@ class Signature:
     ranges: dict[str, tuple[int, int | None]] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
     found_sizes: tuple[str, ...] = ()
+    late_conditions: tuple[Condition, ...] = ()
 
     @classmethod
     def flat(cls, inputs: Iterable[TensorInfo], outputs: Iterable[TensorInfo]) -> "Signature":
@@ -93,6 +106,7 @@ class Signature:
             {symbol: (low, high) for symbol, (low, high) in data["ranges"].items()},
             tuple(Condition(**condition) for condition in data["conditions"]),
             tuple(data["found_sizes"]),
+            tuple(Condition(**condition) for condition in data["late_conditions"]),
         )
 
     def check(self, given: Sequence[tuple[Sequence[int], str]]) -> dict[str, int]:
@@ -115,6 +129,13 @@ class Signature:
         self._check_sizes(sizes, origins)
         return sizes
 
+    def check_found(self, sizes: dict[str, int], found: Sequence[int]) -> dict[str, int]:
+        """`sizes` with those that a run has found, if its outputs are valid for them."""
+        sizes = sizes | dict(zip(self.found_sizes, found, strict=True))
+        for condition in self.late_conditions:
+            condition.check(sizes, {})
+        return sizes
+
     def _check_sizes(self, sizes: dict[str, int], origins: dict[str, str]) -> None:
         for symbol, size in sizes.items():
             low, high = self.ranges.get(symbol, (0, None))
@@ -122,15 +143,7 @@ class Signature:
                 allowed = f"at least {low}" if high is None else f"from {low} to {high}"
                 raise ValueError(f"{origins[symbol]} is {size}, but must be {allowed}")
         for condition in self.conditions:
-            try:
-                holds = evaluate(condition.expression, sizes)
-            except ZeroDivisionError:
-                holds = False
-            if not holds:
-                values = ", ".join(f"{s} = {size} ({origins[s]})" for s, size in sizes.items())
-                raise ValueError(
-                    f"{condition.message}: {condition.expression} does not hold for {values}"
-                )
+            condition.check(sizes, origins)
 
 
 def _shape_text(shape: Sequence[int | str]) -> str:

@@ -26,9 +26,6 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, Settings], Graph]]] = {
 # Then, on the Relax functions that call the kernels.
 RELAX_PHASES: dict[str, list[tvm.transform.Pass]] = {
     "memory": [
-        relax.transform.ToNonDataflow(),
-        relax.transform.RemovePurityChecking(),
-        relax.transform.CallTIRRewrite(),
         relax.transform.StaticPlanBlockMemory(),
         add_replay,
     ],

@@ -1,7 +1,9 @@
 """From the planned graph to a Relax module of two functions, `prepare` and `main`."""
 
+import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import tvm
@@ -10,12 +12,14 @@ from tvm.ir import Expr, Var
 from tvm.target import Target
 
 from relay_frontend.op.kinds import Kind
-from relay_frontend.runtime.artifact import READ_SIZES
 from relay_frontend.transform.graph import Graph, KernelCall, Node, Value
+from relay_frontend.transform.plan_memory import bytes_of, plan_memory
 from schedules.code import nodes_in, substituted
 from schedules.cuda.scratch import without_allocations
 from schedules.planning import Plan
-from topi_ext.sizes import as_index
+from topi_ext.sizes import Shape, Size, as_index, greatest, same
+
+_ANYTHING = relax.AnyType()
 
 
 @dataclass
@@ -29,25 +33,28 @@ class Function:
 
 
 def write_relax(graph: Graph, target: Target) -> tuple[Function, Function]:
-    """`prepare(weights)`, and `main(*inputs, prepared)`, which returns outputs, then statuses."""
+    """`prepare` and `main`, which are called as `Artifact` describes."""
     early = [node for node in graph.nodes if node.outputs[0].is_constant]
     late = [node for node in graph.nodes if not node.outputs[0].is_constant]
     prepared = list(dict.fromkeys(v for node in late for v in node.inputs if v.is_constant))
-    plans_scratch = target.kind.name == "cuda"
+    is_gpu = target.kind.name == "cuda"  # whose graphs need TVM's own planner
+    slots = {} if is_gpu else plan_memory(late, graph.outputs)
     return (
-        _Writer("prepare", False).write([], list(graph.weights), early, prepared),
-        _Writer("main", plans_scratch).write(graph.inputs, prepared, late, graph.outputs),
+        _Writer("prepare", False, {}).write([], list(graph.weights), early, prepared),
+        _Writer("main", is_gpu, slots).write(graph.inputs, prepared, late, graph.outputs),
     )
 
 
 class _Writer:
     """With `plans_scratch`, the memory that kernels need for themselves is planned as outputs."""
 
-    def __init__(self, name: str, plans_scratch: bool) -> None:
-        self._name, self._plans_scratch = name, plans_scratch
+    def __init__(self, name: str, plans_scratch: bool, slots: Mapping[Value, int]) -> None:
+        self._name, self._plans_scratch, self._slots = name, plans_scratch, slots
         self._builder, self._result = relax.BlockBuilder(), Function()
         self._values: dict[Value, Expr] = {}
         self._statuses: list[Expr] = []
+        self._found_sizes: list[Var] = []
+        self._memory: dict[int, Expr] = {}  # by slot
         self._kernels: dict[int, tuple[str, list[tuple[Expr, str]]]] = {}  # by the id of a plan
 
     def write(
@@ -60,28 +67,53 @@ class _Writer:
         builder, values = self._builder, self._values
         values |= {value: relax.Var(f"input{i}", _type(value)) for i, value in enumerate(inputs)}
         bundle = relax.Var("weights", tvm.ir.TupleType([_type(value) for value in weights]))
-        with builder.function(self._name, [*values.values(), bundle], {"num_input": len(inputs)}):
-            with builder.dataflow():
-                for position, weight in enumerate(weights):
-                    values[weight] = builder.emit(relax.TupleGetItem(bundle, position))
-                for node in nodes:
-                    if isinstance(node, Node) and node.kind is Kind.SIZES:
-                        self._name_sizes(node)
-                    elif isinstance(node, Node):
-                        view = _view(values[node.inputs[0]], node.outputs[0])
-                        values[node.outputs[0]] = builder.emit(view)
-                    else:
-                        self._write_call(node)
-                results = relax.Tuple([*(values[value] for value in outputs), *self._statuses])
-                returned = builder.emit_output(results)
-            builder.emit_func_output(returned)
+        reserve = relax.Var("reserve", _ANYTHING)
+        notes = {"num_input": len(inputs), "relax.force_pure": True}
+        with builder.function(self._name, [*values.values(), bundle, reserve], notes):
+            for position, weight in enumerate(weights):
+                values[weight] = builder.emit(relax.TupleGetItem(bundle, position))
+            for names_sizes, run in itertools.groupby(nodes, _names_sizes):
+                self._write_run(list(run), names_sizes, reserve)
+            results = [*(values[value] for value in outputs), *self._statuses]
+            builder.emit_func_output(relax.Tuple([*results, relax.ShapeExpr(self._found_sizes)]))
         self._result.function = builder.finalize()[self._name]
         return self._result
 
-    def _name_sizes(self, node: Node) -> None:
-        counts, names = self._values[node.inputs[0]], node.options["names"]
-        shape = relax.call_pure_packed(READ_SIZES, counts, ty_args=relax.ShapeType(ndim=len(names)))
-        self._builder.match_cast(self._builder.emit(shape), relax.ShapeType(list(names)))
+    def _write_run(
+        self, nodes: Sequence[Node | KernelCall], names_sizes: bool, reserve: Var
+    ) -> None:
+        self._reserve([v for node in nodes for v in node.outputs if v in self._slots], reserve)
+        for node in nodes:
+            if isinstance(node, KernelCall):
+                self._write_call(node)
+            elif names_sizes:
+                self._name_sizes(self._values[node.inputs[0]], node.options["names"])
+            else:
+                view = relax.op.reshape(self._values[node.inputs[0]], _shape(node.outputs[0].shape))
+                self._values[node.outputs[0]] = self._builder.emit(view)
+
+    def _reserve(self, values: Sequence[Value], reserve: Var) -> None:
+        """Make the slots large enough for `values`, whose sizes are all known by now."""
+        if not values:
+            return
+        needs: list[list[Size]] = [[0] for _ in range(max(self._slots.values()) + 1)]
+        for value in values:
+            need, size = needs[self._slots[value]], bytes_of(value)
+            need += [] if any(same(size, other) for other in need) else [size]
+        sizes = _shape([functools.reduce(greatest, need) for need in needs])
+        kind = tvm.ir.TupleType([relax.TensorType(dtype="uint8", ndim=1)] * len(needs))
+        call = relax.op.call_builtin_with_ctx(
+            "vm.builtin.invoke_closure", [reserve, sizes], ty_args=kind
+        )
+        memory = self._builder.emit(call)
+        used = sorted({self._slots[value] for value in values})
+        self._memory = {slot: self._builder.emit(memory[slot]) for slot in used}
+
+    def _name_sizes(self, counts: Expr, names: Sequence[Var]) -> None:
+        kind = relax.ShapeType(ndim=len(names))
+        shape = self._builder.emit(_call("vm.builtin.tensor_to_shape", counts, gives=kind))
+        self._builder.match_cast(shape, relax.ShapeType(list(names)))
+        self._found_sizes += names
 
     def _write_call(self, call: KernelCall) -> None:
         assert call.plan is not None
@@ -92,15 +124,24 @@ class _Writer:
 
         args = [self._values[value] for value in call.inputs]
         args += [call.sizes[scalar.name] for scalar in call.workload.scalars]
-        kept = [*map(_type, call.outputs), *[relax.TensorType([2], "int64")] * len(faults)]
-        types = [*kept, *(relax.TensorType([in_our_sizes(size)], dtype) for size, dtype in scratch)]
-        result = self._builder.emit(relax.call_dps_packed(symbol, args, types))
-        made = [self._builder.emit(result[i]) for i in range(len(kept))] if types[1:] else [result]
-        self._values |= zip(call.outputs, made, strict=False)
-        self._statuses += made[len(call.outputs) :]
+        results = list(map(self._allocate, call.outputs))
+        statuses = [self._allocate(Value([2], "int64")) for _ in faults]
+        own = [self._allocate(Value([in_our_sizes(size)], dtype)) for size, dtype in scratch]
+        nothing = tvm.ir.TupleType([])
+        self._builder.emit(_call(symbol, *args, *results, *statuses, *own, gives=nothing))
+        self._values |= zip(call.outputs, results, strict=True)
+        self._statuses += statuses
         where = f" (in {call.layer})" if call.layer else ""
         self._result.faults += [message + where for message in faults]
         self._result.calls.append((symbol, call))
+
+    def _allocate(self, value: Value) -> Expr:
+        shape, zero = _shape(value.shape), as_index(0)
+        dtype = tvm.ir.GenericConst(tvm.DataType(value.dtype), _ANYTHING)
+        if value not in self._slots:
+            return self._builder.emit(relax.op.builtin.alloc_tensor(shape, dtype, zero))
+        view = "runtime.TVMTensorCreateView", self._memory[self._slots[value]], shape, dtype, zero
+        return self._builder.emit(_call(*view, gives=_type(value)))
 
     def _kernel(self, plan: Plan, name: str) -> tuple[str, list[tuple[Expr, str]]]:
         """The plan's symbol, and the size and dtype of each piece of scratch that it takes."""
@@ -117,5 +158,13 @@ def _type(value: Value) -> relax.TensorType:
     return relax.TensorType([as_index(size) for size in value.shape], value.dtype)
 
 
-def _view(source: Expr, result: Value) -> Expr:
-    return relax.op.reshape(source, relax.ShapeExpr([as_index(size) for size in result.shape]))
+def _call(name: str, *args: Expr, gives: tvm.ir.Type) -> Expr:
+    return relax.Call(relax.ExternFunc(name), args, ty_args=[gives])
+
+
+def _shape(sizes: Shape) -> Expr:
+    return relax.ShapeExpr([as_index(size) for size in sizes])
+
+
+def _names_sizes(node: Node | KernelCall) -> bool:
+    return isinstance(node, Node) and node.kind is Kind.SIZES

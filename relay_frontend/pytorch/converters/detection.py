@@ -1,11 +1,12 @@
-"""torchvision's operators on boxes."""
+"""torchvision's operators on boxes, and those that its detectors are captured with."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from relay_frontend import op
-from relay_frontend.op import movement
+from relay_frontend.op import detection as op
+from relay_frontend.op import movement, sampling
 
-from .context import Context, Tensor
+from .context import Context, Size, Tensor, shape_of
 from .registry import converts
 
 
@@ -45,3 +46,35 @@ def batched_nms(
 ) -> Tensor:
     padded, count = ctx.emit_all(op.batched_nms(boxes, scores, classes, threshold, limit))
     return movement.strided_slice(padded, 0, 0, *ctx.read_sizes(count))
+
+
+@converts("topi_ext::named_size")
+def named_size(ctx: Context, _like: Tensor, size: Size) -> Size:
+    return ctx.read_sizes(ctx.full((1,), size, "int64"))[0]
+
+
+@converts("topi_ext::resize_image")
+def resize_image(ctx: Context, image: Tensor, *size: Size) -> Tensor:
+    return sampling.resize(image, (1, 2), size, "linear")
+
+
+@converts("topi_ext::padded_batch")
+def padded_batch(ctx: Context, images: Sequence[Tensor], *size: Size) -> Tensor:
+    def padded(image: Tensor) -> Tensor:
+        after = [ctx.simplify(new - old) for new, old in zip(size, shape_of(image)[1:])]
+        return ctx.emit(movement.pad(ctx.batched(image), (0, 0, 0, 0), (0, 0, *after)))
+
+    parts = list(map(padded, images))
+    return movement.concat(*parts, axis=0) if parts[1:] else parts[0]
+
+
+@converts("topi_ext::multi_scale_roi_align")
+def multi_scale_roi_align(
+    ctx: Context, maps: Sequence[Tensor], rois: Tensor, levels: Tensor, *rest: Any
+) -> Tensor:
+    options = dict(zip(("output_size", "scales", "sampling_ratio"), rest, strict=True))
+    return op.multi_scale_roi_align(rois, levels, *maps, **options)
+
+
+converts("topi_ext::paste_masks")(lambda ctx, *arguments: op.paste_masks(*arguments))
+converts("topi_ext::keypoints")(lambda ctx, maps, boxes: op.keypoints(maps, boxes))

@@ -41,6 +41,11 @@ def batch_norm_no_training(ctx: Context, *args: Any) -> list[Tensor | None]:
     return native_batch_norm(ctx, *tensors, False, momentum, eps)
 
 
+@converts("_native_batch_norm_legit.no_stats")
+def batch_norm_no_statistics(ctx: Context, x: Tensor, *rest: Any) -> list[Tensor | None]:
+    return native_batch_norm(ctx, x, *rest[:2], None, None, *rest[2:])
+
+
 def _with_own_statistics(
     ctx: Context, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:

@@ -20,7 +20,7 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..exporting import _quietly
+from ..exporting import quietly
 from ..nodes import name_of
 from ..torchscript import Script, replay
 from .nests import Blank, blanks, leaves, mapped, read_shapes, resized, shapes
@@ -70,7 +70,7 @@ class DryRun(TorchFunctionMode):
     def outputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The model's result, where a `Blank` stands for each tensor, coming in and going out."""
         try:
-            with _quietly(), torch.no_grad(), enable_python_dispatcher(), self._fake_mode, self:
+            with quietly(), torch.no_grad(), enable_python_dispatcher(), self._fake_mode, self:
                 args, kwargs = self._tensors((args, kwargs), self._dtype)
                 with self._blaming(self.places[0], (args, kwargs), is_layer=True):
                     return blanks(self.call_model(self._model, args, kwargs))

@@ -1,0 +1,1 @@
+"""Capturing torchvision's detectors, whose code loops and branches on data."""

@@ -1,0 +1,95 @@
+"""Put the stand-ins in torchvision for as long as a capture takes."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import torchvision
+from packaging.version import Version
+from torchvision.models.detection import _utils, roi_heads, rpn, ssd, transform
+from torchvision.ops import boxes, poolers
+
+from . import candidates, images, operators
+
+_OLDEST, _NEWEST = (0, 24), (0, 29)  # the releases whose code the stand-ins were written from
+_one_capture_at_a_time = threading.RLock()
+
+
+@contextlib.contextmanager
+def traceable_detectors() -> Iterator[None]:
+    """Other threads still run torchvision's own code."""
+    if not _OLDEST <= Version(torchvision.__version__).release[:2] <= _NEWEST:
+        with mock.patch.object(transform.GeneralizedRCNNTransform, "forward", _refuse_version):
+            yield
+        return
+    with _one_capture_at_a_time, contextlib.ExitStack() as stack:
+        for owner, name, stand_in in _swaps():
+            swapped = _on_this_thread(stand_in, getattr(owner, name))
+            stack.enter_context(mock.patch.object(owner, name, swapped))
+        # Its code is swapped, and not its name, since a model may have imported it as any other.
+        stack.callback(setattr, boxes.batched_nms, "__code__", boxes.batched_nms.__code__)
+        boxes.batched_nms.__code__ = _batched_nms.__code__
+        yield
+
+
+def _swaps() -> list[tuple[Any, str, Callable[..., Any]]]:
+    proposer = rpn.RegionProposalNetwork
+    return [
+        (transform, "_resize_image_and_masks", images.resize),
+        (transform.GeneralizedRCNNTransform, "batch_images", images.batch_images),
+        (transform, "paste_masks_in_image", images.paste_masks),
+        (poolers.MultiScaleRoIAlign, "forward", images.pool_levels),
+        (roi_heads, "heatmaps_to_keypoints", operators.keypoints),
+        (_utils, "_topk_min", candidates.top_count),
+        (_utils.BoxCoder, "decode", candidates.decode),
+        (proposer, "forward", _unless_changed(candidates.propose, proposer, "forward")),
+        (
+            roi_heads.RoIHeads,
+            "postprocess_detections",
+            _unless_changed(
+                candidates.detect_in_regions, roi_heads.RoIHeads, "postprocess_detections"
+            ),
+        ),
+        (ssd.SSD, "postprocess_detections", candidates.detect_in_one_shot),
+    ]
+
+
+def _on_this_thread(stand_in: Callable[..., Any], original: Callable[..., Any]) -> Any:
+    capturing = threading.get_ident()
+
+    @functools.wraps(original)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (stand_in if threading.get_ident() == capturing else original)(*args, **kwargs)
+
+    return either
+
+
+def _unless_changed(stand_in: Callable[..., Any], owner: type, name: str) -> Callable[..., Any]:
+    """A stand-in skips some methods, so torchvision's code runs if the user has replaced one."""
+    original = getattr(owner, name)
+
+    def either(self: Any, *args: Any, **kwargs: Any) -> Any:
+        skipped = [(self, owner, "filter_proposals"), (self, owner, "_get_top_n_idx")]
+        is_stock = type(self.box_coder) is _utils.BoxCoder and all(
+            getattr(getattr(part, method, None), "__func__", None) is getattr(kind, method, None)
+            for part, kind, method in skipped
+        )
+        return (stand_in if is_stock and not self.training else original)(self, *args, **kwargs)
+
+    return either
+
+
+def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+    """It runs with the globals of torchvision's module."""
+    return torch.ops.topi_ext.batched_nms(boxes, scores, idxs, iou_threshold)
+
+
+def _refuse_version(*_: Any, **__: Any) -> None:
+    supported = " to ".join(".".join(map(str, release)) for release in (_OLDEST, _NEWEST))
+    raise ValueError(
+        f"detectors need torchvision {supported}, but this is {torchvision.__version__}"
+    )

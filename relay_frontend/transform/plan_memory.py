@@ -1,0 +1,56 @@
+"""On a CPU, values between kernels share a few slots of memory that the model keeps.
+
+TVM's own planner shares memory only between sizes that it can prove equal, so with symbolic sizes
+each call would take its memory from the system again, and fault in every page.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from tvm.ir import Var
+
+from relay_frontend.op.kinds import Kind
+from relay_frontend.transform.graph import KernelCall, Node, Value
+from schedules.code import nodes_in, substituted
+from topi_ext.sizes import Size, as_index, simplified, volume
+
+_TYPICAL_SIZE = 256
+_MOST_WASTE = 8  # a value in a slot far too large would keep it from one that needs it
+
+
+def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) -> dict[Value, int]:
+    """The slot of each kernel's result that is not the caller's."""
+    owners: dict[Value, Value] = {}
+    last_use: dict[Value, int] = {}
+    for time, node in enumerate(nodes):
+        if isinstance(node, Node) and node.kind is not Kind.SIZES:  # a view
+            owners[node.outputs[0]] = owners.get(node.inputs[0], node.inputs[0])
+        last_use |= {owners.get(value, value): time for value in (*node.inputs, *node.outputs)}
+    returned = {owners.get(value, value) for value in outputs}
+    slots, sizes, busy_until = dict[Value, int](), list[int](), list[int]()
+    for time, node in enumerate(nodes):
+        for value in node.outputs if isinstance(node, KernelCall) else ():
+            if value in returned:
+                continue
+            size = _typical(bytes_of(value))
+            free = [
+                slot
+                for slot, until in enumerate(busy_until)
+                if until < time and size // _MOST_WASTE <= sizes[slot] <= size * _MOST_WASTE
+            ]
+            if not free:
+                free, sizes, busy_until = [len(sizes)], [*sizes, size], [*busy_until, -1]
+            # The slot that need not grow, and was used last, is the likeliest to be cached.
+            slot = slots[value] = min(free, key=lambda s: (max(size - sizes[s], 0), -busy_until[s]))
+            sizes[slot], busy_until[slot] = max(sizes[slot], size), last_use[value]
+    return slots
+
+
+def bytes_of(value: Value) -> Size:
+    return volume([*value.shape, np.dtype(value.dtype).itemsize])
+
+
+def _typical(size: Size) -> int:
+    values = {var: as_index(_TYPICAL_SIZE) for var in nodes_in(as_index(size), Var)}
+    typical = simplified(substituted(as_index(size), values))
+    return typical if isinstance(typical, int) else _TYPICAL_SIZE**2
