@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from relay_frontend.pytorch.seeding import calibrate, fixed_seed
+from relay_frontend.pytorch.seeding import calibrate, fixed_seed, is_detector
 from relay_frontend.pytorch.sources import load_source
 
 from . import engines, work
@@ -25,7 +25,7 @@ _SHAPES = {
 @dataclass(frozen=True)
 class Case:
     module: nn.Module
-    args: tuple[torch.Tensor, ...]
+    args: tuple[Any, ...]
     target: float | None = None
     """The least speed that we aim for, over that of the baseline."""
     baseline: str | None = None
@@ -62,10 +62,12 @@ def load(name: str, batch: int) -> Case:
         return Case(*network(name, batch))
 
 
-def network(spec: str, batch: int) -> tuple[Any, tuple[torch.Tensor, ...]]:
+def network(spec: str, batch: int) -> tuple[Any, tuple[Any, ...]]:
     """A library's model with seeded weights, and inputs of its usual size."""
     with warnings.catch_warnings(action="ignore"):
         source = load_source(spec)
+    if is_detector(source.module):
+        return source.module, (list(torch.rand(batch, 3, 480, 640)),)
     given = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]
     family = type(source.module).__module__.split(".")[2:]
     usual = next((shapes for name, shapes in _SHAPES.items() if name in family), None)

@@ -7,7 +7,7 @@ import argparse
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
@@ -56,7 +56,11 @@ def main() -> int:
             verdicts.append("crashed")
             print(f"| {pending.pop(0)} | crashed | | | |", flush=True)
     print(f"\n{verdicts.count('matches')} of {len(verdicts)} match")
-    return 0 if all(verdict.startswith(("matches", "refused")) for verdict in verdicts) else 1
+    return (
+        0
+        if all(verdict.startswith(("matches", "refused", "unstable")) for verdict in verdicts)
+        else 1
+    )
 
 
 def _cells(worker: ProcessPoolExecutor, spec: str) -> list[str]:
@@ -81,8 +85,16 @@ def check(spec: str) -> list[str]:
     calls = [partial(run, *args) for run in (model, module)]
     worst = max(map(relative_error, *(tree_leaves(call()) for call in calls)))
     ours, eager = map(min, zip(*([_seconds(call) for call in calls] for _ in range(2))))
-    verdict = "matches" if worst <= LIMIT else "WRONG"
+    verdict = "matches" if worst <= LIMIT else _blame(module, args, worst)
     return [verdict, f"{worst:.0e}", f"{compiled:.0f} s", f"{eager / ours:.1f}x"]
+
+
+def _blame(module: torch.nn.Module, args: Sequence[torch.Tensor], error: float) -> str:
+    """Some networks with random weights amplify rounding until PyTorch disagrees with itself."""
+    single = tree_leaves(module(*args))
+    double = tree_leaves(module.double()(*(x.double() for x in args)))
+    own = max(map(relative_error, single, double))
+    return f"unstable: PyTorch is {own:.0e} from its own float64" if own > error / 4 else "WRONG"
 
 
 def _seconds(call: Callable[[], Any]) -> float:

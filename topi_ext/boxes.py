@@ -54,8 +54,9 @@ class Boxes:
         requires = require_equal(columns, 5, message)
 
         def corner(box: Expr, column: Size) -> Expr:
-            is_shared = not isinstance(spatial_scale, te.Tensor)
-            scale = constant(spatial_scale, dtype) if is_shared else spatial_scale(box)
+            scale = (
+                spatial_scale(box) if callable(spatial_scale) else constant(spatial_scale, dtype)
+            )
             return rois(box, column + 1) * scale
 
         def is_tame(box: Expr) -> Expr:

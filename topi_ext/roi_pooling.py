@@ -31,7 +31,7 @@ def roi_pool(
     image, bins = contiguous(regions.image), _Bins(regions, includes_end=True)
     _, _, width, channels = shape_of(image)
     shape = [regions.boxes.count, *regions.bins, channels]
-    none, lowest = constant(highest("int32"), "int32"), np.finfo(dtype_of(image)).min
+    none, lowest = constant(highest("int32"), "int32"), float(np.finfo(dtype_of(image)).min)
 
     def peak(*at: Expr) -> Expr:
         return bins.over(at, _LARGER, lambda n, y, x: image(n, y, x, at[3]))

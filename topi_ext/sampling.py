@@ -126,7 +126,10 @@ def deformed_windows(
     check_rank(offset, 4, "deform_conv2d: the offsets")
     check_same_dtype("deform_conv2d", input=image, offset=offset, mask=mask)
     (batch, *sizes, channels), taps = shape_of(image), volume(window.kernel)
-    moves, gains = (t if t is None else channels_last(t, layout) for t in (offset, mask))
+    moves, gains = (
+        channels_last(offset, layout),
+        None if mask is None else channels_last(mask, layout),
+    )
     groups = static(shape_of(moves)[-1], "deform_conv2d: the offsets' channels") // (2 * taps)
     if not groups or channels % groups:
         raise ValueError(

@@ -10,6 +10,7 @@ from tests.cuda import jobs
 from tests.cuda.kernels import assert_on_gpu
 from tests.cuda.test_runtime import arrays, saved
 from tests.helpers import assert_close
+from tests.pytorch import detectors
 from tests.pytorch.library import FAMILIES
 from tests.pytorch.test_library import all_of
 from tests.topi_ext.test_meta import CONVOLUTIONS, reduced
@@ -35,3 +36,11 @@ def test_a_convolution_of_meta_operators(gpu, declare, reference, weight):
 def test_reindex_reduce(gpu, op):
     declare = partial(reindex_reduce, op=op, shape=[6, 4], indexes=["i0*2-i2+2", "i1"])
     assert_on_gpu(gpu, declare, partial(reduced, op), torch.randn(3, 4, 5))
+
+
+def test_a_detector_of_boxes_masks_and_keypoints(gpu, tmp_path):
+    module = detectors.detector(detectors.rcnn)
+    calls = [detectors.images((50, 70)), [torch.full((3, 50, 70), torch.nan)]]
+    path = saved(gpu, tmp_path, module, calls[0])
+    for call, result in zip(calls, gpu.run(jobs.call_model, path, [[arrays(*c)] for c in calls])):
+        detectors.assert_same_detections(result, module(call))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from relay_frontend.op import indexing, movement
@@ -119,7 +120,7 @@ def scatter(
     return _scattered(ctx, x, source, places, reduce, include_self)
 
 
-converts("scatter_add")(lambda *args: scatter(*args, reduce="sum"))
+converts("scatter_add")(partial(scatter, reduce="sum"))
 
 
 @converts("index_reduce")
