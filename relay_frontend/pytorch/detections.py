@@ -9,14 +9,6 @@ LEAST_SHARE = 0.95
 _LIMITS = {"boxes": 0.1, "scores": 1e-3, "labels": 0, "masks": 1e-2, "keypoints_scores": 1e-2}
 
 
-def is_detections(result: Any) -> bool:
-    """Whether `result` is what torchvision's detectors return: a dict for each image."""
-    items = result if isinstance(result, list | tuple) else ()
-    return bool(items) and all(
-        isinstance(item, Mapping) and {"boxes", "labels", "scores"} <= item.keys() for item in items
-    )
-
-
 def share_found(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> float:
     """The share of an image's detections that the other side has too, whichever has more."""
     ours, theirs = (
@@ -28,7 +20,7 @@ def share_found(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> float:
 
     def agree(i: int, j: int) -> bool:
         limits = ((name, _LIMITS.get(name, _LIMITS["boxes"])) for name in theirs)
-        return all((ours[name][i] - theirs[name][j]).abs().max() <= limit for name, limit in limits)
+        return all(_gap(ours[name][i], theirs[name][j]) <= limit for name, limit in limits)
 
     distances = (ours["boxes"][:, None] - theirs["boxes"]).abs().amax(2)
     unused, found = set(range(len(distances))), 0
@@ -38,3 +30,7 @@ def share_found(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> float:
             unused.remove(twin)
             found += 1
     return found / max(distances.shape) if max(distances.shape) else 1.0
+
+
+def _gap(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    return float((ours.double() - theirs.double()).abs().max()) if ours.numel() else 0.0

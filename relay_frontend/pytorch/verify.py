@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
@@ -14,9 +14,11 @@ from torch.utils._pytree import tree_map_only
 
 from ..build_module import build
 from ..runtime import structure
+from ..runtime.detection_outputs import detection_outputs
 from .api import capture_for
-from .boundary import outputs_of, returning
+from .boundary import Boundary, outputs_of, returning
 from .capture import Capture, examples
+from .detections import LEAST_SHARE, share_found
 from .importer import CustomConverters, import_program
 from .nodes import ancestors, place_of
 
@@ -29,15 +31,23 @@ class Report:
 
     errors: dict[str, float]
     cause: str | None = None
+    detections: list[tuple[float, int]] = field(default_factory=list)
+    """For each dict of detections: the share that both sides have, and how many PyTorch has."""
 
     @property
     def ok(self) -> bool:
-        return all(error <= LIMIT for error in self.errors.values())
+        are_close = all(error <= LIMIT for error in self.errors.values())
+        return are_close and all(share >= LEAST_SHARE for share, _ in self.detections)
 
     def __str__(self) -> str:
         verdict = "matches PyTorch" if self.ok else f"does not match PyTorch: {self.cause}"
         rows = [f"  {name}: {_describe(error)}" for name, error in self.errors.items()]
-        return "\n".join([f"{verdict} (limit {LIMIT:.0e})" if self.ok else verdict, *rows])
+        limit = f" (limit {LIMIT:.0e})" if self.ok and rows else ""
+        rows += [
+            f"  image {number}: {_describe_detections(*found)}"
+            for number, found in enumerate(self.detections)
+        ]
+        return "\n".join([verdict + limit, *rows])
 
 
 def verify(
@@ -72,11 +82,23 @@ def verify(
         own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
         theirs = eager(*own_args, **own_kwargs)
     outputs = outputs_of(captured)
-    expected = _leaves_like(outputs.structure, theirs)
-    report = Report(dict(zip(outputs.nodes, map(relative_error, ours, expected), strict=True)))
+    report = _compare(outputs, ours, _leaves_like(outputs.structure, theirs))
     if report.ok:
         return report
-    return Report(report.errors, _cause(captured, _values(captured, (args, kwargs)), run))
+    return replace(report, cause=_cause(captured, _values(captured, (args, kwargs)), run))
+
+
+def _compare(outputs: Boundary, ours: list[torch.Tensor], theirs: list[Any]) -> Report:
+    """Detections as sets, and every other output element by element."""
+    pairs = dict(enumerate(zip(outputs.nodes, ours, theirs, strict=True)))
+    detections = []
+    for places in detection_outputs(outputs.structure, [value.shape for value in ours]):
+        mine, expected = ({key: side[i] for key, i in places.items()} for side in (ours, theirs))
+        detections.append((share_found(mine, expected), len(expected["boxes"])))
+        for place in places.values():
+            del pairs[place]
+    errors = {name: relative_error(a, b) for name, a, b in pairs.values()}
+    return Report(errors, detections=detections)
 
 
 def relative_error(ours: Any, theirs: Any) -> float:
@@ -157,6 +179,12 @@ def _leaves_like(tree: structure.Tree, result: Any) -> list[Any]:
     return structure.bind(
         {"keys": ["result"], "positional": ["result"], "items": [tree]}, [result], {}
     )
+
+
+def _describe_detections(share: float, count: int) -> str:
+    if count == 0 and share == 1:
+        return "neither finds anything, so this example shows little"
+    return f"{share:.0%} of the detections agree (limit {LEAST_SHARE:.0%}); PyTorch has {count}"
 
 
 def _describe(error: float) -> str:

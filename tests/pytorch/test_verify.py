@@ -46,6 +46,35 @@ def test_a_fault_that_shows_only_when_fused_is_found(monkeypatch):
     assert "only when it is fused" in report
 
 
+def detect(x):
+    scores = x[:, 0].tanh()
+    return [{"boxes": x[:, :4] * 50, "labels": x[:, 4].long(), "scores": scores}], x + 1
+
+
+def test_detections_are_compared_as_sets(monkeypatch):
+    build = verifying.build
+
+    def reordering(*args, **options):
+        model = build(*args, **options)
+
+        def run(x):
+            (found,), other = model(x)
+            return [{key: value.flip(0) for key, value in found.items()}], other
+
+        return run
+
+    monkeypatch.setattr(verifying, "build", reordering)
+    report = relay.verify(detect, (X,))
+    assert report.ok and list(report.errors) == ["output_1"]
+    assert "image 0: 100% of the detections agree (limit 95%); PyTorch has 3" in str(report)
+
+
+def test_wrong_detections_are_traced_to_their_operator():
+    report = relay.verify(detect, (X,), custom_convert_map={"aten::tanh": wrong_tanh})
+    assert not report.ok
+    assert "first operator to disagree is aten.tanh" in str(report)
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "error"),
     [
