@@ -7,6 +7,7 @@ from pathlib import Path
 
 import relay_frontend as relay
 
+from ..runtime.detection_outputs import detection_outputs
 from ..runtime.preprocessing import Preprocessing
 from ..runtime.signature import TensorInfo
 from . import model_options
@@ -54,9 +55,11 @@ def main(arguments: argparse.Namespace) -> int:
         dump_ir=arguments.dump_ir,
     )
     preprocessing = preprocessing or source.preprocessing
-    if preprocessing:
+    shapes = [info.shape for info in model.outputs]
+    is_detector = bool(detection_outputs(model._artifact.signature.output_structure, shapes))
+    if preprocessing and (preprocessing.crop or not is_detector):  # else `run` resizes to fit
         _warn_if_photos_cannot_fit(preprocessing, model.inputs)
-    if labels and not any(len(labels) in info.shape for info in model.outputs):
+    if labels and not is_detector and not any(len(labels) in shape for shape in shapes):
         outputs = ", ".join(map(str, model.outputs))
         warnings.warn(f"{len(labels)} labels match no size of the outputs: {outputs}", stacklevel=1)
     model._annotated(preprocessing, labels or source.labels).save(output)

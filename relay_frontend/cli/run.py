@@ -1,21 +1,30 @@
 """Run a compiled model. This needs neither PyTorch nor a C compiler."""
 
 import argparse
+import contextlib
 import logging
+import math
 import statistics
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 import relay_frontend as relay
 
+from ..runtime import drawing
+from ..runtime.detection_outputs import detection_outputs
+from ..runtime.model import Model
 from ..runtime.signature import TensorInfo
-from . import tensor_files
+from . import photographs, tensor_files
+from .photographs import Photograph
 from .terminal import show_progress
 
-EXAMPLE = "  topi-ext run resnet18.tvm --inputs photo.jpg --print-top 5 --print-time"
+EXAMPLE = (
+    "  topi-ext run resnet18.tvm --inputs photo.jpg --print-top 5 --print-time\n"
+    "  topi-ext run maskrcnn.tvm --inputs photo.jpg --draw found.png"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +44,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=5,
         metavar="N",
-        help="print the first output's N highest scores, with their class names",
+        help="print the first output's N highest scores, or a detector's N best boxes, "
+        "with their class names",
+    )
+    parser.add_argument(
+        "--draw", type=Path, metavar="FILE.png", help="draw a detector's results on the photograph"
+    )
+    parser.add_argument(
+        "--min-score",
+        type=_score,
+        default=0.5,
+        metavar="SCORE",
+        help="the least score that --draw shows (default: 0.5)",
     )
     parser.add_argument("--print-time", action="store_true", help="print how long a call takes")
     parser.add_argument(
@@ -49,23 +69,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     model = relay.load(arguments.file, threads=arguments.threads)
-    if arguments.inputs:
-        preprocessing = model._artifact.preprocessing
-        inputs = tensor_files.read_inputs(arguments.inputs, model.inputs, preprocessing)
-    else:
-        inputs = [_made_up(info) for info in model.inputs]
-        logging.getLogger("topi_ext").warning("no --inputs, so the inputs are made up")
+    tree, labels = model._artifact.signature.output_structure, model._artifact.labels
+    detections = detection_outputs(tree, [info.shape for info in model.outputs])
+    if arguments.draw:
+        _check_drawing(arguments, model, bool(detections))
+    inputs, photograph = _inputs(arguments.inputs, model, bool(detections))
     outputs = model._call_flat(inputs)
 
+    def found(places: Mapping[str, int], chosen: slice | np.ndarray) -> dict[str, np.ndarray]:
+        tensors = {key: outputs[place][chosen] for key, place in places.items()}
+        return photograph.located(tensors) if photograph else tensors
+
     if arguments.outputs:
-        tensor_files.write_outputs(arguments.outputs, model.outputs, outputs)
-    if arguments.print_top:
-        _print_top(outputs[0], arguments.print_top, model._artifact.labels)
+        saved = list(outputs)
+        for places in detections:
+            for key, value in found(places, slice(None)).items():
+                saved[places[key]] = value
+        tensor_files.write_outputs(arguments.outputs, model.outputs, saved)
+    if arguments.draw and photograph:
+        shown = outputs[detections[0]["scores"]] >= arguments.min_score
+        picture = drawing.draw(photograph.image, found(detections[0], shown), labels)
+        photographs.write_picture(arguments.draw, picture)
+        print(
+            f"wrote {arguments.draw}: {shown.sum()} of {len(shown)} detections "
+            f"score at least {arguments.min_score:g}"
+        )
+    if arguments.print_top and not detections:
+        _print_top(outputs[0], arguments.print_top, labels)
+    for number, places in enumerate(detections if arguments.print_top else ()):
+        best = np.argsort(-outputs[places["scores"]], kind="stable")[: arguments.print_top]
+        print(f"image {number}:\n" * (len(detections) > 1), end="")
+        _print_boxes(found(places, best), labels)
     if arguments.print_time:
         _print_time(lambda: model._call_flat(inputs), arguments.repeat)
     if arguments.profile:
         print(model._profile_flat(inputs))
-    if not (arguments.print_top or arguments.print_time or arguments.profile):
+    if not (arguments.draw or arguments.print_top or arguments.print_time or arguments.profile):
         for info, value in zip(model.outputs, outputs):
             print(TensorInfo(info.name, value.shape, info.dtype))
     return 0
@@ -75,6 +114,38 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
     return int(text)
+
+
+def _score(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if not math.isnan(score := float(text)):
+            return score
+    raise argparse.ArgumentTypeError(f"expected a number such as 0.5, got {text!r}")
+
+
+def _check_drawing(arguments: argparse.Namespace, model: Model, is_detector: bool) -> None:
+    if not is_detector:
+        raise ValueError(
+            "--draw needs a model that returns a dict of boxes (N, 4), labels (N,) and "
+            f"scores (N,), but this one returns {', '.join(map(str, model.outputs))}"
+        )
+    if not (arguments.inputs and tensor_files.is_photograph(arguments.inputs)):
+        raise ValueError("--draw needs a photograph as --inputs")
+    photographs.check_picture_path(arguments.draw)
+
+
+def _inputs(
+    path: Path | None, model: Model, is_detector: bool
+) -> tuple[list[np.ndarray], Photograph | None]:
+    if path is None:
+        made_up = [_made_up(info) for info in model.inputs]
+        logging.getLogger("topi_ext").warning("no --inputs, so the inputs are made up")
+        return made_up, None
+    tensor_files.check_count(path, model.inputs)
+    if not tensor_files.is_photograph(path):
+        return tensor_files.read_inputs(path, model.inputs), None
+    photograph = Photograph.read(path, model.inputs[0], model._artifact.preprocessing, is_detector)
+    return [photograph.pixels], photograph
 
 
 def _made_up(info: TensorInfo) -> np.ndarray:
@@ -97,6 +168,13 @@ def _print_top(scores: np.ndarray, count: int, labels: Sequence[str] | None) -> 
         print(f"image {number}:\n" * (len(rows) > 1) + "class      score  label")
         for index in np.argsort(-row, kind="stable")[:count]:
             print(f"{index:5} {row[index]:10.4f}  {labels[index]}".rstrip())
+
+
+def _print_boxes(found: Mapping[str, np.ndarray], labels: Sequence[str] | None) -> None:
+    print(" score     left      top    right   bottom  label")
+    for score, box, label in zip(found["scores"], found["boxes"], found["labels"]):
+        edges = "".join(f"{edge:9.1f}" for edge in box)
+        print(f"{score:6.4f}{edges}  {drawing.class_name(label, labels)}")
 
 
 def _print_time(call: Callable[[], object], repeat: int) -> None:

@@ -1,6 +1,7 @@
 """List a model's layers with their shapes, parameters and FLOPs, and whether it compiles."""
 
 import argparse
+import contextlib
 
 from . import model_options
 
@@ -13,7 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     source, examples = model_options.load_model(arguments, values_matter=False)
+    from ..pytorch.seeding import is_detector
     from ..pytorch.summary import summarize
 
-    print(summarize(source.module, **examples))
+    with contextlib.ExitStack() as stack:
+        if is_detector(source.module):  # torchvision's own code needs the values of its tensors
+            from ..pytorch.detectors.swaps import traceable_detectors
+
+            stack.enter_context(traceable_detectors())
+        print(summarize(source.module, **examples))
     return 0

@@ -1,4 +1,4 @@
-"""The files that `topi-ext run` reads inputs from and writes outputs to."""
+"""The NumPy files that `topi-ext run` reads inputs from and writes outputs to."""
 
 import zipfile
 import zlib
@@ -6,27 +6,29 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import UnidentifiedImageError
 
 from ..runtime.atomic_write import atomic_write
-from ..runtime.preprocessing import Preprocessing
 from ..runtime.signature import TensorInfo
 
 
-def read_inputs(
-    path: Path, inputs: Sequence[TensorInfo], preprocessing: Preprocessing | None
-) -> list[np.ndarray]:
-    """One array for each of `inputs`, from an .npz file, an .npy file or a photograph."""
-    names = [info.name for info in inputs]
-    suffix = path.suffix.lower()
-    if suffix != ".npz" and len(names) != 1:
+def is_photograph(path: Path) -> bool:
+    return path.suffix.lower() not in (".npz", ".npy")
+
+
+def check_count(path: Path, inputs: Sequence[TensorInfo]) -> None:
+    if path.suffix.lower() != ".npz" and len(inputs) != 1:
+        names = [info.name for info in inputs]
         raise ValueError(f"{path} holds one input, but the model takes {names}; give an .npz file")
-    if suffix not in (".npz", ".npy"):
-        pixels = _read_photograph(path, preprocessing)
-        return [pixels if len(inputs[0].shape) == pixels.ndim else pixels[None]]
-    found = _read_arrays(path)
+
+
+def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[np.ndarray]:
+    """One array for each of `inputs`, from an .npz or .npy file."""
+    names, found = [info.name for info in inputs], _read_arrays(path)
     # np.savez(file, a, b) calls its arrays arr_0 and arr_1.
-    for keys in (names, [f"arr_{i}" for i in range(len(names))]):
+    spellings = [names, [f"arr_{i}" for i in range(len(names))]]
+    if len(names) == 1:  # the only item of a list also goes by the list's name
+        spellings.append([names[0].removesuffix("_0")])
+    for keys in spellings:
         if found.keys() == set(keys):
             return [found[key] for key in keys]
     raise ValueError(f"{path} holds the arrays {list(found)}, but the model takes {names}")
@@ -47,17 +49,3 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
             return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise ValueError(f"{path} is not a whole NumPy file of numeric arrays") from None
-
-
-def _read_photograph(path: Path, preprocessing: Preprocessing | None) -> np.ndarray:
-    if preprocessing is None:
-        raise ValueError(
-            f"cannot use {path}: the model has no image preprocessing; "
-            "give an .npz or .npy file, or compile it with --preprocess"
-        )
-    try:
-        return preprocessing.read(path)
-    except UnidentifiedImageError:
-        raise ValueError(f"{path} is not an image, an .npz or an .npy file") from None
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror or error}") from None

@@ -25,7 +25,7 @@ from ..runtime.signature import TensorInfo
 from . import library_preprocessing
 from .capture import positional_parameters
 from .dtypes import torch_dtype
-from .seeding import calibrate, fixed_seed
+from .seeding import calibrate, fixed_seed, is_detector
 
 _FORMS = (
     "a .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
@@ -33,6 +33,7 @@ _FORMS = (
 )
 _TRANSFORMERS_CLASS = re.compile(rb'type\\": \\"(transformers(?:\.[A-Za-z]\w*)+)\\"')
 _DYNAMIC_BATCH, _DYNAMIC_SIZE = 2, 64  # the example's size where the user and the model give none
+_PHOTOGRAPH = (3, 480, 640)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Source:
     ) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
         """`example_args`, `example_kwargs` and `dynamic_shapes` for `inputs`, or the model's."""
         own_args, own_kwargs = self.example_args or (), self.example_kwargs or {}
+        if is_detector(self.module) and (inputs or not (own_args or own_kwargs)):
+            return _detector_examples(inputs)
         if inputs is None:
             if not own_args and not own_kwargs:
                 raise ValueError('the model needs --input-shapes, such as "x:[1,3,224,224]"')
@@ -66,7 +69,7 @@ class Source:
         with fixed_seed():
             for info, template in zip(inputs, templates):
                 tensor = tensors[info.name] = _example(info, template, sizes)
-                if dims := {i: Dim(s) for i, s in enumerate(info.shape) if isinstance(s, str)}:
+                if dims := _dims(info):
                     dynamic_shapes[tensor] = dims
 
         if by_name and (own_kwargs or set(tensors) != set(parameters[: len(tensors)])):
@@ -220,7 +223,11 @@ def _from_function(module_name: str, name: str) -> Source:
         )
     if isinstance(example_args, torch.Tensor):
         example_args = (example_args,)
-    return Source(module.eval() if isinstance(module, torch.nn.Module) else module, example_args)
+    if isinstance(module, torch.nn.Module):
+        module.eval()
+    names = getattr(module, "class_names", None)
+    labels = tuple(map(str, names)) if isinstance(names, list | tuple) else None
+    return Source(module, example_args, labels=labels)
 
 
 def _load_weights(module: Any, path: Path) -> None:
@@ -262,6 +269,36 @@ def _image(preprocessing: Preprocessing | None) -> torch.Tensor | None:
     """A batch of one image of the size that `preprocessing` makes, if that is always the same."""
     size = preprocessing and (preprocessing.crop or preprocessing.resize)
     return torch.randn(1, 3, *size) if isinstance(size, tuple) else None
+
+
+def _detector_examples(
+    inputs: list[TensorInfo] | None,
+) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+    """A torchvision detector takes a list of images, or one tensor that holds a batch of them."""
+    inputs = inputs or [TensorInfo("images", (3, "height", "width"), "float32")]
+    is_batch = len(inputs) == 1 and len(inputs[0].shape) == 4
+    if not is_batch and any(len(info.shape) != 3 for info in inputs):
+        raise ValueError(
+            'a detector takes images, such as "images:[3,480,640]", or one batch, such as '
+            f'"images:[2,3,480,640]", not {", ".join(map(str, inputs))}'
+        )
+    if is_batch and isinstance(inputs[0].shape[0], str):
+        raise ValueError(
+            "a detector returns a dict for each image, so their number must be fixed, "
+            'as in "images:[1,3,?,?]"'
+        )
+    sizes: dict[str, int] = {}
+    with fixed_seed():
+        shape = (1,) * is_batch + _PHOTOGRAPH
+        images = [_example(info, torch.rand(shape), sizes) for info in inputs]
+    dims = [_dims(info) for info in inputs]
+    if is_batch:
+        return (images[0],), {}, (dims[0],) if any(dims) else None
+    return (images,), {}, (dims,) if any(dims) else None
+
+
+def _dims(info: TensorInfo) -> dict[int, Any]:
+    return {axis: Dim(size) for axis, size in enumerate(info.shape) if isinstance(size, str)}
 
 
 def _example(info: TensorInfo, template: Any, sizes: dict[str, int]) -> torch.Tensor:

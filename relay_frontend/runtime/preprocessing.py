@@ -76,11 +76,6 @@ class Preprocessing:
         }
         return cls(**values)
 
-    def read(self, path: str | os.PathLike[str]) -> np.ndarray:
-        """The photograph at `path`, turned upright as its EXIF says, and preprocessed."""
-        with Image.open(path) as image:
-            return self.apply(ImageOps.exif_transpose(image))
-
     def apply(self, image: Image.Image) -> np.ndarray:
         """`image` as a float32 array of shape (channels, height, width)."""
         image = image.convert(_MODES[len(self.mean)])
@@ -94,11 +89,29 @@ class Preprocessing:
         pixels = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return np.ascontiguousarray(pixels.transpose(2, 0, 1))
 
+    def region(self, image: Image.Image) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom of what `apply` shows of `image`, in its pixels."""
+        if self.crop is None:
+            return 0, 0, image.width, image.height
+        width, height = image.size if self.resize is None else _resized(image, self.resize)
+        top, left = self._offset(height - self.crop[0]), self._offset(width - self.crop[1])
+        x, y = image.width / width, image.height / height
+        return left * x, top * y, (left + self.crop[1]) * x, (top + self.crop[0]) * y
+
     def _offset(self, margin: int) -> int:
         if self.crop_rounding == "floor":
             return margin // 2
         # A crop larger than the image pads it, and torchvision puts the odd pixel last.
         return round(margin / 2) if margin >= 0 else math.trunc(margin / 2)
+
+
+def open_photograph(path: str | os.PathLike[str]) -> Image.Image:
+    """The photograph at `path` with 8 bits a channel, turned upright as its EXIF says."""
+    with Image.open(path) as stored:
+        image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversions clip to white
+        return Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    return image.convert("RGBA") if image.mode == "P" else image  # else its transparency warns
 
 
 def _resized(image: Image.Image, resize: int | tuple[int, int]) -> tuple[int, int]:

@@ -94,6 +94,7 @@ def test_verify_exits_with_its_verdict(capsys, monkeypatch):
         (["run", "m.tvm", "-i", "cut.npz"], "cut.npz is not a whole NumPy file"),
         (["run", "m.tvm", "-i", "cut.jpg"], "cut.jpg: image file is truncated"),
         (["run", "m.tvm", "-i", "labels.txt"], "labels.txt is not an image"),
+        (["run", "m.tvm", "-i", "cat.jpg", "--draw", "o.png"], "returns a dict of boxes"),
         (["compile", *SOURCE, "-o", "absent/m.tvm"], "cannot write absent/m.tvm"),
         (["compile", *SOURCE, "--labels", "gap.txt", "-o", "n.tvm"], "gap.txt: line 2 is empty"),
         (["compile", *SOURCE, "--preprocess", "gap.txt", "-o", "n.tvm"], "not valid JSON"),

@@ -4,8 +4,12 @@ import torch
 from torch import nn
 
 import relay_frontend as relay
-from relay_frontend.pytorch.sources import load_source
-from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.cli.input_shapes import parse
+from relay_frontend.pytorch.capture import capture
+from relay_frontend.pytorch.importer import import_program
+from relay_frontend.pytorch.sources import Source, load_source
+from relay_frontend.runtime.signature import Signature, TensorInfo
+from tests.pytorch import detectors
 
 DEMO = "relay_frontend.pytorch.demo:model"
 
@@ -43,6 +47,30 @@ def test_weights_come_from_a_file(tmp_path, name, save):
     torch.testing.assert_close(
         load_source(DEMO, weights=tmp_path / name).module.state_dict(), state
     )
+
+
+@pytest.mark.parametrize(
+    ("shapes", "expected"),
+    [
+        (None, [(3, "height", "width")]),
+        ("a:[3,40,50] b:[3,30,20]", [(3, 40, 50), (3, 30, 20)]),
+        ("x:[1,3,40,50]", [(1, 3, 40, 50)]),
+        ("x:[2,3,h,w]", [(2, 3, "h", "w")]),
+    ],
+)
+def test_a_detector_takes_images_or_a_batch(shapes, expected):
+    source = Source(detectors.ssd().eval())
+    mod, _ = import_program(capture(source.module, *source.examples(parse(shapes))))
+    signature = Signature.from_json(str(mod["main"].attrs["signature"]))
+    assert [info.shape for info in signature.inputs] == expected
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"), [("x:[?,3,8,8]", "number must be fixed"), ("x:[8,8]", "takes images")]
+)
+def test_shapes_that_no_detector_takes_are_refused(shapes, message):
+    with pytest.raises(ValueError, match=message):
+        Source(detectors.ssd().eval()).examples(parse(shapes))
 
 
 def test_a_pt2_file_brings_its_examples(tmp_path):

@@ -7,7 +7,7 @@ import transformers
 from PIL import ExifTags, Image
 
 from relay_frontend.pytorch import library_preprocessing
-from relay_frontend.runtime.preprocessing import Preprocessing
+from relay_frontend.runtime.preprocessing import Preprocessing, open_photograph
 
 CAT = Image.fromarray(skimage.data.chelsea())
 # Each remainder of a margin by four rounds in its own way.
@@ -73,7 +73,27 @@ def test_a_photograph_is_turned_upright(tmp_path):
     CAT.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "cat.png", exif=exif)
     grey = Preprocessing(mean=(0.5,), std=(2.0,))
     assert grey.apply(CAT).shape == (1, 300, 451)
-    np.testing.assert_array_equal(grey.read(tmp_path / "cat.png"), grey.apply(CAT))
+    upright = open_photograph(tmp_path / "cat.png")
+    np.testing.assert_array_equal(grey.apply(upright), grey.apply(CAT))
+
+
+@pytest.mark.parametrize("name", ["cat.png", "cat.tiff", "cat.pgm"])
+def test_16_bit_grey_keeps_its_tones(tmp_path, name):
+    grey = np.asarray(CAT.convert("L"))
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / name)
+    np.testing.assert_array_equal(open_photograph(tmp_path / name), grey)
+
+
+@pytest.mark.parametrize(
+    ("settings", "region"),
+    [
+        ({"resize": 64}, (0, 0, 400, 200)),
+        ({"resize": 100, "crop": (50, 100)}, (100, 50, 300, 150)),
+        ({"crop": (300, 100)}, (150, -50, 250, 250)),
+    ],
+)
+def test_the_region_that_the_input_shows(settings, region):
+    assert Preprocessing(**settings).region(Image.new("RGB", (400, 200))) == region
 
 
 @pytest.mark.parametrize(
