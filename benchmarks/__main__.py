@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 _CASES = (
-    *("resnet18", "resnet50", "startup"),
+    *("vgg16", "resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16"),
+    *("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn", "startup"),
     *("roi_align", "adaptive_roi_align", "roi_pool", "deform_conv2d", "nms", "unfold", "fold"),
     *("conv2d", "meta_conv2d", "meta_grouped_conv2d"),
 )
@@ -27,6 +28,11 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=len(cpus), metavar="N")
     parser.add_argument("--batch", type=int, default=1, metavar="N")
     parser.add_argument("--no-winograd", dest="winograd", action="store_false")
+    parser.add_argument(
+        "--others",
+        action="store_true",
+        help="also torch.compile, and OpenVINO at its own precision",
+    )
     parser.add_argument("--tuning-records", default=(), metavar="LOG", help="default: none")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.cases if name not in _CASES and ":" not in name]:
@@ -35,7 +41,7 @@ def main() -> int:
         parser.error(f"--threads must be from 1 to {len(cpus)}, and --batch at least 1")
 
     os.sched_setaffinity(0, cpus[: arguments.threads])  # every engine's process inherits it
-    from . import cases, race, startup
+    from . import cases, engines, race, startup
 
     options = {"winograd": arguments.winograd, "tuning_records": arguments.tuning_records}
     print(f"{_cpu_name()}, {arguments.threads} threads, batch {arguments.batch}, float32")
@@ -45,7 +51,11 @@ def main() -> int:
         if name == "startup":
             right.append(startup.measure(arguments.batch, arguments.threads, options))
         else:
-            right.append(race.race(cases.load(name, arguments.batch), arguments.threads, options))
+            case, others = (
+                cases.load(name, arguments.batch),
+                list(engines.OTHERS) * arguments.others,
+            )
+            right.append(race.race(case, arguments.threads, options, others))
     return 0 if all(right) else 1
 
 

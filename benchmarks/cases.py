@@ -12,6 +12,14 @@ from relay_frontend.pytorch.sources import load_source
 
 from . import engines, work
 
+# With the least speed that we aim for, over the fastest peer's.
+NETWORKS = {
+    "vgg16": 2,
+    "resnet18": 1.7,
+    "resnet50": 1.35,
+    **dict.fromkeys(("mobilenet_v2", "efficientnet_b0", "vit_b_16"), 1.1),
+    **dict.fromkeys(("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn"), 2),
+}
 # For torchvision's families whose preprocessing gives no one shape.
 _SHAPES = {
     "segmentation": [(3, 520, 520)],
@@ -42,10 +50,10 @@ class _Conv2d(nn.Module):
 def load(name: str, batch: int) -> Case:
     with fixed_seed():
         match name:
-            case "resnet18" | "resnet50":
-                return Case(*network(f"torchvision:{name}", batch), target=0.9)
+            case _ if name in NETWORKS:
+                return Case(*network(f"torchvision:{name}", batch), target=NETWORKS[name])
             case "roi_align":
-                return Case(*work.roi_align(batch), 15, "PyTorch")
+                return Case(*work.roi_align(batch), 25, "PyTorch")
             case "unfold":
                 return Case(*work.unfold(batch), 2, "PyTorch")
             case "roi_pool" | "adaptive_roi_align" | "deform_conv2d" | "nms" | "fold":
@@ -59,7 +67,7 @@ def load(name: str, batch: int) -> Case:
             case "conv2d":
                 args = torch.randn(batch, 128, 56, 56), torch.randn(128, 128, 3, 3)
                 return Case(_Conv2d(), args, 0.8, "PyTorch", engine="topi_ext.conv2d")
-        return Case(*network(name, batch))
+        return Case(*network(name, batch), target=0.85)
 
 
 def network(spec: str, batch: int) -> tuple[Any, tuple[Any, ...]]:

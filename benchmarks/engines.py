@@ -4,7 +4,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,23 @@ from typing import Any
 import numpy as np
 
 Run = Callable[[], Any]
+Inputs = list[Any]  # arrays, or for a detector one list of them
 
 _TURN_SECONDS = 0.4
 _run: Run
 
 
-def start(engine: str, folder: Path, inputs: list[np.ndarray], threads: int) -> np.ndarray:
-    """Load `engine`'s model from `folder` into this process, and return its output."""
+def start(engine: str, folder: Path, inputs: Inputs, threads: int) -> list[np.ndarray]:
+    """Load `engine`'s model from `folder` into this process, and return its flat outputs."""
     global _run
     _run = ENGINES[engine](folder, inputs, threads)
-    output = _run()
-    return output.numpy() if hasattr(output, "numpy") else np.array(output)
+    return [leaf.numpy() if hasattr(leaf, "numpy") else np.array(leaf) for leaf in _leaves(_run())]
+
+
+def _leaves(nest: Any) -> list[Any]:
+    items = nest.values() if isinstance(nest, Mapping) else nest
+    is_nest = isinstance(nest, Mapping | list | tuple)
+    return [leaf for item in items for leaf in _leaves(item)] if is_nest else [nest]
 
 
 def take_turn() -> float:
@@ -36,13 +42,13 @@ def take_turn() -> float:
     return statistics.median(times)
 
 
-def _compiled_model(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+def _compiled_model(folder: Path, inputs: Inputs, threads: int) -> Run:
     import relay_frontend as relay
 
     return partial(relay.load(folder / "model.tvm", threads=threads), *inputs)
 
 
-def _conv2d_kernel(folder: Path, inputs: list[np.ndarray], threads: int, is_meta: bool) -> Run:
+def _conv2d_kernel(folder: Path, inputs: Inputs, threads: int, is_meta: bool) -> Run:
     os.environ["TVM_NUM_THREADS"] = str(threads)
     import tvm
     from tvm import te
@@ -70,43 +76,53 @@ def _conv2d_kernel(folder: Path, inputs: list[np.ndarray], threads: int, is_meta
     return run
 
 
-def _pytorch(folder: Path, inputs: list[np.ndarray], threads: int, channels_last: bool) -> Run:
+def _pytorch(
+    folder: Path, inputs: Inputs, threads: int, channels_last: bool, compiles: bool = False
+) -> Run:
     import torch
+    import torch._inductor.config
+    from torch.utils._pytree import tree_map, tree_map_only
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     module = torch.load(folder / "model.pt", weights_only=False)  # written by this benchmark
-    args = [torch.from_numpy(array).clone() for array in inputs]
+    args = tree_map_only(np.ndarray, torch.tensor, inputs)
     if channels_last:
         module = module.to(memory_format=torch.channels_last)
-        args = [x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in args]
-    return partial(module, *args)
+        args = tree_map(
+            lambda x: x.to(memory_format=torch.channels_last) if x.dim() == 4 else x, args
+        )
+    if compiles:
+        torch._inductor.config.freezing = True  # so that it may fold and pack the weights
+    return partial(torch.compile(module) if compiles else module, *args)
 
 
-def _onnx_runtime(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+def _onnx_runtime(folder: Path, inputs: Inputs, threads: int) -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    feed = {info.name: array for info, array in zip(session.get_inputs(), inputs)}
-    return lambda: session.run(None, feed)[0]
+    feed = {info.name: array for info, array in zip(session.get_inputs(), _leaves(inputs))}
+    return lambda: session.run(None, feed)
 
 
-def _openvino(folder: Path, inputs: list[np.ndarray], threads: int) -> Run:
+def _openvino(folder: Path, inputs: Inputs, threads: int, is_float32: bool = True) -> Run:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so it cannot be imported
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the CPU has it
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_HYPER_THREADING": True,  # or it may use fewer threads than the others
     }
+    if is_float32:  # the default is bfloat16 where the CPU has it
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
     request = model.create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+    flat = _leaves(inputs)
+    return lambda: request.infer(flat, share_inputs=True, share_outputs=True).to_tuple()
 
 
 PEERS: dict[str, Callable[..., Run]] = {
@@ -115,9 +131,15 @@ PEERS: dict[str, Callable[..., Run]] = {
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,
 }
+# Shown beside the peers, and not counted among them.
+OTHERS: dict[str, Callable[..., Run]] = {
+    "torch.compile": partial(_pytorch, channels_last=True, compiles=True),
+    "OpenVINO, own precision": partial(_openvino, is_float32=False),
+}
 ENGINES = {
     "topi-ext": _compiled_model,
     "topi_ext.conv2d": partial(_conv2d_kernel, is_meta=False),
     "meta-operators": partial(_conv2d_kernel, is_meta=True),
     **PEERS,
+    **OTHERS,
 }

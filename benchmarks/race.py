@@ -3,16 +3,20 @@
 import multiprocessing
 import statistics
 import tempfile
+import textwrap
 import time
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 import relay_frontend as relay
+from relay_frontend.pytorch.detections import LEAST_SHARE, is_detections, share_found
 from relay_frontend.pytorch.verify import LIMIT, relative_error
 
 from . import engines
@@ -22,26 +26,30 @@ _ROUNDS = 5
 _PAUSE_SECONDS = 0.25  # for the last engine's idle threads to stop spinning
 
 
-def race(case: Case, threads: int, options: dict[str, Any]) -> bool:
+def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str] = ()) -> bool:
     """Print each engine's time and error. Nothing is timed unless our output is right."""
     with torch.no_grad():
         expected = case.module(*case.args)
-    inputs = [tensor.numpy() for tensor in case.args]
+    inputs = list(pytree.tree_map(torch.Tensor.numpy, case.args))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         _save_models(case, folder, options)
         spawn = multiprocessing.get_context("spawn")
         workers = {
             name: stack.enter_context(ProcessPoolExecutor(1, spawn))
-            for name in (case.engine, *case.peers)
+            for name in (case.engine, *case.peers, *others)
         }
         outputs = {
             name: worker.submit(engines.start, name, folder, inputs, threads)
             for name, worker in workers.items()
         }
-        errors = {name: relative_error(out.result(), expected) for name, out in outputs.items()}
-        if errors[case.engine] > LIMIT:
-            print(f"  WRONG: off by {errors[case.engine]:.1e} of the output's scale")
+        for name, output in outputs.items():
+            if name != case.engine and (failure := output.exception()):
+                print(f"  {name} cannot run it: {textwrap.shorten(str(failure), 200)}")
+                del workers[name]
+        errors = {name: _error(outputs[name].result(), expected) for name in workers}
+        if errors[case.engine] > (1 - LEAST_SHARE if is_detections(expected) else LIMIT):
+            print(f"  WRONG: the error is {errors[case.engine]:.1e}")
             return False
         turns: dict[str, list[float]] = {name: [] for name in workers}
         for _ in range(_ROUNDS):
@@ -52,9 +60,19 @@ def race(case: Case, threads: int, options: dict[str, Any]) -> bool:
     return True
 
 
+def _error(outputs: list[Any], expected: Any) -> float:
+    """As a share of the output's scale or, for a detector, of its detections."""
+    leaves, tree = pytree.tree_flatten(expected)
+    if is_detections(expected):
+        return 1 - min(map(share_found, pytree.tree_unflatten(outputs, tree), expected))
+    return max(map(relative_error, outputs, leaves))
+
+
 def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
     if case.engine == "topi-ext":
+        start = time.perf_counter()
         relay.compile(case.module, case.args, **options).save(folder / "model.tvm")
+        print(f"  compiled in {time.perf_counter() - start:.0f} s")
     torch.save(case.module, folder / "model.pt")
     if "OpenVINO" not in case.peers:
         return
@@ -72,6 +90,6 @@ def _print_results(case: Case, turns: dict[str, list[float]], errors: dict[str, 
             f"  {name:24}{seconds * 1e3:10.3f}{min(turns[name]) * 1e3:10.3f}"
             f"{seconds / ours:10.2f}x{errors[name]:10.1e}"
         )
-    baseline = case.baseline or min(case.peers, key=times.__getitem__)
+    baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__)
     target = "" if case.target is None else f" (target {case.target:g}x)"
     print(f"  {times[baseline] / ours:.2f}x the speed of {baseline}{target}")

@@ -23,7 +23,7 @@ def measure(batch: int, threads: int, options: dict[str, Any]) -> bool:
         return False
     print(
         f"  compiling {_MODEL}: {built['seconds']:.1f} s, peak {built['megabytes'] / 1e3:.2f} GB "
-        "(targets 30 s, 3 GB)"
+        "(targets 15 s, 3 GB)"
     )
     print(
         f"  a new process without torch, to its first answer: {seconds:.2f} s, peak "

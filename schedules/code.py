@@ -108,10 +108,12 @@ class Code:
             parts = zip(unravel(position, shape), shape, strict=True)
             yield [self.let(index, extent) for index, extent in parts]
 
-    @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
+    def when(self, condition: Expr) -> AbstractContextManager[None]:
         """A block that runs if a condition on indices holds."""
-        condition = self.analyzer.simplify(condition)
+        return self.branch(self.analyzer.simplify(condition))
+
+    @contextmanager
+    def branch(self, condition: Expr) -> Iterator[None]:
         self.begin()
         yield
         body = self.finish()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
@@ -21,6 +22,7 @@ from schedules.cuda import nvcc
 from schedules.cuda.embedding import source_only, with_binaries
 from schedules.targets import architecture_of, host_of
 
+TRUSTS_CALLER = "topi_ext.trusts_caller"  # a function's attribute: only generated code calls it
 _FUNCTIONS_A_MODULE = 4  # starting LLVM costs about as much as a small kernel
 
 
@@ -116,10 +118,26 @@ def _linker(target: Target) -> str:
     raise RuntimeError(f"building for {architecture} needs a linker: install {' or '.join(names)}")
 
 
+@tirx.transform.prim_func_pass(opt_level=0)
+def _trust_caller(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
+    """TVM's checks of each argument take a third of a small kernel's time to compile."""
+
+    def unless_tvms(check: tirx.AssertStmt) -> tirx.Stmt:
+        return check if len(check.message_parts) == 1 else tirx.Evaluate(0)
+
+    if not func.attrs.get(TRUSTS_CALLER, False):
+        return func
+    return func.with_body(tvm_ffi.structural_map(func.body, (tirx.AssertStmt, unless_tvms)))
+
+
 def _register_pipeline(kind: str) -> None:
     def pipeline() -> tuple[Any, ...]:
         _, finish_host, _ = tirx.get_tir_pipeline("default")
-        packaging = [tirx.transform.SplitHostDevice(), tirx.transform.MakePackedAPI()]
+        packaging = [
+            tirx.transform.SplitHostDevice(),
+            tirx.transform.MakePackedAPI(),
+            _trust_caller,
+        ]
         passes = [*BACKENDS[kind].lowering_passes(), *packaging]
         # TVM would also simplify device code, which turns the test for NaN, x != x, into false.
         return tvm.transform.Sequential(passes), finish_host, tirx.transform.LowerIntrin

@@ -24,7 +24,7 @@ from topi_ext.packing import pack_weight, unpack_panels
 from topi_ext.sizes import per_axis, shape_of
 from topi_ext.stage import Role, faults_of, key_of, note, role_of, stages_of
 
-_ALGORITHMS = {None: "im2col", 2: "winograd2", 4: "winograd4"}
+_ALGORITHMS = {None: "im2col", 2: "winograd2", 4: "winograd4", 6: "winograd6"}
 
 
 @dataclass(frozen=True)
@@ -215,5 +215,5 @@ def _packed(
 
 def _suits_winograd(step: Step, product: Product) -> bool:
     steps = [n for name in ("stride", "dilation") for n in per_axis(step.options[name], 2, name, 1)]
-    is_plain = product.depth[:2] == [3, 3] and product.groups == 1 and max(steps) == 1
+    is_plain = product.depth[:2] == [3, 3] and max(steps) == 1
     return is_plain and product.dtype == "float32"

@@ -36,6 +36,10 @@ class Reduction:
         takes_all = isinstance(self._reduce.condition, tirx.IntImm)
         return len(self._reduce.source) == 1 and takes_all and not self._reduce.init
 
+    @property
+    def identity(self) -> Expr:
+        return self._reduce.combiner.identity_element[0]
+
     @functools.cached_property
     def sample(self) -> Sample:
         """Some result's first value at some term, to find out how it reads memory."""
@@ -92,19 +96,18 @@ class Reduction:
             self.nest.kernel.code.store(total, slot, self._evaluate(start, at))
 
     def add_term(self, totals: Accumulators, slot: Size, at: Shape, k: Shape) -> None:
-        code, condition = self.nest.kernel.code, self._evaluate(self._reduce.condition, at, k)
-        terms = self.terms(at, k)
-        if self.is_plain:
-            condition, terms = self._without_identity(terms[0], condition)
-        code.begin()
-        self.combine(totals, slot, terms)
-        update = code.finish()
-        is_always = isinstance(condition, tirx.IntImm) and condition.value
-        code.add(update if is_always else tirx.IfThenElse(condition, update, None))
+        condition, terms = self.guarded_terms(at, k)
+        with self.nest.kernel.code.branch(condition):
+            self.combine(totals, slot, terms)
+
+    def guarded_terms(self, at: Shape, k: Shape) -> tuple[Expr, list[Expr]]:
+        """Whether the terms count, and their values if they do."""
+        condition, terms = self._evaluate(self._reduce.condition, at, k), self.terms(at, k)
+        return self._without_identity(terms[0], condition) if self.is_plain else (condition, terms)
 
     def _without_identity(self, term: Expr, always: Expr) -> tuple[Expr, list[Expr]]:
         """Skipping a term costs fewer registers than choosing between it and, say, zero."""
-        identity = self._reduce.combiner.identity_element[0]
+        identity = self.identity
         if is_branch(term) and tvm_ffi.structural_equal(term.args[2], identity):
             return term.args[0], [term.args[1]]
         return always, [term]

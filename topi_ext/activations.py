@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import Select
 
-from topi_ext.exponential import erf, exp, tanh
+from topi_ext.exponential import erf, exp, quick_exp, tanh
 from topi_ext.scalar import at_most, clamp, like
 from topi_ext.stage import let
 
@@ -18,15 +18,15 @@ def leaky_relu(x: Expr, slope: Expr) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    return like(1, x) / (like(1, x) + exp(-x))
+    return like(1, x) / (like(1, x) + quick_exp(-x))
 
 
 def silu(x: Expr) -> Expr:
-    return x / (like(1, x) + exp(-x))
+    return x / (like(1, x) + quick_exp(-x))
 
 
 def hardsigmoid(x: Expr) -> Expr:
-    return clamp(x + like(3, x), like(0, x), like(6, x)) / like(6, x)
+    return clamp(x + like(3, x), like(0, x), like(6, x)) * like(1 / 6, x)
 
 
 def gelu(x: Expr) -> Expr:

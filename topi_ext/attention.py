@@ -5,7 +5,7 @@ import math
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.exponential import exp
+from topi_ext.exponential import quick_exp
 from topi_ext.movement import broadcast_read, view
 from topi_ext.product import matmul
 from topi_ext.reduction import fold
@@ -43,7 +43,7 @@ def attention(
 
     shift = stage(rows, lambda *at: unless(peak(*at), hidden, peak(*at)), "shift", Role.TABLE)
     powers = stage(
-        scores.shape, lambda *at: exp(scores(*at) - shift(*at[:-1])), "powers", Role.TABLE
+        scores.shape, lambda *at: quick_exp(scores(*at) - shift(*at[:-1])), "powers", Role.TABLE
     )
     total = fold(powers, "sum", [last], keepdims=False)
 

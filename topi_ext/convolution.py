@@ -7,6 +7,7 @@ from tvm.ir import Expr
 
 from topi_ext.movement import channels_last, contiguous, in_layout, view
 from topi_ext.product import add_bias, product
+from topi_ext.scalar import like
 from topi_ext.sizes import Ints, per_axis, shape_of, static
 from topi_ext.stage import check_rank, check_same_dtype, over, stage
 from topi_ext.window import Window
@@ -50,11 +51,15 @@ def convolution(
 
     def depthwise(*at: Expr) -> Expr:
         taps = [over(size) for size in kernel]
-        return te.sum(columns(*at[:-1], *taps, at[-1]) * matrix(*taps, 0, at[-1]), axis=taps)
+        pixel, inside = window.pixel(at[1:-1], [tap.var for tap in taps])
+        term = image(at[0], *pixel, at[-1]) * matrix(*taps, 0, at[-1])
+        return te.sum(te.if_then_else(inside, term, like(0, term)), axis=taps)
 
     if groups == channels == outputs:  # each product would have a single column
         matrix = contiguous(matrix)
-        total = stage([batch, *window.counts, outputs], depthwise, "depthwise")
+        total = stage(
+            [batch, *window.counts, outputs], depthwise, "depthwise", requires=window.requires
+        )
     else:
         total = product([batch, *window.counts], window_element, matrix, groups=groups)
     return in_layout(add_bias(total, bias, operator), layout)

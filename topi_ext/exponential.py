@@ -19,6 +19,10 @@ _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ALL_ZERO, _ALL_INFINITE, _ALL_ONE = -104.0, 89.0, 10.0  # where float32 results stop changing
+_LAST_POWER = 88.0  # exp of its negative is nearest to 2^-127, whose bits come out as those of 0
+# (exp(r) - 1) / r, from the highest power down: Taylor's, and the best of five terms.
+_SERIES = tuple(1 / math.factorial(power) for power in range(7, 0, -1))
+_SHORT_SERIES = (8.29032004e-3, 0.041897998, 0.166676366, 0.49999149, 0.999999707)
 # erf(x) / x as a ratio of polynomials in x^2, with the least relative error up to `_ERF_IS_ONE`.
 _ERF_ABOVE = (2.05005995e-6, 2.84883543e-4, 3.76569433e-3, 0.0527489558, 0.190408394, 1.12837911)
 _ERF_BELOW = (3.80914753e-5, 1.16255262e-3, 0.0149693713, 0.114109889, 0.502077758, 1.0)
@@ -37,6 +41,18 @@ def exp(x: Expr) -> Expr:
         is_zero = x < _ALL_ZERO  # kept from underflowing, which some CPUs do very slowly
         tame = Select(is_zero, 0.0, Select(x > _ALL_INFINITE, _ALL_INFINITE, x))
         return Select(is_zero, 0.0, _split(tame, scaled))
+
+    return let([x], of)
+
+
+def quick_exp(x: Expr) -> Expr:
+    """For a sigmoid or a softmax: `exp`, but 0 below 1e-38 and infinite above 2e38."""
+    if dtype_of(x) != "float32":
+        return tirx.exp(x)
+
+    def of(x: Expr) -> Expr:
+        low = let([Select(x < -_LAST_POWER, -_LAST_POWER, x)], lambda x: Select(x > 88.5, 88.5, x))
+        return _split(low, lambda n, rest: (rest + 1.0) * _two_to(n), _SHORT_SERIES)
 
     return let([x], of)
 
@@ -60,24 +76,20 @@ def erf(x: Expr) -> Expr:
     if dtype_of(x) != "float32":
         return tirx.erf(x)
 
-    def polynomial(coefficients: Sequence[float], square: Expr) -> Expr:
-        return functools.reduce(lambda total, c: total * square + c, coefficients)
-
     def ratio(x: Expr, square: Expr) -> Expr:
-        value = x * polynomial(_ERF_ABOVE, square) / polynomial(_ERF_BELOW, square)
+        value = x * _polynomial(_ERF_ABOVE, square) / _polynomial(_ERF_BELOW, square)
         return Select(square > _ERF_IS_ONE**2, Select(x < 0.0, -1.0, 1.0), value)
 
     return let([x], lambda x: let([x * x], lambda square: ratio(x, square)))
 
 
-def _split(x: Expr, formula: Callable[[Expr, Expr], Expr]) -> Expr:
+def _split(
+    x: Expr, formula: Callable[[Expr, Expr], Expr], terms: Sequence[float] = _SERIES
+) -> Expr:
     """`formula(n, rest)`, where exp(x) = 2^n * (1 + rest) and n is an int32."""
 
     def series(r: Expr) -> Expr:
-        total = r * (1 / math.factorial(7))
-        for power in range(6, 1, -1):
-            total = (total + 1 / math.factorial(power)) * r
-        return total * r + r
+        return _polynomial(terms, r) * r
 
     def from_rounded(x: Expr, rounded: Expr) -> Expr:
         n = tirx.reinterpret("int32", rounded) - _ROUNDER_BITS
@@ -86,6 +98,10 @@ def _split(x: Expr, formula: Callable[[Expr, Expr], Expr]) -> Expr:
         return let([n, let([remainder], series)], formula)
 
     return let([x], lambda x: let([x * math.log2(math.e) + _ROUNDER], lambda r: from_rounded(x, r)))
+
+
+def _polynomial(coefficients: Sequence[float], x: Expr) -> Expr:
+    return functools.reduce(lambda total, c: total * x + c, coefficients)
 
 
 def _two_to(n: Expr) -> Expr:

@@ -43,10 +43,7 @@ def max_pool(
     window = Window.of("max_pool", sizes, kernel_size, dilation, padding, stride, ceil_mode)
     peaks = _pool(image, window, REDUCERS["max"], lowest(dtype_of(data)))
 
-    def pixel(at: Sequence[Expr], k: Sequence[Expr]) -> list[Expr]:
-        return [s.padded_position(w, t) - s.before for s, w, t in zip(window.slides, at, k)]
-
-    places = _places(image, peaks, lambda _: window.kernel, pixel)
+    places = _places(image, peaks, lambda _: window.kernel, lambda *at: window.pixel(*at)[0])
     return in_layout(peaks, layout), in_layout(places, layout)
 
 

@@ -166,7 +166,7 @@ class Window:
             image = pad(image, [0, *before, 0], [0, *after, 0], fill)
 
         def element(n: Expr, *at: Expr) -> Expr:
-            return image(n, *self._pixel(at[:rank], at[rank:-1]), at[-1])
+            return image(n, *self._padded(at[:rank], at[rank:-1]), at[-1])
 
         shape = [batch, *self.counts, *self.kernel, channels]
         return stage(shape, element, "windows", Role.IM2COL, requires=self.requires)
@@ -185,5 +185,10 @@ class Window:
         k = [over(count) for count in counts]
         return REDUCERS["sum"](term([axis.var for axis in k]), axis=k)
 
-    def _pixel(self, window: Sequence[Expr], tap: Sequence[Expr]) -> list[Size]:
+    def pixel(self, window: Sequence[Expr], tap: Sequence[Expr]) -> tuple[list[Expr], Expr]:
+        """Where in the image a window's tap lies, and whether that is inside it."""
+        at = [i - slide.before for i, slide in zip(self._padded(window, tap), self.slides)]
+        return at, te.all(*(te.all(i >= 0, i < s.size) for i, s in zip(at, self.slides)))
+
+    def _padded(self, window: Sequence[Expr], tap: Sequence[Expr]) -> list[Expr]:
         return [s.padded_position(w, t) for s, w, t in zip(self.slides, window, tap, strict=True)]

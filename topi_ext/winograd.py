@@ -1,7 +1,11 @@
-"""3x3 convolution by Winograd's F(2,3) and F(4,3): 2.25 and 4 times fewer multiplications."""
+"""3x3 convolution by Winograd's F(2,3), F(4,3) and F(6,3), with 2 to 5 times fewer products."""
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
+import numpy as np
 from tvm import te
 from tvm.ir import Expr
 
@@ -15,39 +19,47 @@ from topi_ext.window import Window
 Transform = Callable[..., Sequence[Expr]]
 
 
-def _input_4(a: Expr, b: Expr, c: Expr, d: Expr, e: Expr, f: Expr) -> Sequence[Expr]:
-    even, odd = c * -4.0 + e, b * -4.0 + d
-    return (
-        a * 4.0 + (c * -5.0 + e),
-        even + odd,
-        even - odd,
-        (d - b) * 2.0 + (e - c),
-        (d - b) * -2.0 + (e - c),
-        b * 4.0 + (d * -5.0 + f),
+# By the side of an output tile: the points, besides 0, infinity and their negatives. Those of
+# F(4,3) round a quarter as much as the usual 1 and 2.
+_POINTS = {2: (1.0,), 4: (0.625, 1.5), 6: (0.5, 1.0, 2.0)}
+
+
+def _input(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
+    def weighted(roots: Sequence[float], first: int) -> Expr:
+        """The polynomial in x^2 with these roots, with every other element for its powers."""
+        return _weighted(np.atleast_1d(np.poly(np.square(roots)))[::-1], line[first::2])
+
+    middle = []
+    for point in points:
+        odd, even = (weighted([p for p in points if p != point], first) for first in (1, 2))
+        middle += [_weighted([sign * point, 1], [odd, even]) for sign in (1, -1)]
+    return [weighted(points, 0), *middle, weighted(points, 1)]
+
+
+def _weight(points: Sequence[float], *taps: Expr) -> Sequence[Expr]:
+    finite = [0.0, *(sign * point for point in points for sign in (1, -1))]
+
+    def at(point: float) -> Expr:
+        scale = math.prod(point - other for other in finite if other != point)
+        return _weighted([point**power / scale for power in range(3)], taps)
+
+    return [*map(at, finite), taps[2]]
+
+
+def _output(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
+    pairs = list(zip(line[1:-1:2], line[2:-1:2], strict=True))
+    by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    first, *middle, last = (
+        _weighted([point**i for point in points], by_parity[i % 2]) for i in range(len(line) - 2)
     )
+    return [first + line[0], *middle, last + line[-1]]
 
 
-def _weight_4(a: Expr, b: Expr, c: Expr) -> Sequence[Expr]:
-    even, odd = a * (1 / 24) + c * (1 / 6), b * (1 / 12)
-    return a * 0.25, (a + c + b) * (-1 / 6), (a + c - b) * (-1 / 6), even + odd, even - odd, c
-
-
-def _output_4(a: Expr, b: Expr, c: Expr, d: Expr, e: Expr, f: Expr) -> Sequence[Expr]:
-    return (
-        a + (b + c) + (d + e),
-        (d - e) * 2.0 + (b - c),
-        (d + e) * 4.0 + (b + c),
-        (d - e) * 8.0 + (b - c) + f,
-    )
-
-
-# By the side of an output tile.
-_INPUT: dict[int, Transform] = {2: lambda a, b, c, d: (a - c, b + c, c - b, b - d), 4: _input_4}
-_WEIGHT: dict[int, Transform] = {
-    2: lambda a, b, c: (a, (a + c + b) * 0.5, (a + c - b) * 0.5, c),
-    4: _weight_4,
-}
-_OUTPUT: dict[int, Transform] = {2: lambda a, b, c, d: (a + b + c, b - c - d), 4: _output_4}
+def _weighted(factors: Iterable[float], values: Sequence[Expr]) -> Expr:
+    """A sum that starts from a term with the factor 1, so that each other is one multiply-add."""
+    pairs = sorted(zip(map(float, factors), values), key=lambda pair: pair[0] != 1)
+    terms = (value if factor == 1 else value * factor for factor, value in pairs if factor)
+    return functools.reduce(lambda total, term: term + total, terms)
 
 
 def _along(data: te.Tensor, axis: int, transform: Transform, size: int) -> te.Tensor:
@@ -70,7 +82,7 @@ def _both_ways(data: te.Tensor, transform: Transform, size: int) -> te.Tensor:
 def transform_weight(matrix: te.Tensor, tile: int) -> te.Tensor:
     """(3, 3, C, O) -> (tile + 2, tile + 2, C, O)."""
     for axis in (0, 1):  # inlined, the steps would take seconds to compile
-        matrix = _along(table_of(matrix), axis, _WEIGHT[tile], tile + 2)
+        matrix = _along(table_of(matrix), axis, partial(_weight, _POINTS[tile]), tile + 2)
     return matrix
 
 
@@ -80,7 +92,7 @@ def conv2d(
     """`topi_ext.conv2d` with a 3x3 kernel and the default options, from `transform_weight`."""
     image = channels_last(input, layout)
     window = Window.of("conv2d", shape_of(image)[1:-1], 3, 1, padding, 1)
-    (batch, *_), (side, _, channels, outputs) = shape_of(image), shape_of(matrix)
+    (batch, *_, channels), (side, _, inputs, outputs) = shape_of(image), shape_of(matrix)
     (top, left), tile = (slide.before for slide in window.slides), side - 2
     tiles = [batch, *(ceil_div(count, tile) for count in window.counts)]
 
@@ -89,9 +101,13 @@ def conv2d(
         return read_or(image, at, constant(0, dtype_of(image)), axes=(1, 2))
 
     patches = stage([side, side, *tiles, channels], patch, "patches")
-    spread = _both_ways(patches, _INPUT[tile], side)
-    total = product(tiles, lambda row, k, _: spread(*row, *k), matrix, batch_axes=2)
-    squares = _both_ways(total, _OUTPUT[tile], tile)
+    spread = _both_ways(patches, partial(_input, _POINTS[tile]), side)
+
+    def factor(row: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
+        return spread(*row, group * inputs + k[0])
+
+    total = product(tiles, factor, matrix, batch_axes=2, groups=channels // inputs)
+    squares = _both_ways(total, partial(_output, _POINTS[tile]), tile)
     result = stage(
         [batch, *window.counts, outputs],
         lambda n, y, x, o: squares(y % tile, x % tile, n, y // tile, x // tile, o),

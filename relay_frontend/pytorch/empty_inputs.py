@@ -37,9 +37,16 @@ def sizes_with_a_path_for_zero(module: torch.nn.Module, program: ExportedProgram
             continue
         ours, theirs = _results(program, values), _results(empty, {})
         is_all_empty = all(0 in shape for shape, _ in theirs)
-        if ours != theirs or not (is_all_empty or _work(empty) == _work(program)):
+        if not _agree(ours, theirs) or not (is_all_empty or _work(empty) == _work(program)):
             found.add(symbol)
     return frozenset(found)
+
+
+def _agree(ours: list[tuple[list[Any], Any]], theirs: list[tuple[list[Any], Any]]) -> bool:
+    """None is a size that data decides."""
+    kinds = [[(len(shape), dtype) for shape, dtype in side] for side in (ours, theirs)]
+    pairs = (pair for (a, _), (b, _) in zip(ours, theirs) for pair in zip(a, b))
+    return kinds[0] == kinds[1] and all(a is None or a == b for a, b in pairs)
 
 
 def _sizes(value: Any) -> list[sympy.Expr]:
@@ -48,7 +55,7 @@ def _sizes(value: Any) -> list[sympy.Expr]:
 
 def _shape(value: Any, values: dict[Any, Any]) -> list[Any]:
     sizes = (size.subs(values) for size in _sizes(value))
-    return [max(int(size), 0) if size.is_Integer else size for size in sizes]
+    return [max(int(size), 0) if size.is_Integer else None for size in sizes]
 
 
 def _results(program: ExportedProgram, values: dict[Any, Any]) -> list[tuple[list[Any], Any]]:

@@ -10,15 +10,13 @@ import torch
 import tvm
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 from tvm import relax
 
 from relay_frontend.op import movement
 
-from ..description import formula
 from ..errors import UnsupportedOperatorError
-from ..runtime.signature import Condition, Signature, TensorInfo
+from ..runtime.signature import Signature, TensorInfo
 from .boundary import Boundary, inputs_of, outputs_of
 from .capture import Capture
 from .converters import CONVERTERS, Context, Refused, shape_of
@@ -46,8 +44,7 @@ def import_program(
         raise ValueError("the model returns no tensor, so there is nothing to compile")
     symbols = Symbols(captured, inputs)
     assertions = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
-    on_data = _assertions_on_data(assertions, ancestors(outputs.nodes.values()))
-    live = ancestors([*outputs.nodes.values(), *on_data])
+    live = ancestors(outputs.nodes.values())
     weight_nodes, weights = _weights(captured, live)
 
     infos = [_info(name, node, symbols.shapes[node]) for name, node in inputs.nodes.items()]
@@ -66,7 +63,7 @@ def import_program(
 
     builder = relax.BlockBuilder()
     context = Context(builder, symbols, sizes.values())
-    importer = _Importer(context, custom_convert_map or {})
+    importer = _Importer(context, symbols, custom_convert_map or {})
     with builder.function("main", list(parameters.values())):
         try:
             with builder.dataflow():
@@ -83,7 +80,6 @@ def import_program(
         tuple(map(symbols.text, getattr(_traced(node), "shape", ()), shape_of(result)))
         for node, result in zip(outputs.nodes.values(), results)
     ]
-    late: Any = dict.fromkeys(formula(values[node]) for node in on_data)
     signature = Signature(
         tuple(infos),
         tuple(
@@ -93,9 +89,7 @@ def import_program(
         inputs.structure,
         outputs.structure,
         *symbols.limits(),
-        late_conditions=tuple(
-            Condition(text, _ASSERTED) for text in late if text not in (None, "1")
-        ),
+        late_conditions=symbols.late_conditions(),
     )
     module = builder.get()
     module["main"] = module["main"].with_attrs(
@@ -112,8 +106,8 @@ def import_program(
 class _Importer:
     """Converts nodes in order, and goes on past those that it cannot, so as to list them all."""
 
-    def __init__(self, context: Context, custom: CustomConverters) -> None:
-        self._context = context
+    def __init__(self, context: Context, symbols: Symbols, custom: CustomConverters) -> None:
+        self._context, self._symbols = context, symbols
         self._custom = {name.replace("::", "."): convert for name, convert in custom.items()}
         self.missing: dict[str, list[str]] = defaultdict(list)
 
@@ -205,6 +199,8 @@ class _Importer:
                 whole = self._context.emit(result)
                 result = [relax.TupleGetItem(whole, index) for index in range(len(traced))]
             return [self._checked(part, value) for part, value in zip(result, traced, strict=True)]
+        if isinstance(traced, torch.SymInt):
+            self._symbols.bind(traced, result)
         if not isinstance(traced, torch.Tensor) or result is None:
             return result
         if not isinstance(result, relax.Expr):
@@ -221,6 +217,8 @@ class _Importer:
                 f"the converter gave {result.ty.dtype}{ours}, "
                 f"but PyTorch gives {dtype}{tuple(traced.shape)}"
             )
+        for size, own in zip(traced.shape, ours):
+            self._symbols.bind(size, own)
         if any(b is not None and not isinstance(a, int) for a, b in zip(ours, theirs)):
             # The guards fix a size that our formula leaves open, and later nodes rely on it.
             return self._context.reshape(
@@ -237,17 +235,6 @@ class _Kept:
 
     def __contains__(self, overload: object) -> bool:
         return overload in self._names or str(overload).rpartition(".")[0] in self._names
-
-
-def _assertions_on_data(assertions: list[Node], needed: set[Node]) -> list[Node]:
-    """The tests of sizes that data decides, where the outputs need those sizes anyway."""
-
-    def is_at_hand(node: Node) -> bool:
-        is_size = isinstance(_traced(node), torch.SymInt | torch.SymBool)
-        return node in needed or (is_size and all(map(is_at_hand, node.all_input_nodes)))
-
-    tests = (test for node in assertions for test in node.all_input_nodes)
-    return [test for test in tests if free_unbacked_symbols(_traced(test)) and is_at_hand(test)]
 
 
 def _weights(captured: Capture, live: set[Node]) -> tuple[list[Node], dict[str, np.ndarray]]:

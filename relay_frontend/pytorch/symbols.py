@@ -1,6 +1,7 @@
 """The symbolic sizes of a model's inputs, and the values that its graph is valid for."""
 
 import ast
+import itertools
 import keyword
 import re
 from typing import Any
@@ -32,6 +33,7 @@ class Symbols:
         self._env = shape_env_of(captured.program)
         self._meaning: dict[sympy.Symbol, sympy.Expr] = {}  # of export's and the user's symbols
         self._ranges: dict[sympy.Symbol, ValueRanges[Any]] = {}
+        self._found: dict[sympy.Symbol, sympy.Symbol] = {}  # each is named by our formula
         self._required: dict[Any, str] = {}
         self.shapes: dict[Node, tuple[int | str, ...]] = {}
         self._name_axes(inputs)
@@ -43,6 +45,20 @@ class Symbols:
             return ours if isinstance(ours, int) else formula(ours) or "?"
         return int(expr) if expr.is_number else _python(expr.xreplace(self._meaning))
 
+    def bind(self, size: int | torch.SymInt, ours: Any) -> None:
+        """If export's `size` is a name for one that data decides, `ours` is its value."""
+        name = _expression(size)
+        if name.is_Symbol and name not in self._meaning and (text := formula(ours)):
+            self._found.setdefault(name, sympy.Symbol(text, integer=True))
+
+    def late_conditions(self) -> tuple[Condition, ...]:
+        """The facts about sizes that data decides."""
+        known, conditions = self._ranges.keys() | self._found.keys(), dict[str, str]()
+        for fact, reason in self._facts().items():
+            if fact.free_symbols <= known and not fact.free_symbols.isdisjoint(self._found):
+                conditions.setdefault(_python(fact.xreplace(self._found)), reason)
+        return tuple(itertools.starmap(Condition, conditions.items()))
+
     def require(self, holds: bool | torch.SymBool, reason: str) -> None:
         if isinstance(holds, torch.SymBool):
             self._required.setdefault(holds.node.expr, reason)
@@ -51,18 +67,10 @@ class Symbols:
 
     def limits(self) -> tuple[dict[str, tuple[int, int | None]], tuple[Condition, ...]]:
         """Each symbol's range, and the conditions that the ranges do not imply."""
-        asserted = [fact for facts in self._env.deferred_runtime_asserts.values() for fact in facts]
-        facts = {fact.expr: _TRACED for fact in (*self._env.guards, *asserted)} | self._required
-        pending = {
-            part: reason
-            for fact, reason in facts.items()
-            for part in sympy.And.make_args(self._env.replace(fact).xreplace(self._meaning))
-            if part.free_symbols <= self._ranges.keys()  # the rest depend on data
-        }
         conditions = [
             Condition(_python(fact), reason)
-            for fact, reason in pending.items()
-            if not _always(fact, self._ranges)
+            for fact, reason in self._facts().items()
+            if fact.free_symbols <= self._ranges.keys() and not _always(fact, self._ranges)
         ]
         conditions += [Condition(text, _TRACED) for text in self._saved_guards()]
         ranges = {
@@ -70,6 +78,21 @@ class Symbols:
             for symbol, bounds in self._ranges.items()
         }
         return ranges, tuple(conditions)
+
+    def _facts(self) -> dict[Any, str]:
+        asserted = [fact for facts in self._env.deferred_runtime_asserts.values() for fact in facts]
+        facts = {fact.expr: _TRACED for fact in (*self._env.guards, *asserted)} | self._required
+        return {
+            part: reason
+            for fact, reason in facts.items()
+            for part in sympy.And.make_args(self._env.replace(fact).xreplace(self._meaning))
+            if not self._is_habit(part)
+        }
+
+    def _is_habit(self, fact: Any) -> bool:
+        """Plain export says that `nms` keeps at least 2 boxes, yet its graph holds for fewer."""
+        is_foreign = self._captured.declared is None
+        return is_foreign and any(fact in (name >= 2, sympy.Le(2, name)) for name in self._found)
 
     def _name_axes(self, inputs: Boundary) -> None:
         declared: dict[Node, Any] = dict(

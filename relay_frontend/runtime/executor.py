@@ -17,6 +17,7 @@ from .library import load_library, new_vm
 from .slots import Slots
 
 Device = Cpu | Gpu
+_ignore = tvm_ffi.convert(lambda _sizes: None)
 
 
 class Executor:
@@ -32,13 +33,13 @@ class Executor:
         self._main = vm["replay" if artifact.replays else "main"]
         self._one_at_a_time = threading.Lock()
 
-    def run(self, inputs: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]:
-        """The outputs, on the GPU if any input is, and the sizes that data decided."""
+    def run(self, inputs: Sequence[Any], note_sizes: Callable[..., None] = _ignore) -> list[Any]:
+        """The outputs for inputs that fit the signature: on the GPU if any is, else as NumPy's."""
         with self._one_at_a_time:
-            outputs, found = self._invoke(self._main, inputs)
+            outputs = self._invoke(self._main, inputs, note_sizes)
         if any(arrays.device_of(tensor) != "cpu" for tensor in inputs):
-            return outputs, found
-        return list(map(self.device.fetch, outputs)), found
+            return outputs
+        return list(map(self.device.fetch, outputs))
 
     def run_observed(self, inputs: Sequence[Any], observe: Callable[..., None]) -> None:
         """Run once, with `observe(function, symbol, is_before, result, *args)` around each call."""
@@ -51,6 +52,6 @@ class Executor:
         kernel = self._library.get_function(symbol, query_imports=True)
         return functools.partial(kernel, *map(self.device.lend, buffers))
 
-    def _invoke(self, main: Any, inputs: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]:
-        *results, found = main(*map(self.device.lend, inputs), self._weights, self._reserve)
-        return without_statuses(results, self._faults, self.device.fetch), tuple(found)
+    def _invoke(self, main: Any, inputs: Sequence[Any], note_sizes: Any = _ignore) -> list[Any]:
+        results = main(*map(self.device.lend, inputs), self._weights, self._reserve, note_sizes)
+        return without_statuses(list(results), self._faults, self.device.fetch)

@@ -59,6 +59,12 @@ def evaluate(expression: str, sizes: Mapping[str, int]) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
+def names_in(expression: str) -> frozenset[str]:
+    nodes = ast.walk(_parse(expression))
+    return frozenset(node.id for node in nodes if isinstance(node, ast.Name)).difference(_FUNCTIONS)
+
+
+@functools.lru_cache(maxsize=1024)
 def _parse(expression: str) -> ast.expr:
     try:
         return ast.parse(expression, mode="eval").body

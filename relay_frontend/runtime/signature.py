@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from . import structure
-from .expression import evaluate
+from .expression import evaluate, names_in
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,14 @@ class Signature:
         self._check_sizes(sizes, origins)
         return sizes
 
-    def check_found(self, sizes: dict[str, int], found: Sequence[int]) -> dict[str, int]:
-        """`sizes` with those that a run has found, if its outputs are valid for them."""
-        sizes = sizes | dict(zip(self.found_sizes, found, strict=True))
+    def add_found(self, sizes: dict[str, int], found: Sequence[int]) -> None:
+        """Add to `sizes` the next ones that a run has found, and check what can now be checked."""
+        names = [name for name in self.found_sizes if name not in sizes][: len(found)]
+        sizes.update(zip(names, found, strict=True))
         for condition in self.late_conditions:
-            condition.check(sizes, {})
-        return sizes
+            needed = names_in(condition.expression)
+            if needed <= sizes.keys() and not needed.isdisjoint(names):
+                condition.check({name: sizes[name] for name in sorted(needed)}, {})
 
     def _check_sizes(self, sizes: dict[str, int], origins: dict[str, str]) -> None:
         for symbol, size in sizes.items():

@@ -15,6 +15,7 @@ from relay_frontend.op.kinds import Kind
 from relay_frontend.transform.graph import Graph, KernelCall, Node, Value
 from relay_frontend.transform.plan_memory import bytes_of, plan_memory
 from schedules.code import nodes_in, substituted
+from schedules.codegen import TRUSTS_CALLER
 from schedules.cuda.scratch import without_allocations
 from schedules.planning import Plan
 from topi_ext.sizes import Shape, Size, as_index, greatest, same
@@ -53,7 +54,8 @@ class _Writer:
         self._builder, self._result = relax.BlockBuilder(), Function()
         self._values: dict[Value, Expr] = {}
         self._statuses: list[Expr] = []
-        self._found_sizes: list[Var] = []
+        self._reserve_slots = relax.Var("reserve", _ANYTHING)
+        self._note_sizes = relax.Var("note_sizes", _ANYTHING)
         self._memory: dict[int, Expr] = {}  # by slot
         self._kernels: dict[int, tuple[str, list[tuple[Expr, str]]]] = {}  # by the id of a plan
 
@@ -67,22 +69,20 @@ class _Writer:
         builder, values = self._builder, self._values
         values |= {value: relax.Var(f"input{i}", _type(value)) for i, value in enumerate(inputs)}
         bundle = relax.Var("weights", tvm.ir.TupleType([_type(value) for value in weights]))
-        reserve = relax.Var("reserve", _ANYTHING)
+        callbacks = self._reserve_slots, self._note_sizes
         notes = {"num_input": len(inputs), "relax.force_pure": True}
-        with builder.function(self._name, [*values.values(), bundle, reserve], notes):
+        with builder.function(self._name, [*values.values(), bundle, *callbacks], notes):
             for position, weight in enumerate(weights):
                 values[weight] = builder.emit(relax.TupleGetItem(bundle, position))
             for names_sizes, run in itertools.groupby(nodes, _names_sizes):
-                self._write_run(list(run), names_sizes, reserve)
+                self._write_run(list(run), names_sizes)
             results = [*(values[value] for value in outputs), *self._statuses]
-            builder.emit_func_output(relax.Tuple([*results, relax.ShapeExpr(self._found_sizes)]))
+            builder.emit_func_output(relax.Tuple(results))
         self._result.function = builder.finalize()[self._name]
         return self._result
 
-    def _write_run(
-        self, nodes: Sequence[Node | KernelCall], names_sizes: bool, reserve: Var
-    ) -> None:
-        self._reserve([v for node in nodes for v in node.outputs if v in self._slots], reserve)
+    def _write_run(self, nodes: Sequence[Node | KernelCall], names_sizes: bool) -> None:
+        self._reserve([v for node in nodes for v in node.outputs if v in self._slots])
         for node in nodes:
             if isinstance(node, KernelCall):
                 self._write_call(node)
@@ -92,7 +92,7 @@ class _Writer:
                 view = relax.op.reshape(self._values[node.inputs[0]], _shape(node.outputs[0].shape))
                 self._values[node.outputs[0]] = self._builder.emit(view)
 
-    def _reserve(self, values: Sequence[Value], reserve: Var) -> None:
+    def _reserve(self, values: Sequence[Value]) -> None:
         """Make the slots large enough for `values`, whose sizes are all known by now."""
         if not values:
             return
@@ -102,10 +102,7 @@ class _Writer:
             need += [] if any(same(size, other) for other in need) else [size]
         sizes = _shape([functools.reduce(greatest, need) for need in needs])
         kind = tvm.ir.TupleType([relax.TensorType(dtype="uint8", ndim=1)] * len(needs))
-        call = relax.op.call_builtin_with_ctx(
-            "vm.builtin.invoke_closure", [reserve, sizes], ty_args=kind
-        )
-        memory = self._builder.emit(call)
+        memory = self._builder.emit(_callback(self._reserve_slots, sizes, gives=kind))
         used = sorted({self._slots[value] for value in values})
         self._memory = {slot: self._builder.emit(memory[slot]) for slot in used}
 
@@ -113,7 +110,8 @@ class _Writer:
         kind = relax.ShapeType(ndim=len(names))
         shape = self._builder.emit(_call("vm.builtin.tensor_to_shape", counts, gives=kind))
         self._builder.match_cast(shape, relax.ShapeType(list(names)))
-        self._found_sizes += names
+        # The host checks what is required of them before anything is sized by them.
+        self._builder.emit(_callback(self._note_sizes, shape, gives=_ANYTHING))
 
     def _write_call(self, call: KernelCall) -> None:
         assert call.plan is not None
@@ -150,6 +148,7 @@ class _Writer:
             function, scratch = plan.function, list[tuple[Expr, str]]()
             if self._plans_scratch:
                 function, scratch = without_allocations(function)
+            function = function.with_attr(TRUSTS_CALLER, True)
             self._result.kernels[symbol], self._kernels[id(plan)] = function, (symbol, scratch)
         return self._kernels[id(plan)]
 
@@ -160,6 +159,11 @@ def _type(value: Value) -> relax.TensorType:
 
 def _call(name: str, *args: Expr, gives: tvm.ir.Type) -> Expr:
     return relax.Call(relax.ExternFunc(name), args, ty_args=[gives])
+
+
+def _callback(function: Var, argument: Expr, gives: tvm.ir.Type) -> Expr:
+    name = "vm.builtin.invoke_closure"
+    return relax.op.call_builtin_with_ctx(name, [function, argument], ty_args=gives)
 
 
 def _shape(sizes: Shape) -> Expr:

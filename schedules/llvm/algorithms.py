@@ -7,12 +7,13 @@ from topi_ext.sizes import ceil_div
 
 _MEMORY_BYTES_A_CYCLE = 4  # for each core, when weights stream in from main memory
 _TRANSFORM_CYCLES = 5  # for one vector, through either transform
+_WORTH_ITS_ROUNDING = 1.1  # F(6,3) rounds four times as much as F(4,3)
 
 
 def winograd_tiles(direct: Product, cpu: Cpu) -> tuple[int | None, list[int]]:
     """The side of the fastest Winograd tile, or None for im2col; and the sides that can run."""
     lanes, channels, outputs = cpu.lanes(direct.dtype), direct.depth[-1], direct.columns
-    if outputs % lanes or channels < lanes:
+    if outputs % lanes or channels < lanes or (direct.groups > 1 and channels % lanes):
         return None, []
     batch, *sides = direct.row_shape
 
@@ -24,6 +25,7 @@ def winograd_tiles(direct: Product, cpu: Cpu) -> tuple[int | None, list[int]]:
         streaming = planes * channels * outputs * 4 / _MEMORY_BYTES_A_CYCLE
         transforms = planes * rows * (channels + outputs) / lanes * _TRANSFORM_CYCLES if tile else 0
         # Prefetching hides only part of the shorter behind the longer.
-        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + transforms
+        total = max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + transforms
+        return float(total * (_WORTH_ITS_ROUNDING if tile == 6 else 1))
 
-    return min((None, 2, 4), key=cycles), [2, 4]
+    return min((None, 2, 4, 6), key=cycles), [2, 4, 6]

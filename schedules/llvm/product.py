@@ -38,9 +38,9 @@ def in_tiles(nest: Nest, knobs: Knobs) -> bool:
     fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
     parallel = is_worth_threads([*nest.shape, ceil_div(volume(depth), 16)], knobs)
 
-    grid = [*product.batch, product.groups, row_blocks, column_blocks, tiles_in_block]
+    grid = [*product.batch, row_blocks, product.groups, column_blocks, tiles_in_block]
     kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
-    with code.fused(grid, kind) as (*batch, group, row_block, column_block, turn):
+    with code.fused(grid, kind) as (*batch, row_block, group, column_block, turn):
         tile_index = code.let(share(tiles, row_blocks, row_block) + turn)
         first_panel = code.let(share(panels, column_blocks, column_block), panels)
         count = code.let(share(panels, column_blocks, column_block + 1) - first_panel)
@@ -121,6 +121,8 @@ def _blocks(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[Size,
         column_blocks = least(ceil_div(column_blocks, cpu.cores) * cpu.cores, panels)
     tile_bytes = panel_bytes // tile.width * tile.rows
     fitting = max(n for n in _BLOCKS if n <= 32 or n * tile_bytes <= 2 * cpu.level2_bytes)
+    if product.groups > 1:  # a cache line holds several groups' channels
+        fitting = 8
     most_tiles = knobs.choose("tile_block", fitting, _up_to(tiles)) * shares
     return greatest(least(ceil_div(tiles, most_tiles) * shares, tiles), 1), greatest(
         column_blocks, 1

@@ -41,6 +41,8 @@ class Tile:
             for height in range(1, _MOST_ROWS + 1)
             if height * vectors + vectors + 1 <= cpu.registers
         ]
+        if product.groups > 1 and columns % lanes == 0:  # so that the groups' panels adjoin
+            fitting = [tile for tile in fitting if columns % tile.width == 0]
         best = min(fitting, key=lambda tile: tile.cycles(rows, columns))
         if product.panels is None:
             vectors = knobs.choose("vectors", best.vectors, (tile.vectors for tile in fitting))

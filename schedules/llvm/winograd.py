@@ -27,8 +27,9 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     kernel.stored(source_of(product.left_source(), 3))  # the image
     prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
     transforms = Transforms(nest, tile.lanes, bool(prefetches))
-    plane_count, (channels,), rows = volume(product.batch), product.depth, product.rows
-    groups, panels = ceil_div(rows, tile.rows), ceil_div(product.columns, tile.width)
+    plane_count, (depth,), rows = volume(product.batch), product.depth, product.rows
+    channels, outputs = depth * product.groups, product.columns * product.groups
+    groups, panels = ceil_div(rows, tile.rows), ceil_div(outputs, tile.width)
     group_block, panel_block = _block_sizes(product, tile, cpu, knobs)
     is_shared = panel_block < panels  # several tasks need each transformed tile
     shares = 1 if is_shared else cpu.cores
@@ -54,12 +55,15 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
             spread = planes_of_task(channels)
             with code.loop(row_count) as row:
                 transforms.write_input(first_row + row, spread, row)
-        sums, panel_size = planes_of_task(panel_block * tile.width), channels * tile.width
+        sums, panel_size = planes_of_task(panel_block * tile.width), depth * tile.width
         with code.loops([plane_count, panel_count, group_count]) as (plane, panel, group):
+            first_channel = 0
+            if product.groups > 1:
+                first_channel = (first_panel + panel) // (panels // product.groups) * depth
 
             def left(row: Expr, k: Shape) -> Expr:
                 at = least(group * tile.rows + row, row_count - 1) + (first_row if is_shared else 0)
-                return code.load(spread.memory, spread.at(plane, at, k[0]))
+                return code.load(spread.memory, spread.at(plane, at, first_channel + k[0]))
 
             def store(row: Expr, column: Expr, total: Expr) -> None:
                 at = sums.at(plane, group * tile.rows + row, panel * tile.width + column)
@@ -71,12 +75,12 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
             following = panel_start(
                 tirx.Select(panel + 1 < panel_count, panel + 1, as_index(panels))
             )
-            ahead = code.let(tile.part_of(following, group, [channels]))
+            ahead = code.let(tile.part_of(following, group, [depth]))
             tile.multiply(
-                code, knobs, [channels], left, (weights, code.let(panel_start(panel))), ahead, store
+                code, knobs, [depth], left, (weights, code.let(panel_start(panel))), ahead, store
             )
         first_column = first_panel * tile.width
-        columns = least(panel_count * tile.width, product.columns - first_column)
+        columns = least(panel_count * tile.width, outputs - first_column)
         with code.loop(row_count) as row:
             transforms.write_output(first_row + row, first_column, columns, sums, row)
     return True
@@ -88,10 +92,11 @@ def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[
     With many tiles a task takes a few through all three stages, and reads all the weights. With
     few, the weights are what is large, so a task takes all tiles and a few panels.
     """
-    panels, rows = ceil_div(product.columns, tile.width), estimate(product.row_shape)
+    outputs = product.columns * product.groups
+    panels, rows = ceil_div(outputs, tile.width), estimate(product.row_shape)
     plane_bytes = estimate(product.batch) * tile.itemsize
     if rows > product.columns:
-        row_bytes = plane_bytes * (product.depth[0] + product.columns)
+        row_bytes = plane_bytes * (product.depth[0] * product.groups + outputs)
         groups, panel_block = max(cpu.level2_bytes // row_bytes // tile.rows, 4), panels
     else:
         groups = min(ceil_div(rows, tile.rows), 12)

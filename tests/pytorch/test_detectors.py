@@ -1,5 +1,6 @@
 import functools
 import pickle
+from operator import attrgetter
 from unittest import mock
 
 import pytest
@@ -67,10 +68,15 @@ def test_the_model_and_torchvision_are_left_as_they_were_after_an_error():
     torch.testing.assert_close(module(batch), pickle.loads(before[0])(batch), rtol=0, atol=0)
 
 
-def test_a_replaced_method_is_not_skipped():
-    module = detector(detectors.rcnn)
-    module.rpn.filter_proposals = mock.Mock(side_effect=RuntimeError("the user's own filter"))
-    with pytest.raises(ValueError, match="the user's own filter"):
+@pytest.mark.parametrize(
+    "path", ["rpn.filter_proposals", "transform.max_by_axis", "rpn.box_coder.decode"]
+)
+def test_a_replaced_method_is_not_skipped(path):
+    module, (owner, _, method) = detector(detectors.rcnn), path.rpartition(".")
+    setattr(
+        attrgetter(owner)(module), method, mock.Mock(side_effect=RuntimeError("the user's own"))
+    )
+    with pytest.raises(ValueError, match="the user's own"):
         capture(module, (images((50, 70)),))
 
 

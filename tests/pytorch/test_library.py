@@ -111,3 +111,35 @@ def test_roi_pool_rounds_halves_away_from_zero():
     assert model(x, rois).item() == 31
     with pytest.raises(ValueError, match="roi_pool: box 0 has batch index 2"):
         model(x, rois + 1)
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_nms_may_keep_one_box(is_exported):
+    class Suppress(torch.nn.Module):
+        def forward(self, boxes, scores):
+            return ops.nms(boxes, scores, 0.5)
+
+    args = BOXES[:1].repeat(5, 1), SCORES[:5]
+    module = torch.export.export(Suppress(), args) if is_exported else Suppress()
+    assert relay.compile(module, args)(*args).tolist() == [SCORES[:5].argmax()]
+
+
+def test_sizes_from_data_are_checked_as_they_are_found():
+    def function(x, n):
+        found = x[x > 0]
+        return found[-1], found.squeeze(0), x.topk(n.item()).values, x[n.item() :]
+
+    x, n = torch.tensor([1.0, -2, 3, 4]), torch.tensor(2)
+    model = assert_matches_torch(function, x, n)
+    for bad, cause in (
+        ((-x, n), "squeeze would drop"),
+        ((x, -n), "n1 = -2"),
+        ((x * 0, n), "n0 = 0"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            model(*bad)
+
+
+def test_a_mask_of_an_empty_input():
+    model = relay.compile(lambda x: x[x > 0], (SCORES,), dynamic_shapes=({0: Dim("n")},))
+    assert model(SCORES[:0]).shape == (0,)

@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 import torchvision
 from packaging.version import Version
+from torch._library.fake_impl import FakeImplCtx
 from torchvision.models.detection import _utils, roi_heads, rpn, ssd, transform
 from torchvision.ops import boxes, poolers
 
@@ -37,24 +38,20 @@ def traceable_detectors() -> Iterator[None]:
 
 
 def _swaps() -> list[tuple[Any, str, Callable[..., Any]]]:
-    proposer = rpn.RegionProposalNetwork
+    proposer, resizer = rpn.RegionProposalNetwork, transform.GeneralizedRCNNTransform
     return [
         (transform, "_resize_image_and_masks", images.resize),
-        (transform.GeneralizedRCNNTransform, "batch_images", images.batch_images),
         (transform, "paste_masks_in_image", images.paste_masks),
         (poolers.MultiScaleRoIAlign, "forward", images.pool_levels),
         (roi_heads, "heatmaps_to_keypoints", operators.keypoints),
         (_utils, "_topk_min", candidates.top_count),
         (_utils.BoxCoder, "decode", candidates.decode),
-        (proposer, "forward", _unless_changed(candidates.propose, proposer, "forward")),
-        (
-            roi_heads.RoIHeads,
-            "postprocess_detections",
-            _unless_changed(
-                candidates.detect_in_regions, roi_heads.RoIHeads, "postprocess_detections"
-            ),
-        ),
+        _if_stock(resizer, "batch_images", images.batch_images, "max_by_axis"),
+        _if_stock(proposer, "forward", candidates.propose, "filter_proposals", "_get_top_n_idx"),
+        _if_stock(roi_heads.RoIHeads, "postprocess_detections", candidates.detect_in_regions),
         (ssd.SSD, "postprocess_detections", candidates.detect_in_one_shot),
+        # torchvision's `nms` would tell export that it keeps at least 2 boxes.
+        (FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
     ]
 
 
@@ -68,19 +65,23 @@ def _on_this_thread(stand_in: Callable[..., Any], original: Callable[..., Any]) 
     return either
 
 
-def _unless_changed(stand_in: Callable[..., Any], owner: type, name: str) -> Callable[..., Any]:
-    """A stand-in skips some methods, so torchvision's code runs if the user has replaced one."""
+def _if_stock(
+    owner: type, name: str, stand_in: Callable[..., Any], *skipped: str
+) -> tuple[Any, str, Callable[..., Any]]:
+    """torchvision's own code runs if the user has replaced a method that the stand-in skips."""
     original = getattr(owner, name)
 
     def either(self: Any, *args: Any, **kwargs: Any) -> Any:
-        skipped = [(self, owner, "filter_proposals"), (self, owner, "_get_top_n_idx")]
-        is_stock = type(self.box_coder) is _utils.BoxCoder and all(
-            getattr(getattr(part, method, None), "__func__", None) is getattr(kind, method, None)
-            for part, kind, method in skipped
+        methods = [(self, owner, method) for method in skipped]
+        if hasattr(self, "box_coder"):
+            methods += [(self.box_coder, _utils.BoxCoder, m) for m in ("decode", "decode_single")]
+        is_stock = all(
+            getattr(getattr(part, method, None), "__func__", None) is getattr(kind, method)
+            for part, kind, method in methods
         )
         return (stand_in if is_stock and not self.training else original)(self, *args, **kwargs)
 
-    return either
+    return owner, name, either
 
 
 def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
