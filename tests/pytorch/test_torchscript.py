@@ -69,6 +69,34 @@ def test_a_saved_trace_promotes_literals_as_python_numbers(tmp_path):
     torch.testing.assert_close(relay.compile(script, (whole,))(whole), whole * 0.5 + 1)
 
 
+def _best_rows(x):
+    sizes = torch._shape_as_tensor(x)
+    count = torch.cat((torch.tensor([3]), sizes[0].unsqueeze(0))).min()
+    return x.topk(count, 0).values * sizes
+
+
+def test_a_size_taken_from_a_tensor_of_sizes_stays_dynamic():
+    script = torch.jit.trace(_best_rows, torch.randn(5, 2))
+    model = relay.compile(script, (torch.randn(5, 2),), dynamic_shapes=({0: Dim("rows")},))
+    for x in (torch.randn(2, 2), torch.randn(7, 2)):
+        torch.testing.assert_close(model(x), _best_rows(x))
+
+
+def _with_a_changed_size(x, first):
+    sizes = torch._shape_as_tensor(x)
+    sizes[0] += first
+    return x * sizes
+
+
+def test_a_tensor_of_sizes_changes_in_place_or_is_refused():
+    x = torch.randn(3, 2)
+    script = torch.jit.trace(lambda x: _with_a_changed_size(x, x.size(1)), x)
+    torch.testing.assert_close(relay.compile(script, (x,))(x), x * torch.tensor([5, 2]))
+    script = torch.jit.trace(lambda x: _with_a_changed_size(x, x.argmax()), x)
+    with pytest.raises(ValueError, match="aten::add_ on a part of a tensor of sizes"):
+        from_pytorch(script, [("x", x.shape)])
+
+
 def _absolute(x: torch.Tensor) -> torch.Tensor:
     return x if bool(x.sum() > 0) else -x
 

@@ -5,10 +5,12 @@ import pytest
 import torch
 import tvm
 from torch import nn
+from torch.export import Dim
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.mask_rcnn import MaskRCNNPredictor
+from torchvision.models.detection.roi_heads import heatmaps_to_keypoints
 from torchvision.ops import MultiScaleRoIAlign, batched_nms
 
 import relay_frontend as relay
@@ -112,6 +114,23 @@ def test_poolers_and_suppression_are_single_operators(traced, images):
     assert [node.args[4] for node in _calls(program, "batched_nms")] == [30, 12]
     with torch.no_grad():
         torch.testing.assert_close(program.module()(images[1]), traced(images[1]))
+
+
+def test_a_dynamic_image_size_is_refused(traced, images):
+    with pytest.raises(ValueError, match=r"aten::Int.*fixed shapes"):
+        capture(traced, (images[0],), dynamic_shapes=({2: Dim.DYNAMIC},))
+
+
+def _peaks(maps, boxes):
+    return heatmaps_to_keypoints(maps, boxes)
+
+
+def test_the_loop_over_heat_maps_is_one_operator():
+    maps, boxes = torch.rand(2, 3, 6, 6), torch.tensor([[1, 2, 9.5, 8], [0, 0, 4, 12.5]])
+    script = torch.jit.trace(_peaks, (maps[:1], boxes[:1]))
+    program = capture(script, (maps, boxes)).program
+    assert len(_calls(program, "keypoints")) == 1
+    torch.testing.assert_close(program.module()(maps, boxes), script(maps, boxes))
 
 
 def _best(boxes, scores, labels):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch._C import Graph, Value
 
 from ..detectors import operators
-from .known import as_tensors, eagerly, value_of
+from .known import as_tensors, value_of
 
 
 def stand_in_for(call: Any, body: Graph) -> Callable[..., Any] | None:
@@ -20,19 +21,23 @@ def stand_in_for(call: Any, body: Graph) -> Callable[..., Any] | None:
         return None
     stand_in, probe = _SCRIPTED[name]
     # A file holds the code of the torchvision that traced it, so its name alone proves nothing.
-    with eagerly():
-        arguments = probe()
-        try:
-            theirs = torch._C._jit_interpret_graph(body, arguments)
-            torch.testing.assert_close(stand_in(*arguments), theirs)
-        except (AssertionError, RuntimeError, TypeError) as error:
+    with ThreadPoolExecutor(1) as outside_the_capture:  # whose modes and swaps are this thread's
+        if not outside_the_capture.submit(_agree, stand_in, body, probe).result():
             raise ValueError(
                 f"the trace's {name} is not the one that topi-ext knows; "
                 "trace the model again with the installed torchvision"
-            ) from error
+            )
     if stand_in is _suppress:
         return lambda *args: _suppress(*args, limit=_rows_read(call.output()))
     return stand_in
+
+
+def _agree(stand_in: Callable[..., Any], body: Graph, probe: Callable[[], tuple[Any, ...]]) -> bool:
+    try:
+        torch.testing.assert_close(stand_in(*probe()), torch._C._jit_interpret_graph(body, probe()))
+    except (AssertionError, RuntimeError):
+        return False
+    return True
 
 
 def function_name(call: Any) -> str:

@@ -92,6 +92,16 @@ def _was_literal(value: Any) -> bool:
     return isinstance(value, Known) and value.is_constant and value.dtype.itemsize == 8
 
 
+def _integer(x: Any) -> Any:
+    value = value_of(x)
+    if isinstance(x, torch.Tensor) and isinstance(value, torch.SymFloat):
+        raise ValueError(
+            "TorchScript's aten::Int takes a size from a tensor of floats; if a dynamic size "
+            "leads to it, compile for fixed shapes, or compile the nn.Module itself"
+        )
+    return torch.sym_int(value)
+
+
 def _append(items: list[Any], item: Any) -> list[Any]:
     items.append(item)
     return items
@@ -109,7 +119,7 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
         x, torch.float64 if isinstance(x, float) else torch.int64
     ),
     "aten::_shape_as_tensor": lambda x: Known.of(list(as_tensors(x).shape)),
-    "aten::Int": lambda x: torch.sym_int(value_of(x)),
+    "aten::Int": _integer,
     "aten::Float": lambda x: torch.sym_float(value_of(x)),
     "aten::Bool": lambda x: bool(value_of(x)),
     "aten::IntImplicit": value_of,
