@@ -30,6 +30,42 @@ def vit():
     return transformers.ViTForImageClassification(config).eval()
 
 
+def tiny_detr():
+    torch.manual_seed(0)
+    backbone = transformers.ResNetConfig(
+        embedding_size=8,
+        hidden_sizes=[8, 8, 8],
+        depths=[1, 1, 1],
+        layer_type="basic",
+        out_features=["stage3"],
+    )
+    layers = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    config = transformers.DetrConfig(
+        backbone_config=backbone,
+        d_model=16,
+        num_queries=6,
+        num_labels=3,
+        init_std=0.3,
+        **{f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in layers.items()},
+    )
+    return transformers.DetrForObjectDetection(config).eval().requires_grad_(False)
+
+
+def test_detr_ignores_its_padding_at_any_size():
+    def padded(height, width):
+        mask = torch.ones(2, height, width, dtype=torch.int64)
+        mask[0, height // 2 :], mask[1, :, width // 3 :] = 0, 0
+        return {"pixel_values": torch.randn(2, 3, height, width), "pixel_mask": mask}
+
+    detr, height, width = tiny_detr(), torch.export.Dim("height"), torch.export.Dim("width")
+    sizes = {"pixel_values": {2: height, 3: width}, "pixel_mask": {1: height, 2: width}}
+    model = relay.compile(detr, example_kwargs=padded(64, 80), dynamic_shapes=sizes)
+    for inputs in (padded(64, 80), padded(131, 53)):
+        ours, theirs = model(**inputs), detr(**inputs)
+        torch.testing.assert_close(dict(ours), dict(theirs), atol=1e-4, rtol=1e-4)
+        assert (detr(inputs["pixel_values"]).logits - theirs.logits).abs().max() > 1e-2
+
+
 def test_a_named_model_takes_keywords_and_returns_its_class(vit, tmp_path, monkeypatch):
     vit.save_pretrained(tmp_path)
     transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(tmp_path)
