@@ -33,7 +33,7 @@ def draw(
                 r = 2 * line
                 pen.ellipse((x - r, y - r, x + r, y + r), fill=colours[i], outline="black")
     for i in order:
-        text = f"{class_name(found['labels'][i], class_names)} {found['scores'][i]:.2f}"
+        text = f"{class_name(found['labels'][i], class_names)}: {found['scores'][i]:.2f}"
         _, _, width, height = pen.textbbox((line, 0), text, font)
         left = max(0, min(boxes[i][0], picture.width - width - line))
         top = max(0, boxes[i][1] - height - line)

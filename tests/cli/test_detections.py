@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -46,10 +48,12 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("detections"))
         photograph().save("lamp.png")
-        with open("crop.json", "w") as file:
-            file.write('{"resize": 80, "crop": [60, 80]}')
+        Path("crop.json").write_text('{"resize": 80, "crop": [60, 80]}')
+        Path("half.json").write_text('{"resize": 80}')
+        np.save("empty.npy", np.zeros((3, 0, 9), np.float32))
         for options in (
             ["image:[3,?,?]", "-o", "any.tvm"],
+            ["image:[3,?,?]", "-o", "half.tvm", "--preprocess", "half.json"],
             ["image:[3,80,50]", "-o", "fixed.tvm"],
             ["image:[3,60,80]", "-o", "crop.tvm", "--preprocess", "crop.json"],
         ):
@@ -57,7 +61,7 @@ def folder(tmp_path_factory):
         yield
 
 
-@pytest.mark.parametrize("model", ["any.tvm", "fixed.tvm", "crop.tvm"])
+@pytest.mark.parametrize("model", ["any.tvm", "half.tvm", "fixed.tvm", "crop.tvm"])
 def test_results_are_in_the_photographs_pixels(model, capsys):
     run(model, "-i", "lamp.png", "-o", "out.npz", "--draw", "out.png", "--print-top")
     saved = {name.removeprefix("output_0_"): value for name, value in np.load("out.npz").items()}
@@ -121,6 +125,7 @@ def test_verify_counts_the_detections(capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        (["-i", "empty.npy"], "axis 1 of input 'image'"),
         (["-i", "x.npy", "--draw", "out.png"], "--draw needs a photograph"),
         (["-i", "lamp.png", "--draw", "out"], "end a picture's name in .png"),
         (["-i", "lamp.png", "--draw", "absent/out.png"], "absent/out.png: No such file"),
