@@ -4,7 +4,10 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
 
+import relay_frontend as relay
 from tests.pytorch.test_transformers import tiny_detr
 
 FOLDER = Path(__file__).parent.parent / "examples"
@@ -17,7 +20,12 @@ def test_example(path, capsys):
     assert capsys.readouterr().out
 
 
-def test_detr_example_on_a_tiny_model(capsys):
-    example = runpy.run_path(str(FOLDER / "detr.py"))
-    example["compare"](example["Detector"](tiny_detr()).eval(), least_score=0)
-    assert capsys.readouterr().out.count("LABEL_") == 3 * 6
+def test_the_detr_example_decodes_as_transformers_does_and_imports():
+    detr, image = tiny_detr(), torch.rand(3, 40, 56)
+    detector = runpy.run_path(str(FOLDER / "detr.py"))["Detector"](detr).eval()
+    processor = transformers.DetrImageProcessorPil(do_resize=False, do_rescale=False)
+    raw = detr(**processor(image.numpy(), return_tensors="pt"))
+    (expected,) = processor.post_process_object_detection(raw, 0, [(40, 56)])
+    torch.testing.assert_close(detector(image), expected, atol=1e-4, rtol=1e-4)
+    _, params = relay.frontend.from_pytorch(detector, [("image", image.shape)])
+    assert params
