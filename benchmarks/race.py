@@ -16,7 +16,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import relay_frontend as relay
-from relay_frontend.pytorch.detections import LEAST_SHARE, is_detections, share_found
+from relay_frontend.pytorch.detections import LEAST_SHARE, share_found
 from relay_frontend.pytorch.verify import LIMIT, relative_error
 
 from . import engines
@@ -48,7 +48,7 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
                 print(f"  {name} cannot run it: {textwrap.shorten(str(failure), 200)}")
                 del workers[name]
         errors = {name: _error(outputs[name].result(), expected) for name in workers}
-        if errors[case.engine] > (1 - LEAST_SHARE if is_detections(expected) else LIMIT):
+        if errors[case.engine] > (1 - LEAST_SHARE if _detects(expected) else LIMIT):
             print(f"  WRONG: the error is {errors[case.engine]:.1e}")
             return False
         turns: dict[str, list[float]] = {name: [] for name in workers}
@@ -63,7 +63,7 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
 def _error(outputs: list[Any], expected: Any) -> float:
     """As a share of the output's scale or, for a detector, of its detections."""
     leaves, tree = pytree.tree_flatten(expected)
-    if is_detections(expected):
+    if _detects(expected):
         return 1 - min(map(share_found, pytree.tree_unflatten(outputs, tree), expected))
     return max(map(relative_error, outputs, leaves))
 
@@ -93,3 +93,7 @@ def _print_results(case: Case, turns: dict[str, list[float]], errors: dict[str, 
     baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__)
     target = "" if case.target is None else f" (target {case.target:g}x)"
     print(f"  {times[baseline] / ours:.2f}x the speed of {baseline}{target}")
+
+
+def _detects(result: Any) -> bool:
+    return isinstance(result, list) and all(isinstance(image, dict) for image in result)

@@ -1,12 +1,24 @@
 """Graph operators that index by data or by formulas, sort, or find a size."""
 
+from collections.abc import Sequence
+
 from tvm import te
 from tvm.ir import Var
 
 import topi_ext
 from relay_frontend.op.kinds import Kind
+from relay_frontend.op.layouts import Choice, Held, Options
 from relay_frontend.op.registry import register
 from topi_ext import indexing, selection
+
+
+def _from_any_order(inputs: Sequence[Held], options: Options) -> Choice:
+    """Where the indices keep their turns, the data is read as it lies."""
+    order, axes = inputs[0].order, options["axes"]
+    steered = [axis for axis in order if axes[axis] is None]
+    if steered != sorted(steered):
+        return Choice([], options, None)
+    return Choice([order], {**options, "axes": tuple(axes[axis] for axis in order)}, None)
 
 
 def _name_sizes(counts: te.Tensor, names: tuple[Var, ...]) -> te.Tensor:
@@ -15,7 +27,7 @@ def _name_sizes(counts: te.Tensor, names: tuple[Var, ...]) -> te.Tensor:
 
 
 checked_index = register(indexing.checked_index, Kind.ANCHOR)
-gather = register(indexing.gather, Kind.GATHER)
+gather = register(indexing.gather, Kind.GATHER, _from_any_order)
 scatter = register(indexing.scatter, Kind.ANCHOR)
 put = register(indexing.put, Kind.ANCHOR)
 sort = register(selection.sort, Kind.ANCHOR)

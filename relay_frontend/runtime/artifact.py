@@ -35,7 +35,7 @@ class Artifact:
     """A compiled model as plain data.
 
     `library` is a shared object holding a Relax executable. Its
-    `main(*inputs, weights, reserve, note_sizes)` gets its memory from `Slots.reserve`, and tells
+    `main(*inputs, weights, reserve, allocate, note_sizes)` gets memory from `slots`, and tells
     of each size that data decides. It returns a flat tuple: the outputs, then an int64
     `[position, value]` for each message in `faults`. A position that is not negative means that a
     kernel met a bad value there.

@@ -28,10 +28,6 @@ class Cpu:
     def run(self, job: Callable[[], T], inputs: Sequence[Any] = ()) -> T:
         return threads.run(job, self._threads)
 
-    def allocator(self, is_symbolic: bool) -> int:
-        # A pool keeps a block of every size that it has seen, so it grows under changing shapes.
-        return library.NAIVE_ALLOCATOR if is_symbolic else library.POOLED_ALLOCATOR
-
     def lend(self, tensor: Any) -> Any:
         return library.lend(arrays.to_numpy(tensor))
 

@@ -13,8 +13,8 @@ from . import arrays
 from .artifact import Artifact
 from .cpu import Cpu
 from .gpu import Gpu
-from .library import load_library, new_vm
-from .slots import Slots
+from .library import POOLED_ALLOCATOR, load_library, new_vm
+from .slots import Slots, allocate
 
 Device = Cpu | Gpu
 _ignore = tvm_ffi.convert(lambda _sizes: None)
@@ -25,11 +25,10 @@ class Executor:
 
     def __init__(self, artifact: Artifact, device: Device) -> None:
         self.device, self._faults = device, artifact.faults
-        self._reserve = tvm_ffi.convert(Slots().reserve)
+        self._memory = tuple(map(tvm_ffi.convert, (Slots().reserve, allocate)))
         self._library = load_library(artifact.library)
         self._weights = tvm_ffi.Array([device.lend(weight) for weight in artifact.weights])
-        self._allocator = device.allocator(not artifact.signature.is_static)
-        vm = new_vm(self._library, device.id, self._allocator)
+        vm = new_vm(self._library, device.id, POOLED_ALLOCATOR)
         self._main = vm["replay" if artifact.replays else "main"]
         self._one_at_a_time = threading.Lock()
 
@@ -43,7 +42,7 @@ class Executor:
 
     def run_observed(self, inputs: Sequence[Any], observe: Callable[..., None]) -> None:
         """Run once, with `observe(function, symbol, is_before, result, *args)` around each call."""
-        vm = new_vm(self._library, self.device.id, self._allocator)
+        vm = new_vm(self._library, self.device.id, POOLED_ALLOCATOR)
         vm["set_instrument"](observe)
         self._invoke(vm["main"], inputs)
 
@@ -53,5 +52,5 @@ class Executor:
         return functools.partial(kernel, *map(self.device.lend, buffers))
 
     def _invoke(self, main: Any, inputs: Sequence[Any], note_sizes: Any = _ignore) -> list[Any]:
-        results = main(*map(self.device.lend, inputs), self._weights, self._reserve, note_sizes)
+        results = main(*map(self.device.lend, inputs), self._weights, *self._memory, note_sizes)
         return without_statuses(list(results), self._faults, self.device.fetch)

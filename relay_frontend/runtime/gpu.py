@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import tvm_ffi
 
-from . import arrays, library
+from . import arrays
 from .cuda_driver import cuda_runtime
 
 T = TypeVar("T")
@@ -52,9 +52,6 @@ class Gpu:
                     raise
                 cuda_runtime().cudaGetLastError()  # or the next launch would report it again
                 raise MemoryError(f"the GPU is out of memory: {_free_memory()}") from None
-
-    def allocator(self, is_symbolic: bool) -> int:
-        return library.POOLED_ALLOCATOR
 
     def lend(self, tensor: Any) -> Any:
         """A tensor on the GPU as it is, and a copy of one on the host."""

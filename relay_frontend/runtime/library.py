@@ -52,7 +52,7 @@ def prepared_weights(
     """Run the `prepare` function of a library, on this machine's CPU."""
     library = load_library(code)
     prepare = new_vm(library, CPU, NAIVE_ALLOCATOR)["prepare"]
-    results = threads.run(lambda: prepare([lend(weight) for weight in weights], None, None))
+    results = threads.run(lambda: prepare([lend(weight) for weight in weights], None, None, None))
     results = without_statuses(list(results), faults, np.from_dlpack)
     # A weight that needs no preparing comes back as it is, and is still the caller's.
     lent = {weight.ctypes.data for weight in weights}

@@ -28,5 +28,9 @@ class Slots:
 
 def _new(size: int) -> tuple[int, Any]:
     """With room to spare, which costs nothing until it is touched, so that it seldom moves."""
-    size = max(size + size // 4, arrays.ALIGNMENT)
-    return size, tvm_ffi.from_dlpack(arrays.empty((size,), np.uint8))
+    return size + size // 4, allocate([size + size // 4])
+
+
+def allocate(size: Sequence[int]) -> Any:
+    """A vector of at least `size[0]` bytes. NumPy asks for huge pages, which fault far less."""
+    return tvm_ffi.from_dlpack(arrays.empty((max(size[0], 1),), np.uint8))

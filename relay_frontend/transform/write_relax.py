@@ -20,7 +20,7 @@ from schedules.cuda.scratch import without_allocations
 from schedules.planning import Plan
 from topi_ext.sizes import Shape, Size, as_index, greatest, same
 
-_ANYTHING = relax.AnyType()
+_ANYTHING, _BYTES = relax.AnyType(), relax.TensorType(dtype="uint8", ndim=1)
 
 
 @dataclass
@@ -47,15 +47,16 @@ def write_relax(graph: Graph, target: Target) -> tuple[Function, Function]:
 
 
 class _Writer:
-    """With `plans_scratch`, the memory that kernels need for themselves is planned as outputs."""
+    """On a GPU, the memory that kernels need for themselves is planned as outputs."""
 
-    def __init__(self, name: str, plans_scratch: bool, slots: Mapping[Value, int]) -> None:
-        self._name, self._plans_scratch, self._slots = name, plans_scratch, slots
+    def __init__(self, name: str, is_gpu: bool, slots: Mapping[Value, int]) -> None:
+        self._name, self._is_gpu, self._slots = name, is_gpu, slots
         self._builder, self._result = relax.BlockBuilder(), Function()
         self._values: dict[Value, Expr] = {}
         self._statuses: list[Expr] = []
-        self._reserve_slots = relax.Var("reserve", _ANYTHING)
-        self._note_sizes = relax.Var("note_sizes", _ANYTHING)
+        self._host = {
+            name: relax.Var(name, _ANYTHING) for name in ("reserve", "allocate", "note_sizes")
+        }
         self._memory: dict[int, Expr] = {}  # by slot
         self._kernels: dict[int, tuple[str, list[tuple[Expr, str]]]] = {}  # by the id of a plan
 
@@ -69,9 +70,8 @@ class _Writer:
         builder, values = self._builder, self._values
         values |= {value: relax.Var(f"input{i}", _type(value)) for i, value in enumerate(inputs)}
         bundle = relax.Var("weights", tvm.ir.TupleType([_type(value) for value in weights]))
-        callbacks = self._reserve_slots, self._note_sizes
         notes = {"num_input": len(inputs), "relax.force_pure": True}
-        with builder.function(self._name, [*values.values(), bundle, *callbacks], notes):
+        with builder.function(self._name, [*values.values(), bundle, *self._host.values()], notes):
             for position, weight in enumerate(weights):
                 values[weight] = builder.emit(relax.TupleGetItem(bundle, position))
             for names_sizes, run in itertools.groupby(nodes, _names_sizes):
@@ -101,8 +101,8 @@ class _Writer:
             need, size = needs[self._slots[value]], bytes_of(value)
             need += [] if any(same(size, other) for other in need) else [size]
         sizes = _shape([functools.reduce(greatest, need) for need in needs])
-        kind = tvm.ir.TupleType([relax.TensorType(dtype="uint8", ndim=1)] * len(needs))
-        memory = self._builder.emit(_callback(self._reserve_slots, sizes, gives=kind))
+        kind = tvm.ir.TupleType([_BYTES] * len(needs))
+        memory = self._ask_host("reserve", sizes, gives=kind)
         used = sorted({self._slots[value] for value in values})
         self._memory = {slot: self._builder.emit(memory[slot]) for slot in used}
 
@@ -111,7 +111,7 @@ class _Writer:
         shape = self._builder.emit(_call("vm.builtin.tensor_to_shape", counts, gives=kind))
         self._builder.match_cast(shape, relax.ShapeType(list(names)))
         # The host checks what is required of them before anything is sized by them.
-        self._builder.emit(_callback(self._note_sizes, shape, gives=_ANYTHING))
+        self._ask_host("note_sizes", shape, gives=_ANYTHING)
 
     def _write_call(self, call: KernelCall) -> None:
         assert call.plan is not None
@@ -136,17 +136,25 @@ class _Writer:
     def _allocate(self, value: Value) -> Expr:
         shape, zero = _shape(value.shape), as_index(0)
         dtype = tvm.ir.GenericConst(tvm.DataType(value.dtype), _ANYTHING)
-        if value not in self._slots:
+        if value in self._slots:
+            memory = self._memory[self._slots[value]]
+        elif value.is_static or self._is_gpu:
             return self._builder.emit(relax.op.builtin.alloc_tensor(shape, dtype, zero))
-        view = "runtime.TVMTensorCreateView", self._memory[self._slots[value]], shape, dtype, zero
+        else:  # TVM's pool would keep a block of every size that it has seen
+            memory = self._ask_host("allocate", _shape([bytes_of(value)]), gives=_BYTES)
+        view = "runtime.TVMTensorCreateView", memory, shape, dtype, zero
         return self._builder.emit(_call(*view, gives=_type(value)))
+
+    def _ask_host(self, name: str, argument: Expr, gives: tvm.ir.Type) -> Expr:
+        call = "vm.builtin.invoke_closure", [self._host[name], argument]
+        return self._builder.emit(relax.op.call_builtin_with_ctx(*call, ty_args=gives))
 
     def _kernel(self, plan: Plan, name: str) -> tuple[str, list[tuple[Expr, str]]]:
         """The plan's symbol, and the size and dtype of each piece of scratch that it takes."""
         if id(plan) not in self._kernels:
             symbol = f"{self._name}{len(self._kernels)}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:48]}"
             function, scratch = plan.function, list[tuple[Expr, str]]()
-            if self._plans_scratch:
+            if self._is_gpu:
                 function, scratch = without_allocations(function)
             function = function.with_attr(TRUSTS_CALLER, True)
             self._result.kernels[symbol], self._kernels[id(plan)] = function, (symbol, scratch)
@@ -159,11 +167,6 @@ def _type(value: Value) -> relax.TensorType:
 
 def _call(name: str, *args: Expr, gives: tvm.ir.Type) -> Expr:
     return relax.Call(relax.ExternFunc(name), args, ty_args=[gives])
-
-
-def _callback(function: Var, argument: Expr, gives: tvm.ir.Type) -> Expr:
-    name = "vm.builtin.invoke_closure"
-    return relax.op.call_builtin_with_ctx(name, [function, argument], ty_args=gives)
 
 
 def _shape(sizes: Shape) -> Expr:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from tvm import tirx
-from tvm.ir import TensorLoad, Var
+from tvm.ir import Expr, TensorLoad, Var
 
 from schedules.code import Code, nodes_in
 from schedules.estimate import estimate
@@ -17,6 +17,13 @@ def fetch(code: Code, buffer: tirx.Buffer, start: Size, count: int) -> None:
     for line in range(0, count, CACHE_LINE // np.dtype(str(buffer.dtype)).itemsize):
         address = tirx.address_of(code.load(buffer, start + line))
         code.add(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))
+
+
+def fetch_reads(code: Code, value: Expr, count: int) -> None:
+    """`count` elements from each place that `value` reads."""
+    for load in nodes_in(value, TensorLoad):
+        if len(nodes_in(load, TensorLoad)) == 1 and not nodes_in(value, tirx.Let):
+            fetch(code, load.source, load.indices[0], count)
 
 
 def outgrows_cache(nest: Nest) -> bool:

@@ -1,6 +1,8 @@
 """Any matrix product: blocks that fit the cache, of tiles that fit the registers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -9,125 +11,165 @@ from schedules.code import Code
 from schedules.estimate import estimate
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
+from schedules.llvm.blocks import Blocks
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, share
-from schedules.llvm.prefetch import fetch_result, outgrows_cache
+from schedules.llvm.prefetch import fetch_reads, fetch_result, outgrows_cache
 from schedules.llvm.tile import Tile
 from schedules.products import Product
-from topi_ext.sizes import Size, ceil_div, greatest, least, ravel, same, shape_of, volume
+from topi_ext.scalar import add, constant
+from topi_ext.sizes import Shape, Size, ceil_div, greatest, least, ravel, same, shape_of, volume
 from topi_ext.stage import Role, role_of
 
-_BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
+
+@dataclass(frozen=True)
+class _Place:
+    """A tile of rows, against a block of panels, for one chunk of the depth."""
+
+    batch: Shape
+    group: Expr
+    turn: Expr  # of the tile within its block
+    first_row: Expr
+    first_panel: Expr
+    panels: Expr
+    chunk: Shape
 
 
 def in_tiles(nest: Nest, knobs: Knobs) -> bool:
     if role_of(nest.stage) != Role.PRODUCT:
         return False
-    kernel, code, product = nest.kernel, nest.kernel.code, Product(nest.stage)
-    cpu, rows, depth = Cpu.of(kernel.target), product.rows, product.depth
-    tile = Tile.choose(product, cpu, knobs)
-    packed = product.packed(tile.width)
-    panel_memory = kernel.stored(packed)
-    kernel.stored(product.left_source())  # a test for padding in the inner loop would cost 25%
-
-    tiles, panels = ceil_div(rows, tile.rows), ceil_div(product.columns, tile.width)
-    row_blocks, column_blocks = _blocks(product, tile, cpu, knobs)
-    tiles_in_block, panel_size = ceil_div(tiles, row_blocks), volume(depth) * tile.width
-    is_large = estimate(shape_of(packed)) * tile.itemsize > cpu.level2_bytes // 2
-    prefetches = knobs.choose("prefetch", int(is_large), (0, 1))
-    fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
-    parallel = is_worth_threads([*nest.shape, ceil_div(volume(depth), 16)], knobs)
-
-    grid = [*product.batch, row_blocks, product.groups, column_blocks, tiles_in_block]
-    kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
-    with code.fused(grid, kind) as (*batch, row_block, group, column_block, turn):
-        tile_index = code.let(share(tiles, row_blocks, row_block) + turn)
-        first_panel = code.let(share(panels, column_blocks, column_block), panels)
-        count = code.let(share(panels, column_blocks, column_block + 1) - first_panel)
-        with code.when(tile_index < share(tiles, row_blocks, row_block + 1)):
-            first_row = code.let(tile_index * tile.rows, rows)
-
-            def clamped(row: Expr) -> Size:
-                """The last tile repeats the last row, so that the inner loop has no branch."""
-                return least(first_row + row, rows - 1)
-
-            with code.loop(count) as step:
-                panel = code.let(first_panel + step, panels)
-                start = (
-                    ravel([*batch, group, panel], shape_of(packed)[: len(batch) + 2]) * panel_size
-                )
-                if fetches_results:
-                    with code.loop(tile.rows) as row:
-                        at = product.index(batch, group, clamped(row), panel * tile.width)
-                        fetch_result(nest, at, tile.width)
-                sums = code.allocate(tile.rows * tile.width, tile.dtype)
-                tile.multiply(
-                    code,
-                    knobs,
-                    depth,
-                    lambda row, k: product.left(kernel, batch, group, clamped(row), k),
-                    (panel_memory, start),
-                    tile.part_of(start + count * panel_size, turn, depth) if prefetches else None,
-                    lambda row, column, total: code.store(sums, row * tile.width + column, total),
-                )
-                with code.loop(least(rows - first_row, tile.rows)) as row:
-                    at_row = code.let(first_row + row, rows)
-
-                    def finish(column: Expr) -> None:
-                        at = product.index(batch, group, at_row, panel * tile.width + column)
-                        nest.store(at, code.load(sums, row * tile.width + column))
-
-                    _for_columns(code, tile, panel, product.columns, finish)
+    _Writer(nest, knobs).write()
     return True
+
+
+class _Writer:
+    def __init__(self, nest: Nest, knobs: Knobs) -> None:
+        kernel, product, cpu = nest.kernel, Product(nest.stage), Cpu.of(nest.kernel.target)
+        self._nest, self._knobs, self._code, self._product = nest, knobs, kernel.code, product
+        self._tile = tile = Tile.choose(product, cpu, knobs)
+        self._packed = product.packed(tile.width)
+        self._panels = kernel.stored(self._packed)
+        kernel.stored(product.left_source())  # a test for padding in the inner loop would cost 25%
+        self._blocks = Blocks.choose(product, tile, cpu, knobs)
+        matrix, rows = (
+            estimate(shape_of(tensor)) * tile.itemsize
+            for tensor in (self._packed, product.left_source())
+        )
+        self._fetches_panels = knobs.choose("prefetch", int(matrix > cpu.level2_bytes // 2), (0, 1))
+        self._fetches_rows = knobs.choose("fetch_rows", int(rows > 32 * cpu.level2_bytes), (0, 1))
+        self._fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
+
+    def write(self) -> None:
+        code, product, tile, blocks = self._code, self._product, self._tile, self._blocks
+        tiles, panels = ceil_div(product.rows, tile.rows), ceil_div(product.columns, tile.width)
+        turns, is_chunked = ceil_div(tiles, blocks.rows), estimate(blocks.chunks) > 1
+        work = [*self._nest.shape, ceil_div(volume(product.depth), 16)]
+        kind = tirx.ForKind.PARALLEL if is_worth_threads(work, self._knobs) else tirx.ForKind.SERIAL
+        grid = [
+            *product.batch,
+            blocks.rows,
+            product.groups,
+            blocks.columns,
+            1 if is_chunked else turns,
+        ]
+        with code.fused(grid, kind) as (*batch, row_block, group, column_block, own_turn):
+            first_panel = code.let(share(panels, blocks.columns, column_block), panels)
+            count = code.let(share(panels, blocks.columns, column_block + 1) - first_panel)
+            size = turns * ceil_div(panels, blocks.columns) * tile.rows * tile.width
+            parts = code.allocate(size, tile.dtype, "global") if is_chunked else None
+            with code.loops([*blocks.chunks, turns if is_chunked else 1]) as (*chunk, turn):
+                index = code.let(share(tiles, blocks.rows, row_block) + own_turn + turn)
+                with code.when(index < share(tiles, blocks.rows, row_block + 1)):
+                    row = code.let(index * tile.rows, product.rows)
+                    place = _Place(batch, group, own_turn + turn, row, first_panel, count, chunk)
+                    with code.loop(count) as step:
+                        self._write_tile(place, step, parts)
+
+    def _write_tile(self, place: _Place, step: Expr, parts: tirx.Buffer | None) -> None:
+        code, product, tile, chunks = self._code, self._product, self._tile, self._blocks.chunks
+        panel = code.let(place.first_panel + step, ceil_div(product.columns, tile.width))
+        done, size = ravel(place.chunk, chunks), tile.rows * tile.width
+        is_last, offset = done.equal(volume(chunks) - 1), (place.turn * place.panels + step) * size
+        sums, start = (
+            (code.allocate(size, tile.dtype), 0) if parts is None else (parts, code.let(offset))
+        )
+
+        def keep(row: Expr, column: Expr, total: Expr) -> None:
+            slot = start + row * tile.width + column
+            earlier = tirx.if_then_else(done > 0, code.load(sums, slot), constant(0, tile.dtype))
+            code.store(sums, slot, total if parts is None else add(total, earlier))
+
+        if self._fetches_results:
+            with code.when(is_last), code.loop(tile.rows) as row:
+                at = product.index(
+                    place.batch, place.group, self._row(place, row), panel * tile.width
+                )
+                fetch_result(self._nest, at, tile.width)
+        own = self._panels, self._panel_start(place, panel, done)
+        prefetch = self._prefetcher(place, step)
+        left = partial(self._left, place)
+        tile.multiply(code, self._knobs, self._blocks.chunk, left, own, prefetch, keep)
+        with code.when(is_last), code.loop(least(product.rows - place.first_row, tile.rows)) as row:
+            at_row = code.let(place.first_row + row, product.rows)
+
+            def finish(column: Expr) -> None:
+                at = product.index(place.batch, place.group, at_row, panel * tile.width + column)
+                self._nest.store(at, code.load(sums, start + row * tile.width + column))
+
+            _for_columns(code, tile, panel, product.columns, finish)
+
+    def _prefetcher(self, place: _Place, step: Expr) -> Callable[[Sequence[Expr], int], None]:
+        """The first tiles fetch the next block of panels, and each tile the next one's rows."""
+        code, tile, blocks = self._code, self._tile, self._blocks
+        following = ravel(place.chunk, blocks.chunks) + 1
+        panel = place.first_panel + step + following // volume(blocks.chunks) * place.panels
+        ahead = self._panels, self._panel_start(place, panel, following % volume(blocks.chunks))
+        fetch_panel = tile.panel_fetcher(code, ahead, blocks.chunk, place.turn)
+        steps = estimate([ceil_div(self._product.columns, tile.width * blocks.columns)])
+        each = ceil_div(tile.rows, max(steps, 1)) * self._fetches_rows
+        rows = [
+            code.let(tile.rows + least(step * each + i, tile.rows - 1))
+            for i in range(each * (each < 4))
+        ]
+
+        def prefetch(k: Sequence[Expr], count: int) -> None:
+            if self._fetches_panels:
+                fetch_panel(k, count)
+            for row in rows:
+                fetch_reads(code, self._left(place, row, k), 1)
+
+        return prefetch
+
+    def _row(self, place: _Place, row: Expr) -> Size:
+        """The last tile repeats the last row, so that the inner loop has no branch."""
+        return least(place.first_row + row, self._product.rows - 1)
+
+    def _left(self, place: _Place, row: Expr, k: Sequence[Expr]) -> Expr:
+        at = self._row(place, row), self._blocks.term(place.chunk, k)
+        return self._product.left(self._nest.kernel, place.batch, place.group, *at)
+
+    def _panel_start(self, place: _Place, panel: Expr, chunk: Expr) -> Expr:
+        shape, blocks = shape_of(self._packed)[: len(place.batch) + 2], self._blocks
+        number = ravel([*place.batch, place.group, panel, chunk], [*shape, volume(blocks.chunks)])
+        return number * volume(blocks.chunk) * self._tile.width
 
 
 def _for_columns(
     code: Code, tile: Tile, panel: Expr, columns: Size, write: Callable[[Expr], None]
 ) -> None:
-    """`write` each column of `panel` that exists: in vectors, and the last few one by one."""
-    present = (
-        tile.width
-        if same(columns % tile.width, 0)
-        else least(columns - panel * tile.width, tile.width)
-    )
-    if isinstance(present, int):
+    """`write` each column of `panel` that exists. A ragged vector overlaps the one before it."""
+    if same(columns % tile.width, 0):
         with code.unrolled(tile.vectors) as vector, code.vector(tile.lanes) as lane:
             write(vector * tile.lanes + lane)
         return
+    present, ragged = least(columns - panel * tile.width, tile.width), columns % tile.width
+    if isinstance(ragged, int) and ragged >= tile.lanes:
+        with code.loop(ceil_div(present, tile.lanes)) as vector:
+            first = code.let(greatest(least(vector * tile.lanes, present - tile.lanes), 0))
+            with code.vector(tile.lanes) as lane:
+                write(first + lane)
+        return
     with code.loop(present // tile.lanes) as vector, code.vector(tile.lanes) as lane:
         write(vector * tile.lanes + lane)
-    if not same(columns % tile.lanes, 0):
-        with code.loop(present % tile.lanes) as column:
-            write(present // tile.lanes * tile.lanes + column)
-
-
-def _blocks(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[Size, Size]:
-    """How many blocks the rows and the columns fall into.
-
-    A block of panels stays in the cache while rows stream past it. Threads get runs of blocks:
-    of columns where the matrix is the larger operand, so that each reads only its share, and
-    else of rows, so that each keeps its part of the image from layer to layer.
-    """
-    tiles, panels = ceil_div(product.rows, tile.rows), ceil_div(product.columns, tile.width)
-    panel_bytes = max(estimate(product.depth), 1) * tile.width * tile.itemsize
-    source_size = estimate(shape_of(product.left_source()))
-    by_rows = source_size > estimate(shape_of(product.matrix))
-    fitting = max(n for n in _BLOCKS if n == 1 or n * panel_bytes <= cpu.level2_bytes // 4)
-    if not by_rows and source_size * tile.itemsize <= 2 * cpu.level2_bytes:
-        fitting = 1  # the rows stay cached anyway, and each panel is prefetched during the last
-    column_blocks = ceil_div(panels, knobs.choose("panel_block", fitting, _up_to(panels)))
-    shares = knobs.choose("row_shares", cpu.cores if by_rows else 1, (1, cpu.cores))
-    if shares == 1:
-        column_blocks = least(ceil_div(column_blocks, cpu.cores) * cpu.cores, panels)
-    tile_bytes = panel_bytes // tile.width * tile.rows
-    fitting = max(n for n in _BLOCKS if n <= 32 or n * tile_bytes <= 2 * cpu.level2_bytes)
-    if product.groups > 1:  # a cache line holds several groups' channels
-        fitting = 8
-    most_tiles = knobs.choose("tile_block", fitting, _up_to(tiles)) * shares
-    return greatest(least(ceil_div(tiles, most_tiles) * shares, tiles), 1), greatest(
-        column_blocks, 1
-    )
-
-
-def _up_to(count: Size) -> list[int]:
-    return [n for n in _BLOCKS if not isinstance(count, int) or n < 2 * count]
+    with code.loop(present % tile.lanes) as column:
+        write(present // tile.lanes * tile.lanes + column)

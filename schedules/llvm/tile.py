@@ -19,7 +19,7 @@ _MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
 _FMA_LATENCY = 4  # cycles
 _LEVEL2_BYTES_A_CYCLE = 16
 # Each call fetches this fraction of a panel that is needed soon.
-PREFETCH_PARTS = 4
+_PREFETCH_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,12 @@ class Tile:
         depth: Shape,
         left: Callable[[Expr, Sequence[Expr]], Expr],
         panel: tuple[tirx.Buffer, Size],
-        prefetch: Size | None,
+        prefetch: Callable[[Sequence[Expr], int], None],
         store: Callable[[Expr, Expr, Expr], None],
     ) -> None:
         """`store(row, column, sum)` for `left(row, k)` times the panel at (buffer, offset).
 
-        Meanwhile the part of that buffer which starts at `prefetch` is fetched into the cache.
+        `prefetch(k, count)` comes before each `count` steps in depth.
         """
         (panels, start), totals = panel, code.allocate(self.rows * self.width, self.dtype)
         with code.unrolled(self.rows * self.vectors) as vector, code.vector(self.lanes) as lane:
@@ -91,9 +91,7 @@ class Tile:
         factors = [n for n in range(1, 9) if isinstance(inner, int) and inner % n == 0] or [1]
         unroll = knobs.choose("unroll", max(n for n in factors if n <= 4), factors)
         with code.loops([*depth[:-1], inner // unroll]) as (*outer, step):
-            if prefetch is not None:
-                ahead = prefetch + ravel([*outer, step * unroll], depth) * self.part_width
-                fetch(code, panels, ahead, unroll * self.part_width)
+            prefetch([*outer, step * unroll], unroll)
             with code.unrolled(unroll) as substep, code.unrolled(self.rows) as row:
                 k = [*outer, step * unroll + substep]
                 with code.unrolled(self.vectors) as vector, code.vector(self.lanes) as lane:
@@ -108,10 +106,10 @@ class Tile:
                 column = vector * self.lanes + lane
                 store(row, column, code.load(totals, row * self.width + column))
 
-    @property
-    def part_width(self) -> int:
-        return max(self.width // PREFETCH_PARTS, 1)
-
-    def part_of(self, panel: Size, call: Size, depth: Shape) -> Size:
-        """Where the `call`-th of the calls that run before a panel is needed should prefetch."""
-        return panel + least(call, PREFETCH_PARTS - 1) * volume(depth) * self.part_width
+    def panel_fetcher(
+        self, code: Code, panel: tuple[tirx.Buffer, Size], depth: Shape, call: Size
+    ) -> Callable[[Sequence[Expr], int], None]:
+        """A `prefetch` for the `call`-th of the calls that run before that panel is needed."""
+        part = max(self.width // _PREFETCH_PARTS, 1)
+        start = code.let(panel[1] + least(call, _PREFETCH_PARTS - 1) * volume(depth) * part)
+        return lambda k, count: fetch(code, panel[0], start + ravel(k, depth) * part, count * part)

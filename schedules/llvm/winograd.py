@@ -26,7 +26,9 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     tile, weights = Tile.choose(product, cpu, knobs), kernel.stored(product.panels)
     kernel.stored(source_of(product.left_source(), 3))  # the image
     prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
-    transforms = Transforms(nest, tile.lanes, bool(prefetches))
+    transforms = Transforms(
+        nest, tile.lanes, bool(prefetches), bool(knobs.choose("fetch_planes", 0, (0, 1)))
+    )
     plane_count, (depth,), rows = volume(product.batch), product.depth, product.rows
     channels, outputs = depth * product.groups, product.columns * product.groups
     groups, panels = ceil_div(rows, tile.rows), ceil_div(outputs, tile.width)
@@ -75,7 +77,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
             following = panel_start(
                 tirx.Select(panel + 1 < panel_count, panel + 1, as_index(panels))
             )
-            ahead = code.let(tile.part_of(following, group, [depth]))
+            ahead = tile.panel_fetcher(code, (weights, following), [depth], group)
             tile.multiply(
                 code, knobs, [depth], left, (weights, code.let(panel_start(panel))), ahead, store
             )
