@@ -23,6 +23,9 @@ class Backend(Protocol):
     def winograd_tiles(self, direct: Product, target: Target) -> tuple[int | None, list[int]]:
         """For a 3x3 convolution: the best Winograd tile side or None, and all that can run."""
 
+    def cache_bytes(self, target: Target) -> tuple[int, int] | None:
+        """Of one core's own cache and of all of them, if kernels can work in strips that fit it."""
+
     def probes(self, target: Target) -> dict[str, tirx.PrimFunc]:
         """The kernels by which a saved model measures its machine."""
 

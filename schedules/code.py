@@ -97,9 +97,13 @@ class Code:
             self._vector = None
 
     @contextmanager
-    def loops(self, shape: Shape) -> Iterator[list[Expr]]:
+    def loops(self, shape: Shape, most_unrolled: int = 0) -> Iterator[list[Expr]]:
+        def loop(extent: Size) -> AbstractContextManager[Expr]:
+            is_short = isinstance(extent, int) and 0 < extent <= most_unrolled
+            return self.loop(extent, tirx.ForKind.UNROLLED if is_short else tirx.ForKind.SERIAL)
+
         with ExitStack() as nest:
-            yield [nest.enter_context(self.loop(extent)) for extent in shape]
+            yield [nest.enter_context(loop(extent)) for extent in shape]
 
     @contextmanager
     def fused(self, shape: Shape, kind: tirx.ForKind) -> Iterator[list[Expr]]:

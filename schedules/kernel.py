@@ -84,13 +84,18 @@ class InnerNest(Nest):
 
     outer: Nest
     locate: Callable[[Shape], Shape]  # from an index into the output to one into that stage
+    has_outer_axes: bool = False  # whether the stages' axes are the same, and only the last is cut
 
     @classmethod
     def of(cls, nest: Nest, outer: Nest, locate: Callable[[Shape], Shape]) -> "InnerNest":
-        return cls(nest.kernel, nest.stage, nest.output, nest.order, outer, locate)
+        sizes = zip(nest.shape[:-1], outer.shape, strict=False)
+        is_alike = all(axis in (place, None) for place, axis in enumerate(nest.order))
+        is_alike &= nest.stage.ndim == outer.stage.ndim and all(same(*pair) for pair in sizes)
+        return cls(nest.kernel, nest.stage, nest.output, nest.order, outer, locate, is_alike)
 
     def axes_inside(self, axis: int) -> list[int]:
-        return []
+        is_last = self.has_outer_axes and axis == self.stage.ndim - 1
+        return self.outer.axes_inside(axis) if is_last else []
 
     def position(self, at: Shape) -> Expr:
         return self.outer.position(self.locate(self._output_index(at)))
@@ -262,6 +267,12 @@ class Kernel:
             if len(orders) == 1 and (order := orders.pop()) is not None:
                 return Nest(self, anchor, output, order)
         return alone
+
+    def is_anchored(self, tensor: te.Tensor) -> bool:
+        """Whether `tensor` is yet to be written, and by a reduction's nest."""
+        return self._takes_epilogue(tensor) or (
+            self.is_inlined(tensor) and bool(self._anchors_under(tensor))
+        )
 
     def _anchors_under(self, output: te.Tensor) -> list[te.Tensor]:
         """The reductions yet to be written that only `output` needs, through inlined stages."""

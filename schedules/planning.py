@@ -21,7 +21,7 @@ from schedules.workload import Declared, Step, Workload
 from topi_ext import convolution, winograd
 from topi_ext.movement import inverse, view
 from topi_ext.packing import pack_weight, unpack_panels
-from topi_ext.sizes import per_axis, shape_of
+from topi_ext.sizes import Shape, per_axis, shape_of
 from topi_ext.stage import Role, faults_of, key_of, note, role_of, stages_of
 
 _ALGORITHMS = {None: "im2col", 2: "winograd2", 4: "winograd4", 6: "winograd6"}
@@ -177,7 +177,8 @@ def _packed(
     backend, tile = backend_of(target), None
     step = next(step for step in workload.steps if position in step.inputs)
     if step.compute is convolution.conv2d:
-        suits = may_use_winograd and _suits_winograd(step, product)
+        suits = may_use_winograd and product.dtype == "float32"
+        suits = suits and _suits_winograd(product.depth[:2], step.options)
         best, tiles = backend.winograd_tiles(product, target) if suits else (None, [])
         name = knobs.choose(
             "algorithm", _ALGORITHMS[best], (_ALGORITHMS[t] for t in [None, *tiles])
@@ -213,7 +214,15 @@ def _packed(
     return _declared_over(workload, packing, unpack), packing
 
 
-def _suits_winograd(step: Step, product: Product) -> bool:
-    steps = [n for name in ("stride", "dilation") for n in per_axis(step.options[name], 2, name, 1)]
-    is_plain = product.depth[:2] == [3, 3] and max(steps) == 1
-    return is_plain and product.dtype == "float32"
+def stores_padding(
+    weight: Shape, options: Mapping[str, Any], target: Target, winograd: bool
+) -> bool:
+    """Whether a convolution's kernel would begin with a padded copy of its image."""
+    is_depthwise = options["groups"] == weight[0] and weight[1] == 1
+    may_be_winograd = winograd and _suits_winograd(weight[2:], options)
+    return target.kind.name == "llvm" and not is_depthwise and not may_be_winograd
+
+
+def _suits_winograd(kernel: Shape, options: Mapping[str, Any]) -> bool:
+    steps = (n for name in ("stride", "dilation") for n in per_axis(options[name], 2, name, 1))
+    return list(kernel) == [3, 3] and max(steps) == 1

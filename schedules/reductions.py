@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad
 
 from schedules.access import is_contiguous, uses
-from schedules.code import nodes_in
+from schedules.code import nodes_in, substituted
 from schedules.inlining import bind_axes, bound, is_branch
 from schedules.kernel import Nest
 from topi_ext.sizes import Shape, Size, as_index, is_one, simplified
@@ -108,6 +108,12 @@ class Reduction:
     def _without_identity(self, term: Expr, always: Expr) -> tuple[Expr, list[Expr]]:
         """Skipping a term costs fewer registers than choosing between it and, say, zero."""
         identity = self.identity
+        if isinstance(term, tirx.Let):
+            condition, (body,) = self._without_identity(term.body, always)
+            if not condition.same_as(always):
+                return substituted(condition, {term.var: term.value}), [
+                    bound(term.var, term.value, body)
+                ]
         if is_branch(term) and tvm_ffi.structural_equal(term.args[2], identity):
             return term.args[0], [term.args[1]]
         return always, [term]

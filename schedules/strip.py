@@ -11,10 +11,10 @@ from tvm.target import Target
 from schedules.inlining import bind_axes, is_read
 from schedules.kernel import InnerNest, Kernel, Nest
 from schedules.knobs import Knobs
-from topi_ext.sizes import Shape, Size, is_one, same, shape_of
+from topi_ext.sizes import Shape, Size, same, shape_of
 from topi_ext.stage import Role, key_of, note, role_of, stage, stages_of
 
-_DIVISIBLE = (None, Role.PRODUCT, Role.TABLE, Role.PADDING, Role.IM2COL, Role.PERMUTE)
+_DIVISIBLE = (None, Role.PRODUCT, Role.TABLE, Role.PADDING, Role.IM2COL, Role.PERMUTE, Role.STRIPS)
 
 
 class Span(NamedTuple):
@@ -31,14 +31,17 @@ class Strip:
     def __init__(self, nest: Nest, spans: Sequence[Span]) -> None:
         self._nest, self._spans = nest, spans
         self._copies: dict[Any, te.Tensor] = {}
-        narrowed = {axis: axis for axis in range(len(spans)) if not is_one(nest.shape[axis])}
+        cut = (a for a, span in enumerate(spans) if not same(span.length, nest.shape[a]))
+        narrowed = {axis: axis for axis in cut}
         self.result = self._copy(nest.stage.op.input_tensors[0], narrowed)
 
     @property
     def stages(self) -> list[te.Tensor]:
         return list(self._copies.values())
 
-    def write(self, target: Target, knobs: Knobs) -> None:
+    def write(self, knobs: Knobs) -> None:
+        target = Target({**self._nest.kernel.target.export(), "num-cores": 1})
+
         def locate(at: Shape) -> Shape:
             return [*(span.start + i for span, i in zip(self._spans, at)), *at[len(self._spans) :]]
 

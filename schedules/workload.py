@@ -12,6 +12,8 @@ from tvm.ir import Var
 
 from topi_ext.sizes import as_index
 
+_UNSPOKEN = ("reshape", "place", "in_strips")  # they cost nothing
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -57,7 +59,7 @@ class Workload:
     def name(self) -> str:
         """Its operators, for people to read."""
         names = (str(step.options.get("function", step.operator)) for step in self.steps)
-        return "+".join(name for name in names if name != "reshape") or "reshape"
+        return "+".join(name for name in names if name not in _UNSPOKEN) or "reshape"
 
     @functools.cached_property
     def key(self) -> str:

@@ -19,8 +19,10 @@ from topi_ext.stage import (
     check_same_dtype,
     dtype_of,
     first_fault,
+    in_slices,
     require,
     require_equal,
+    role_of,
     stage,
 )
 
@@ -134,6 +136,10 @@ class Regions:
         message = f"{operator}: the feature map of {height} by {width} is empty"
         requires = require(height > 0, message) + require(width > 0, message)
         return cls(operator, image, rois, bins, requires)
+
+    def in_slices_if_copied(self, result: te.Tensor) -> te.Tensor:
+        """A map that must be reordered anyway can be, a cache-sized slice of channels at a time."""
+        return in_slices(result) if role_of(self.image) == Role.PERMUTE else result
 
     def channels_of_a_bin(self) -> int:
         """For the position-sensitive operators."""

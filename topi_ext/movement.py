@@ -162,8 +162,27 @@ def pad(data: te.Tensor, before: Shape, after: Shape, value: Scalar = 0) -> te.T
         lambda *at: read_or(data, [i - a for i, a in zip(at, before, strict=True)], fill, axes),
         "pad",
         Role.PADDING,
+        before=list(before)
+        if all(isinstance(n, int) and n >= 0 for n in (*before, *after))
+        else None,
         requires=[r for axis in axes for r in require(shape[axis] >= 0, message)],
     )
+
+
+def place(data: te.Tensor, before: Sequence[int], after: Sequence[int]) -> te.Tensor:
+    """`pad`, with a border that a kernel need not write, because other kernels do."""
+    shape = [a + size + b for a, size, b in zip(before, shape_of(data), after, strict=True)]
+    zero, axes = constant(0, dtype_of(data)), range(data.ndim)
+
+    def element(*at: Expr) -> Expr:
+        return read_or(data, [i - a for i, a in zip(at, before, strict=True)], zero, axes)
+
+    return stage(shape, element, "place", Role.PADDING, before=list(before), is_shared=True)
+
+
+def overlay(*placed: te.Tensor) -> te.Tensor:
+    """Parts that were each `place`d in one shape. They share its memory, so it takes no kernel."""
+    return placed[0]
 
 
 def full(shape: Shape, value: Scalar, dtype: str) -> te.Tensor:

@@ -39,7 +39,7 @@ def roi_align(
         return image(*pixel, at[-1])
 
     means = bin_means(regions, lambda _: sizes, read, channels, sampling_ratio, aligned)
-    return in_layout(means, layout)
+    return in_layout(regions.in_slices_if_copied(means), layout)
 
 
 def ps_roi_align(
@@ -76,20 +76,18 @@ def bin_means(
     rois, bins = regions.boxes, regions.bins
     down = _Sampling(rois, 1, lambda box: sizes(box)[0], bins[0], sampling_ratio, aligned)
     across = _Sampling(rois, 0, lambda box: sizes(box)[1], bins[1], sampling_ratio, aligned)
-    (rows_in, row_at), (columns_in, column_at) = down.samples(), across.samples()
+    (rows_in, row_at), (columns_in, column_at) = down.neighbours(), across.neighbours()
 
     def total(box: Expr, row: Expr, column: Expr, c: Expr) -> Expr:
         i, j = over(rows_in(box, row)), over(columns_in(box, column))
         lower, right = over(2), over(2)
 
-        def corner(n: Expr, y: Expr, x: Expr) -> Expr:
-            h, h_share = neighbour(y, lower.var, down.extent(box))
-            w, w_share = neighbour(x, right.var, across.extent(box))
-            value = h_share * w_share * read([box, row, column, c], n, h, w)
-            return te.if_then_else(te.all(n >= 0, y >= 0, x >= 0), value, like(0, y))
+        def corner(n: Expr, y: Expr, y_share: Expr, x: Expr, x_share: Expr) -> Expr:
+            value = y_share * x_share * read([box, row, column, c], n, y, x)
+            return te.if_then_else(te.all(n >= 0, y >= 0, x >= 0), value, like(0, value))
 
-        where = rois.image(box), row_at(box, row, i.var), column_at(box, column, j.var)
-        return te.sum(let(where, corner), axis=[i, j, lower, right])
+        where = *row_at(box, row, i.var, lower.var), *column_at(box, column, j.var, right.var)
+        return te.sum(let([rois.image(box), *where], corner), axis=[i, lower, j, right])
 
     shape = [rois.count, *bins, channels]
     totals = stage(shape, total, "samples", requires=regions.requires)
@@ -102,11 +100,12 @@ def bin_means(
     return stage(shape, lambda box, *at: totals(box, *at) * shares(box), "roi_align")
 
 
-def neighbour(position: Expr, side: Expr, extent: Size) -> tuple[Expr, Expr]:
-    """The pixel before (side 0) or after (side 1) a position on the map, and its linear weight."""
+def _neighbour(position: Expr, side: Expr, extent: Size) -> tuple[Expr, Expr]:
+    """The pixel before (side 0) or after (side 1) a position, or -1 for none; and its weight."""
     before = position.astype("int64")
     past = position - before.astype(dtype_of(position))
-    return te.min(before + side, extent - 1), tirx.Select(side > 0, past, like(1, past) - past)
+    pixel = tirx.Select(before < 0, before, te.min(before + side, extent - 1))
+    return pixel, tirx.Select(side > 0, past, like(1, past) - past)
 
 
 @dataclass(frozen=True)
@@ -150,17 +149,21 @@ class _Sampling:
 
         return let([start + rounded((sample + self.number(0.5)) * size / grid)], moved)
 
-    def samples(self) -> tuple[Callable[[Expr, Expr], Size], Callable[[Expr, Expr, Expr], Expr]]:
-        """How many samples of (box, bin) to visit, and the position of (box, bin, visit)."""
+    def neighbours(self) -> tuple[Callable[..., Size], Callable[..., tuple[Expr, Expr]]]:
+        """The visits to make for (box, bin), and the `_neighbour` at (box, bin, visit, side)."""
         if self.ratio <= 0:
-            return self._adaptive_samples()
+            visits, position = self._adaptive_samples()
+            return visits, lambda *at: _neighbour(position(*at[:3]), at[3], self.extent(at[0]))
 
-        def position(box: Expr, cell: Expr, sample: Expr) -> Expr:
+        def fixed(box: Expr, cell: Expr, sample: Expr, side: Expr) -> tuple[Expr, Expr]:
             start, size = self.bin_start(box, cell), self.bin_size(box)
-            return self.position(box, start, size, self.grid(box), self.number(sample))
+            at = self.position(box, start, size, self.grid(box), self.number(sample))
+            return _neighbour(at, side, self.extent(box))
 
-        table = stage([self.boxes.count, self.bins, self.ratio], position, "positions", Role.TABLE)
-        return lambda *_: self.ratio, table
+        shape = [self.boxes.count, self.bins, self.ratio, 2]
+        pixels = stage(shape, lambda *at: fixed(*at)[0].astype("int32"), "pixels", Role.TABLE)
+        shares = stage(shape, lambda *at: fixed(*at)[1], "shares", Role.TABLE)
+        return lambda *_: self.ratio, lambda *at: (pixels(*at).astype("int64"), shares(*at))
 
     def _adaptive_samples(self) -> tuple[Callable[..., Size], Callable[..., Expr]]:
         """Visit only the samples near the map, so that the size of a box cannot cost time."""

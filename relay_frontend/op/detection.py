@@ -9,6 +9,12 @@ from relay_frontend.op.registry import register
 from topi_ext import detector_heads
 
 
+def _as_it_lies(inputs: Sequence[Held], options: Options) -> Choice:
+    """The kernel reorders a map in PyTorch's layout better than a copy before it would."""
+    is_plain = inputs[0].order == tuple(range(4))
+    return Choice([], options, None) if is_plain else image_to_image(inputs, options)
+
+
 def _maps_channels_last(inputs: Sequence[Held], options: Options) -> Choice:
     """For operators whose inputs of rank 4 are images, and whose results are if they have it."""
     order = channels_last(4)
@@ -18,7 +24,7 @@ def _maps_channels_last(inputs: Sequence[Held], options: Options) -> Choice:
     )
 
 
-roi_align = register(topi_ext.roi_align, Kind.ANCHOR, image_to_image)
+roi_align = register(topi_ext.roi_align, Kind.ANCHOR, _as_it_lies)
 roi_pool = register(topi_ext.roi_pool, Kind.ANCHOR, image_to_image)
 ps_roi_align = register(topi_ext.ps_roi_align, Kind.ANCHOR)
 ps_roi_pool = register(topi_ext.ps_roi_pool, Kind.ANCHOR)

@@ -16,6 +16,7 @@ class Kind(enum.Enum):
     VIEW = enum.auto()  # picks elements, with no arithmetic: free to fuse into any reader
     GATHER = enum.auto()  # any other formula with no reduction
     ANCHOR = enum.auto()  # the heart of a kernel, which takes elementwise operators after it
+    OVERLAY = enum.auto()  # no kernel: each input was written into its own part of the result
     SIZES = enum.auto()  # no kernel: the host reads sizes that data decides
 
 

@@ -3,7 +3,7 @@
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following
 from relay_frontend.op.registry import register
-from topi_ext import movement, rearrange
+from topi_ext import movement, rearrange, stage
 
 # The layout pass itself looks through these two.
 permute = register(movement.permute, Kind.VIEW)
@@ -13,6 +13,9 @@ strided_slice = register(movement.strided_slice, Kind.VIEW, following(axis=["axi
 expand = register(movement.expand, Kind.VIEW)
 concat = register(movement.concat, Kind.GATHER, following(axis=["axis"]))
 pad = register(movement.pad, Kind.GATHER, following(per_axis=["before", "after"]))
+place = register(movement.place, Kind.GATHER)
+overlay = register(movement.overlay, Kind.OVERLAY)
+in_strips = register(stage.in_strips, Kind.GATHER)
 full = register(movement.full, Kind.GATHER)
 arange = register(movement.arange, Kind.GATHER)
 

@@ -7,16 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import tvm_ffi
-from tvm.ir import Expr
-
 from relay_frontend.op.kinds import Kind
-from relay_frontend.op.movement import permute, reshape
+from relay_frontend.op.movement import pad, permute, place, reshape
+from relay_frontend.transform.chains import chained
 from relay_frontend.transform.graph import Graph, KernelCall, Node
+from relay_frontend.transform.kernel_calls import kernel_call
 from relay_frontend.transform.settings import Settings
-from schedules.workload import Operand, Step, Symbol, Workload
 from topi_ext.sizes import is_one, same, volume
-from topi_ext.stage import dtype_of
 
 _MOST_OPERATORS = 48  # past this, one expression gets slow to compile
 _FEW_CHANNELS = 16
@@ -33,20 +30,20 @@ class _Group:
         return next((node for node in self.nodes if node.kind is Kind.ANCHOR), None)
 
 
-def fuse_main(graph: Graph, _: Settings) -> Graph:
-    return _fuse(graph, constants=False)
+def fuse_main(graph: Graph, settings: Settings) -> Graph:
+    return _calls(graph, chained(graph, _groups(graph, constants=False), settings.target))
 
 
 def fuse_prepare(graph: Graph, _: Settings) -> Graph:
-    return _fuse(graph, constants=True)
+    return _calls(graph, _groups(graph, constants=True))
 
 
-def _fuse(graph: Graph, constants: bool) -> Graph:
+def _groups(graph: Graph, constants: bool) -> list[list[Node]]:
     readers, groups = graph.readers(), dict[Any, _Group]()
     for node in reversed(graph.nodes):
         if isinstance(node, KernelCall) or node.outputs[0].is_constant != constants:
             continue
-        if node.kind is Kind.SIZES:
+        if node.kind in (Kind.SIZES, Kind.OVERLAY):
             continue
         users: list[Any] = [user for value in node.outputs for user in readers.get(value, ())]
         group, *others = {groups.get(user) for user in users}
@@ -56,15 +53,23 @@ def _fuse(graph: Graph, constants: bool) -> Graph:
             group.direct.add(node)
         group.nodes.append(node)
         groups[node] = group
+    return [group.nodes[::-1] for group in dict.fromkeys(reversed(groups.values()))]
+
+
+def _calls(graph: Graph, groups: Sequence[Sequence[Node]]) -> Graph:
+    """Each group stands where the node that made its result did."""
+    by_result = {group[-1].outputs[0]: group for group in groups}
+    grouped = {node for group in groups for node in group}
     nodes: list[Node | KernelCall] = []
     for node in graph.nodes:
-        group = groups.get(node)
+        group = by_result.get(node.outputs[0])
         if group is None:
-            nodes.append(node)
-        elif node is group.nodes[0] and all(n.operator is reshape for n in group.nodes):
-            nodes += reversed(group.nodes)  # views, which need no kernel
-        elif node is group.nodes[0]:
-            nodes.append(_kernel_call(group.nodes[::-1], (group.anchor or node).layer))
+            nodes += [node] * (node not in grouped)
+        elif all(member.operator is reshape for member in group):
+            nodes += group  # views, which need no kernel
+        else:
+            named = next((n for n in reversed(group) if n.kind is Kind.ANCHOR), group[-1])
+            nodes.append(kernel_call(group, named.layer))
     return replace(graph, nodes=nodes)
 
 
@@ -95,6 +100,9 @@ def _flows_to_output(node: Node, users: Sequence[Node], group: _Group) -> bool:
 def _is_direct(node: Node, users: Sequence[Node], group: _Group) -> bool:
     if not _flows_to_output(node, users, group):
         return False
+    if node.operator in (pad, place):  # a kernel can write inside the border of its result
+        sides = (*node.options["before"], *node.options["after"])
+        return not group.nodes and all(isinstance(n, int) and n >= 0 for n in sides)
     if node.operator is reshape:  # arithmetic after a reshape cannot be an epilogue
         is_squeeze = [n for n in node.inputs[0].shape if not is_one(n)] == [
             n for n in node.outputs[0].shape if not is_one(n)
@@ -112,32 +120,3 @@ def _is_transposition(node: Node) -> bool:
     if not varying or varying[-1] == max(varying):
         return False
     return not isinstance(shape[varying[-1]], int) or shape[varying[-1]] >= _FEW_CHANNELS
-
-
-def _kernel_call(nodes: Sequence[Node], layer: str) -> KernelCall:
-    made = [value for node in nodes for value in node.outputs]
-    inputs = list(dict.fromkeys(v for node in nodes for v in node.inputs if v not in made))
-    numbers = {value: number for number, value in enumerate([*inputs, *made])}
-    symbols: dict[tvm_ffi.StructuralKey, tuple[Symbol, Expr]] = {}
-
-    def plain(value: Any) -> Any:
-        """Each formula of sizes becomes a fresh symbol, so that like kernels are identical."""
-        if isinstance(value, Expr):
-            fresh = Symbol(f"s{len(symbols)}", dtype_of(value)), value
-            return symbols.setdefault(tvm_ffi.StructuralKey(value), fresh)[0]
-        return tuple(map(plain, value)) if isinstance(value, tuple | list) else value
-
-    operands = tuple(Operand(plain(v.shape), v.dtype, v.is_constant) for v in inputs)
-    in_shapes = len(symbols)
-    steps = tuple(
-        Step(
-            node.operator.name,
-            tuple(numbers[value] for value in node.inputs),
-            {name: plain(value) for name, value in node.options.items()},
-            node.operator.compute,
-        )
-        for node in nodes
-    )
-    scalars = tuple(symbol for symbol, _ in symbols.values())[in_shapes:]
-    sizes = {symbol.name: value for symbol, value in symbols.values()}
-    return KernelCall(Workload(operands, steps, scalars), inputs, sizes, nodes[-1].outputs, layer)

@@ -20,17 +20,17 @@ _MOST_WASTE = 8  # a value in a slot far too large would keep it from one that n
 
 def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) -> dict[Value, int]:
     """The slot of each kernel's result that is not the caller's."""
-    owners: dict[Value, Value] = {}
+    owners = overlaid(nodes)
     last_use: dict[Value, int] = {}
     for time, node in enumerate(nodes):
-        if isinstance(node, Node) and node.kind is not Kind.SIZES:  # a view
+        if isinstance(node, Node) and node.kind is Kind.VIEW:
             owners[node.outputs[0]] = owners.get(node.inputs[0], node.inputs[0])
         last_use |= {owners.get(value, value): time for value in (*node.inputs, *node.outputs)}
     returned = {owners.get(value, value) for value in outputs}
     slots, sizes, busy_until = dict[Value, int](), list[int](), list[int]()
     for time, node in enumerate(nodes):
-        for value in node.outputs if isinstance(node, KernelCall) else ():
-            if value in returned:
+        for made in node.outputs if isinstance(node, KernelCall) else ():
+            if (value := owners.get(made, made)) in returned or value in slots:
                 continue
             size = _typical(bytes_of(value))
             free = [
@@ -44,6 +44,12 @@ def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) ->
             slot = slots[value] = min(free, key=lambda s: (max(size - sizes[s], 0), -busy_until[s]))
             sizes[slot], busy_until[slot] = max(sizes[slot], size), last_use[value]
     return slots
+
+
+def overlaid(nodes: Sequence[Node | KernelCall]) -> dict[Value, Value]:
+    """For each result that is only a part of another's memory, that other."""
+    overlays = (node for node in nodes if isinstance(node, Node) and node.kind is Kind.OVERLAY)
+    return {part: node.outputs[0] for node in overlays for part in node.inputs}
 
 
 def bytes_of(value: Value) -> Size:

@@ -13,7 +13,7 @@ from tvm.target import Target
 
 from relay_frontend.op.kinds import Kind
 from relay_frontend.transform.graph import Graph, KernelCall, Node, Value
-from relay_frontend.transform.plan_memory import bytes_of, plan_memory
+from relay_frontend.transform.plan_memory import bytes_of, overlaid, plan_memory
 from schedules.code import nodes_in, substituted
 from schedules.codegen import TRUSTS_CALLER
 from schedules.cuda.scratch import without_allocations
@@ -67,7 +67,7 @@ class _Writer:
         nodes: Sequence[Node | KernelCall],
         outputs: Sequence[Value],
     ) -> Function:
-        builder, values = self._builder, self._values
+        builder, values, self._wholes = self._builder, self._values, overlaid(nodes)
         values |= {value: relax.Var(f"input{i}", _type(value)) for i, value in enumerate(inputs)}
         bundle = relax.Var("weights", tvm.ir.TupleType([_type(value) for value in weights]))
         notes = {"num_input": len(inputs), "relax.force_pure": True}
@@ -88,7 +88,7 @@ class _Writer:
                 self._write_call(node)
             elif names_sizes:
                 self._name_sizes(self._values[node.inputs[0]], node.options["names"])
-            else:
+            elif node.kind is Kind.VIEW:
                 view = relax.op.reshape(self._values[node.inputs[0]], _shape(node.outputs[0].shape))
                 self._values[node.outputs[0]] = self._builder.emit(view)
 
@@ -122,12 +122,13 @@ class _Writer:
 
         args = [self._values[value] for value in call.inputs]
         args += [call.sizes[scalar.name] for scalar in call.workload.scalars]
-        results = list(map(self._allocate, call.outputs))
+        wholes = [self._wholes.get(value, value) for value in call.outputs]
+        self._values |= {v: self._allocate(v) for v in wholes if v not in self._values}
+        results = [self._values[value] for value in wholes]
         statuses = [self._allocate(Value([2], "int64")) for _ in faults]
         own = [self._allocate(Value([in_our_sizes(size)], dtype)) for size, dtype in scratch]
         nothing = tvm.ir.TupleType([])
         self._builder.emit(_call(symbol, *args, *results, *statuses, *own, gives=nothing))
-        self._values |= zip(call.outputs, results, strict=True)
         self._statuses += statuses
         where = f" (in {call.layer})" if call.layer else ""
         self._result.faults += [message + where for message in faults]

@@ -6,6 +6,7 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
+from schedules.borders import write_inside
 from schedules.contraction import as_product
 from schedules.cuda import elementwise, merging, product, reduction, sequential
 from schedules.cuda.arithmetic import keep_arithmetic
@@ -19,6 +20,7 @@ from schedules.shielding import shield_names
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
+    "inside": write_inside,
     "product": product.in_tiles,
     "scatter": sequential.scatter,
     "scan": sequential.scan,
@@ -40,6 +42,10 @@ def panel_width(product: Product, target: Target, knobs: Knobs) -> int:
 
 def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[int]]:
     return None, []
+
+
+def cache_bytes(target: Target) -> tuple[int, int] | None:
+    return None
 
 
 def lowering_passes() -> Sequence[tvm.transform.Pass]:

@@ -13,9 +13,9 @@ from schedules.knobs import Knobs
 from schedules.reductions import Reduction
 from topi_ext.movement import replaced
 from topi_ext.sizes import Shape, ceil_div, least, unravel, volume
-from topi_ext.stage import dtype_of
 
 _FEW_TERMS = 64  # a thread sums these alone
+_MOST_UNROLLED = 4  # so that the loads of a short loop are all in flight at once
 _TEAMS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 
@@ -103,7 +103,10 @@ def _accumulate(
         totals = reduction.allocate(items)
         with code.unrolled(items) as item:
             reduction.reset(totals, item, first)
-        with code.loops(reduction.extents(first)) as k, code.unrolled(items) as item:
+        with (
+            code.loops(reduction.extents(first), _MOST_UNROLLED) as k,
+            code.unrolled(items) as item,
+        ):
             reduction.add_term(totals, item, replaced(first, axis, first[axis] + item * WARP), k)
         with code.unrolled(items) as item:
             at = replaced(first, axis, first[axis] + item * WARP)
@@ -120,7 +123,7 @@ def _write_planes(nest: Nest, blocks: Shape, axis: int, items: int, axes: list[i
     cells, warps, width = volume(sizes), threads // WARP, items * WARP
     pitch = cells | 1  # odd, so that the channels fall in different banks
     with launch(code, blocks, threads) as (block, thread):
-        planes = code.allocate(width * pitch, dtype_of(nest.output), "shared")
+        planes = code.allocate(width * pitch, str(nest.memory.dtype), "shared")
         first, lane = replaced(block, axis, block[axis] * width), thread % WARP
         with code.loop(ceil_div(cells, warps)) as step:
             cell = step * warps + thread // WARP

@@ -6,6 +6,7 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
+from schedules.borders import write_inside
 from schedules.contraction import as_product
 from schedules.kernel import Rule
 from schedules.knobs import Knobs
@@ -31,6 +32,7 @@ from schedules.shielding import shield_names
 RULES: dict[str, Rule] = {
     "strips": strips.in_strips,
     "winograd": winograd.in_blocks,
+    "inside": write_inside,
     "product": product.in_tiles,
     "scatter": sequential.scatter,
     "scan": sequential.scan,
@@ -54,6 +56,11 @@ def panel_width(product: Product, target: Target, knobs: Knobs) -> int:
 
 def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[int]]:
     return algorithms.winograd_tiles(direct, Cpu.of(target))
+
+
+def cache_bytes(target: Target) -> tuple[int, int] | None:
+    cpu = Cpu.of(target)
+    return cpu.level2_bytes, cpu.level2_bytes * cpu.cores
 
 
 def lowering_passes() -> Sequence[tvm.transform.Pass]:

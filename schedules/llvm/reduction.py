@@ -58,7 +58,7 @@ def _accumulate(
 
 def _plane_axes(nest: Nest, axis: int, width: int) -> list[int]:
     """The axes that the output has inside `axis`, if they make a small plane, as RoI bins do."""
-    dtype, inner = dtype_of(nest.output), nest.axes_inside(axis)
+    dtype, inner = str(nest.memory.dtype), nest.axes_inside(axis)
     size, side = (
         volume(nest.shape[a] for a in inner),
         square_side(Cpu.of(nest.kernel.target), dtype),
@@ -69,7 +69,7 @@ def _plane_axes(nest: Nest, axis: int, width: int) -> list[int]:
 
 def _write_planes(nest: Nest, first: Shape, axis: int, width: int, axes: list[int]) -> None:
     """Gather `width` whole planes and transpose them: storing lane by lane takes twice as long."""
-    code, dtype, sizes = nest.kernel.code, dtype_of(nest.output), [nest.shape[a] for a in axes]
+    code, dtype, sizes = nest.kernel.code, str(nest.memory.dtype), [nest.shape[a] for a in axes]
     size, side = volume(sizes), square_side(Cpu.of(nest.kernel.target), dtype)
     planes, start = code.allocate(size * width, dtype), code.let(nest.position(first))
     with code.loops(sizes) as within:

@@ -55,7 +55,11 @@ def _is_stencil(nest: Nest) -> bool:
     )
     if not all(isinstance(size, int) and size > 1 for size in sizes) or shape[-1] < lanes:
         return False
-    if extents[-1] > _WIDEST_WINDOW or reduction.lane_axis() != len(shape) - 1:
+    if (
+        extents[-1] > _WIDEST_WINDOW
+        or reduction.is_steered()
+        or reduction.lane_axis() != len(shape) - 1
+    ):
         return False
     steps = zip(strides(term, at[-2]), strides(term, k[-1]), strict=True)
     return any(pixel and tap and pixel % tap == 0 for pixel, tap in steps)

@@ -2,10 +2,9 @@
 
 import numpy as np
 from tvm import tirx
-from tvm.target import Target
 
 from schedules.estimate import estimate
-from schedules.kernel import Nest
+from schedules.kernel import InnerNest, Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, vector_start
@@ -13,6 +12,7 @@ from schedules.strip import Span, Strip
 from topi_ext.sizes import ceil_div, is_one, least, shape_of
 from topi_ext.stage import Role, dtype_of, note, role_of
 
+_SLICES = (16, 32, 64)
 _SHARES = (1, 2, 4, 8, 16, 32)
 
 
@@ -21,6 +21,9 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
         return False
     code, cpu = nest.kernel.code, Cpu.of(nest.kernel.target)
     sizes = nest.shape[: int(note(nest.stage, "axes"))]
+    if not sizes:
+        _write_slices(nest, knobs, cpu)
+        return True
     single = Strip(nest, [Span(0, 1)] * len(sizes))
     kept = [s for s in single.stages if s.op.reduce_axis or role_of(s) == Role.TABLE]
     row_bytes = sum(
@@ -46,5 +49,18 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
         else:
             span = Span(step * rows, code.let(least(size - step * rows, rows), rows + 1))
         spans = [*(Span(i, 1) for i in outer), span, *(Span(0, n) for n in sizes[axis + 1 :])]
-        Strip(nest, spans).write(Target({**nest.kernel.target.export(), "num-cores": 1}), knobs)
+        Strip(nest, spans).write(knobs)
     return True
+
+
+def _write_slices(nest: Nest, knobs: Knobs, cpu: Cpu) -> None:
+    """Each thread takes whole slices of the last axis, if there are enough to go round."""
+    kernel, (*others, channels) = nest.kernel, nest.shape
+    shares = [n for n in _SLICES if isinstance(channels, int) and channels % (n * cpu.cores) == 0]
+    width = knobs.choose("slice", max((n for n in shares if n <= 32), default=0), [0, *shares])
+    if not width:
+        whole = kernel.nest_for(nest.stage.op.input_tensors[0])
+        kernel.apply_rules(InnerNest.of(whole, nest, lambda at: at))
+        return
+    with kernel.code.loop(channels // width, tirx.ForKind.PARALLEL) as step:
+        Strip(nest, [*(Span(0, size) for size in others), Span(step * width, width)]).write(knobs)

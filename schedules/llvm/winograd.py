@@ -26,9 +26,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     tile, weights = Tile.choose(product, cpu, knobs), kernel.stored(product.panels)
     kernel.stored(source_of(product.left_source(), 3))  # the image
     prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
-    transforms = Transforms(
-        nest, tile.lanes, bool(prefetches), bool(knobs.choose("fetch_planes", 0, (0, 1)))
-    )
+    transforms = Transforms(nest, tile.lanes, bool(prefetches))
     plane_count, (depth,), rows = volume(product.batch), product.depth, product.rows
     channels, outputs = depth * product.groups, product.columns * product.groups
     groups, panels = ceil_div(rows, tile.rows), ceil_div(outputs, tile.width)

@@ -9,12 +9,11 @@ from tvm.ir import Expr
 from schedules.kernel import Kernel, Nest
 from schedules.llvm.cpu import CACHE_LINE
 from schedules.llvm.loops import vector_start, vector_width
-from schedules.llvm.prefetch import fetch, fetch_reads, fetch_result
+from schedules.llvm.prefetch import fetch_reads, fetch_result
 from schedules.products import Product
 from topi_ext.sizes import Shape, Size, ceil_div, shape_of, unravel
 from topi_ext.stage import dtype_of, key_of
 
-_AHEAD = 32  # channels
 Lanes = Callable[[Expr], Expr]  # a vector, as the value in each lane
 
 
@@ -39,7 +38,6 @@ class Transforms:
     nest: Nest
     lanes: int
     prefetches: bool  # whether each tile fetches what the next along the row needs
-    fetches_planes: bool
 
     @property
     def product(self) -> Product:
@@ -59,8 +57,6 @@ class Transforms:
                 return lambda lane: kernel.value(patches, [i, j, n, y, x, start + lane])
 
             def write(i: Expr, j: Expr, value: Lanes) -> None:
-                if self.fetches_planes:
-                    fetch(code, spread.memory, spread.at(i * side + j, slot, start + _AHEAD), width)
                 with code.vector(width) as lane:
                     at = spread.at(i * side + j, slot, start + lane)
                     code.store(spread.memory, at, value(lane))
@@ -75,10 +71,6 @@ class Transforms:
             start = step * self.lanes
 
             def read(i: Expr, j: Expr) -> Lanes:
-                if self.fetches_planes:
-                    fetch(
-                        code, sums.memory, sums.at(i * side + j, slot, start + _AHEAD), self.lanes
-                    )
                 return lambda lane: code.load(
                     sums.memory, sums.at(i * side + j, slot, start + lane)
                 )

@@ -59,3 +59,13 @@ CORNERS = (
 def test_narrow_integers_wrap_and_zeros_keep_nan():
     cases, args = CORNERS
     assert_matches_torch(lambda *args: [case(*args) for case in cases.values()], *args)
+
+
+@pytest.mark.parametrize(
+    ("function", "ulps"), [(torch.erf, 6), (torch.sigmoid, 5), (torch.nn.functional.silu, 5)]
+)
+def test_vector_functions_are_within_a_few_ulp(function, ulps):
+    corners = torch.tensor([0, 1e-30, 200, -200, torch.inf, -torch.inf, torch.nan])
+    x = torch.cat([torch.linspace(-80, 80, 40_001), torch.linspace(-4, 4, 40_001), corners])
+    got, want = relay.compile(lambda x: function(x), (x,))(x), function(x.double())
+    torch.testing.assert_close(got.double(), want, rtol=ulps * 2**-23, atol=1e-36, equal_nan=True)

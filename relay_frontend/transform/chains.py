@@ -1,0 +1,87 @@
+"""A pointwise layer takes in the kernel before it, and both run a cache-sized strip at a time.
+
+That kernel is a depthwise convolution, a norm or a scaling, whose result then stays cached.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from tvm.target import Target
+
+from relay_frontend.op.convolution import conv2d
+from relay_frontend.op.kinds import Kind
+from relay_frontend.op.movement import in_strips
+from relay_frontend.op.normalization import layer_norm
+from relay_frontend.op.product import linear
+from relay_frontend.transform.graph import Graph, Node, Value
+from schedules.backends import backend_of
+from topi_ext.sizes import per_axis, volume
+
+Group = Sequence[Node]  # first to last
+
+
+def chained(graph: Graph, groups: Sequence[Group], target: Target) -> list[Group]:
+    caches, readers = backend_of(target).cache_bytes(target), graph.readers()
+    if caches is None:
+        return list(groups)
+    by_result = {group[-1].outputs[0]: group for group in groups}
+    for result, group in list(by_result.items()):
+        layer = next((node for node in group if node.kind is Kind.ANCHOR), None)
+        if layer is None or not _is_pointwise(layer) or not _is_plain(group, layer):
+            continue
+        (between, weight, *_), (own, together) = layer.inputs, caches
+        first = by_result.get(between)
+        if (
+            first is None
+            or result not in by_result
+            or len(readers[between]) > 1
+            or not _is_cheap(first)
+        ):
+            continue
+        # Each strip reads all the weights again.
+        if between.is_static and _bytes(between) > together and _bytes(weight) <= own // 2:
+            del by_result[between]
+            by_result[result] = [*first, *_in_strips(group)]
+    return list(by_result.values())
+
+
+def _in_strips(group: Group) -> Group:
+    (result,) = (last := group[-1]).outputs
+    inner, options = Value(result.shape, result.dtype), {"axes": len(result.shape) - 1}
+    strips = Node(in_strips, [inner], options, [result], last.layer, Kind.GATHER)
+    return [*group[:-1], replace(last, outputs=[inner]), strips]
+
+
+def _is_pointwise(node: Node) -> bool:
+    if node.operator is not conv2d:
+        return node.operator is linear and len(node.inputs[0].shape) > 1
+    options = node.options
+    steps = [
+        *node.inputs[1].shape[2:],
+        *per_axis(options["stride"], 2, "stride", 1),
+        options["groups"],
+    ]
+    is_unpadded = options["padding"] in (0, (0, 0), "valid", "same")
+    return options["layout"] == "NHWC" and max(steps) == 1 and is_unpadded
+
+
+def _is_plain(group: Group, anchor: Node | None) -> bool:
+    return all(node is anchor or node.kind is Kind.ELEMENTWISE for node in group)
+
+
+def _is_cheap(group: Group) -> bool:
+    """Whether memory, and not arithmetic, is what it waits for."""
+    anchor = next((node for node in group if node.kind is Kind.ANCHOR), None)
+    if anchor is not None and anchor.operator is conv2d:
+        outputs, inputs, *_ = anchor.inputs[1].shape
+        if inputs > 1 or outputs != anchor.options["groups"] or anchor.options["layout"] != "NHWC":
+            return False
+    elif anchor is not None and (anchor.operator is not layer_norm or anchor.options["axes"] > 1):
+        return False
+    arithmetic = [node for node in group if node.kind is not Kind.VIEW]
+    return bool(arithmetic) and _is_plain(arithmetic, anchor)
+
+
+def _bytes(value: Value) -> int:
+    return int(volume(value.shape) * np.dtype(value.dtype).itemsize) if value.is_static else 2**62

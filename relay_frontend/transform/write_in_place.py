@@ -1,0 +1,74 @@
+"""A kernel writes straight into the padded or joined buffer that its reader wants."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from relay_frontend.op.convolution import conv2d, convolution
+from relay_frontend.op.kinds import Kind
+from relay_frontend.op.movement import concat, overlay, pad, place
+from relay_frontend.transform.graph import Graph, KernelCall, Node, Value
+from relay_frontend.transform.settings import Settings
+from schedules.planning import stores_padding
+from topi_ext.movement import replaced
+from topi_ext.sizes import per_axis, volume
+
+Readers = Mapping[Value, Sequence[Node | KernelCall | None]]
+
+
+def write_in_place(graph: Graph, settings: Settings) -> Graph:
+    readers, result = graph.readers(), graph.emptied()
+    fresh = _ends_of_kernels(graph, readers)
+    for node in graph.nodes:
+        assert isinstance(node, Node)
+        if node.operator is concat and _is_worth_placing(node, fresh, readers):
+            node = _overlaid(result, node)
+        elif node.operator in (conv2d, convolution) and node.inputs[0] in fresh:
+            node = _padded_first(result, node, settings)
+        result.nodes.append(node)
+    return replace(result, outputs=graph.outputs)
+
+
+def _ends_of_kernels(graph: Graph, readers: Readers) -> set[Value]:
+    """What an anchor or its epilogue makes, for one reader."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        assert isinstance(node, Node)
+        (value, *others), is_anchor = node.outputs, node.kind is Kind.ANCHOR
+        is_epilogue = node.kind is Kind.ELEMENTWISE and not found.isdisjoint(node.inputs)
+        if (is_anchor or is_epilogue) and len(readers.get(value, ())) == 1:
+            found.update([] if others or value.is_constant else [value])
+    return found
+
+
+def _is_worth_placing(node: Node, fresh: set[Value], readers: Readers) -> bool:
+    """An elementwise reader would fuse with the copy, which then costs nothing."""
+    (whole,), users = node.outputs, readers[node.outputs[0]]
+    if not whole.is_static or all(getattr(u, "kind", None) is Kind.ELEMENTWISE for u in users):
+        return False
+    saved = sum(volume(part.shape) for part in node.inputs if part in fresh)
+    return bool(
+        saved and 2 * saved >= volume(whole.shape) and all(0 not in v.shape for v in node.inputs)
+    )
+
+
+def _overlaid(graph: Graph, node: Node) -> Node:
+    axis, (whole,), start, parts = node.options["axis"], node.outputs, 0, []
+    for part in node.inputs:
+        zeros, end = [0] * len(whole.shape), start + part.shape[axis]
+        sides = replaced(zeros, axis, start), replaced(zeros, axis, whole.shape[axis] - end)
+        parts.append(graph.emit(place, part, *sides, layer=node.layer))
+        parts[-1].is_constant, start = False, end
+    return Node(overlay, parts, {}, node.outputs, node.layer, Kind.OVERLAY)
+
+
+def _padded_first(graph: Graph, node: Node, settings: Settings) -> Node:
+    (image, weight, *_), options = node.inputs, node.options
+    if options["layout"] != "NHWC" or isinstance(options["padding"], str):
+        return node
+    sides = (0, *per_axis(options["padding"], len(image.shape) - 2, "padding", minimum=0), 0)
+    if not any(sides) or not stores_padding(
+        weight.shape, options, settings.target, settings.winograd
+    ):
+        return node
+    padded = graph.emit(pad, image, sides, sides, layer=node.layer)
+    return replace(node, inputs=[padded, *node.inputs[1:]], options={**options, "padding": 0})
