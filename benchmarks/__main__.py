@@ -1,6 +1,7 @@
 """Race against eager PyTorch, ONNX Runtime and OpenVINO, in float32 on the same cores."""
 
 import argparse
+import dataclasses
 import os
 import platform
 import re
@@ -33,6 +34,8 @@ def main() -> int:
         action="store_true",
         help="also torch.compile, and OpenVINO at its own precision",
     )
+    parser.add_argument("--dynamic", action="store_true", help="also our build for any size")
+    parser.add_argument("--peers", nargs="*", metavar="ENGINE", help="race only these")
     parser.add_argument("--tuning-records", default=(), metavar="LOG", help="default: none")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.cases if name not in _CASES and ":" not in name]:
@@ -55,6 +58,8 @@ def main() -> int:
                 cases.load(name, arguments.batch),
                 list(engines.OTHERS) * arguments.others,
             )
+            others += [engines.DYNAMIC] * arguments.dynamic
+            case = dataclasses.replace(case, peers=tuple(arguments.peers or case.peers))
             right.append(race.race(case, arguments.threads, options, others))
     return 0 if all(right) else 1
 

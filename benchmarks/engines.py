@@ -42,10 +42,16 @@ def take_turn() -> float:
     return statistics.median(times)
 
 
-def _compiled_model(folder: Path, inputs: Inputs, threads: int) -> Run:
+def peak_megabytes() -> float:
+    # Not getrusage, whose peak starts at that of the parent process.
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
+
+
+def _compiled_model(folder: Path, inputs: Inputs, threads: int, name: str = "model") -> Run:
     import relay_frontend as relay
 
-    return partial(relay.load(folder / "model.tvm", threads=threads), *inputs)
+    return partial(relay.load(folder / f"{name}.tvm", threads=threads), *inputs)
 
 
 def _conv2d_kernel(folder: Path, inputs: Inputs, threads: int, is_meta: bool) -> Run:
@@ -136,7 +142,9 @@ OTHERS: dict[str, Callable[..., Run]] = {
     "torch.compile": partial(_pytorch, channels_last=True, compiles=True),
     "OpenVINO, own precision": partial(_openvino, is_float32=False),
 }
+DYNAMIC = "topi-ext, any size"
 ENGINES = {
+    DYNAMIC: partial(_compiled_model, name="dynamic"),
     "topi-ext": _compiled_model,
     "topi_ext.conv2d": partial(_conv2d_kernel, is_meta=False),
     "meta-operators": partial(_conv2d_kernel, is_meta=True),

@@ -34,6 +34,10 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         _save_models(case, folder, options)
+        if engines.DYNAMIC in others:
+            shapes = pytree.tree_map(_free_axes, case.args)
+            model = relay.compile(case.module, case.args, dynamic_shapes=shapes, **options)
+            model.save(folder / "dynamic.tvm")
         spawn = multiprocessing.get_context("spawn")
         workers = {
             name: stack.enter_context(ProcessPoolExecutor(1, spawn))
@@ -56,7 +60,8 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
             for name, worker in workers.items():
                 time.sleep(_PAUSE_SECONDS)
                 turns[name].append(worker.submit(engines.take_turn).result())
-    _print_results(case, turns, errors)
+        peaks = {name: w.submit(engines.peak_megabytes).result() for name, w in workers.items()}
+    _print_results(case, turns, errors, peaks)
     return True
 
 
@@ -66,6 +71,12 @@ def _error(outputs: list[Any], expected: Any) -> float:
     if _detects(expected):
         return 1 - min(map(share_found, pytree.tree_unflatten(outputs, tree), expected))
     return max(map(relative_error, outputs, leaves))
+
+
+def _free_axes(tensor: torch.Tensor) -> dict[int, Any]:
+    """All but the channels of an image or a batch of them."""
+    channels = tensor.dim() - 3
+    return {axis: torch.export.Dim.DYNAMIC for axis in range(tensor.dim()) if axis != channels}
 
 
 def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
@@ -81,14 +92,16 @@ def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
         torch.onnx.export(case.module, case.args, folder / "model.onnx", dynamo=False)
 
 
-def _print_results(case: Case, turns: dict[str, list[float]], errors: dict[str, float]) -> None:
+def _print_results(
+    case: Case, turns: dict[str, list[float]], errors: dict[str, float], peaks: dict[str, float]
+) -> None:
     times = {name: statistics.median(seconds) for name, seconds in turns.items()}
     ours = times[case.engine]
-    print(f"  {'engine':24}{'median ms':>10}{'best ms':>10}{'our speed':>11}{'error':>10}")
+    print(f"  {'engine':24}{'median ms':>10}{'best ms':>10}{'our speed':>11}{'error':>10}  peak MB")
     for name, seconds in times.items():
         print(
             f"  {name:24}{seconds * 1e3:10.3f}{min(turns[name]) * 1e3:10.3f}"
-            f"{seconds / ours:10.2f}x{errors[name]:10.1e}"
+            f"{seconds / ours:10.2f}x{errors[name]:10.1e}{peaks[name]:9.0f}"
         )
     baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__)
     target = "" if case.target is None else f" (target {case.target:g}x)"

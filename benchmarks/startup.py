@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from .engines import peak_megabytes
+
 _MODEL = "resnet50"
 _LIMIT = 1e-4
 
@@ -66,13 +68,7 @@ def _answer(folder: str, threads: int) -> dict[str, float]:
     return {"error": float(abs(output - check["y"]).max() / abs(check["y"]).max())}
 
 
-def _peak_megabytes() -> float:
-    # Not getrusage, whose peak starts at that of the parent process.
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
-
-
 if __name__ == "__main__":
     name, *arguments = json.loads(sys.argv[1])
     figures = _compile(*arguments) if name == "compile" else _answer(*arguments)
-    print(json.dumps({**figures, "megabytes": _peak_megabytes()}))
+    print(json.dumps({**figures, "megabytes": peak_megabytes()}))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torchvision
 from torch import nn
 
-Work = tuple[nn.Module, tuple[torch.Tensor, ...]]
+Work = tuple[nn.Module, tuple[Any, ...]]
 
 
 class _RoIAlign(nn.Module):
@@ -19,15 +20,13 @@ def roi_align(batch: int) -> Work:
     return _RoIAlign(), (torch.randn(batch, 256, 100, 152), _boxes(1000, batch, 800, 1216))
 
 
-class _Call(nn.Module):
-    """A function of the inputs and of some weights."""
-
-    def __init__(self, function: Callable[..., torch.Tensor], *weights: torch.Tensor) -> None:
+class Call(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.function, self.weights = function, nn.ParameterList(weights).requires_grad_(False)
+        self.function = function
 
-    def forward(self, *args: torch.Tensor) -> torch.Tensor:
-        return self.function(*args, *self.weights)
+    def forward(self, *args: torch.Tensor) -> Any:
+        return self.function(*args)
 
 
 def adaptive_roi_align(batch: int) -> Work:
@@ -45,7 +44,7 @@ def deform_conv2d(batch: int) -> Work:
 
 def nms(_batch: int) -> Work:
     args = _boxes(5000, 1, 800, 1216)[:, 1:].contiguous(), torch.rand(5000)
-    return _Call(partial(torchvision.ops.nms, iou_threshold=0.5)), args
+    return Call(partial(torchvision.ops.nms, iou_threshold=0.5)), args
 
 
 def fold(batch: int) -> Work:

@@ -123,7 +123,8 @@ class Kernel:
         self.applied: list[str] = []  # the rule that took each nest
         self.rules, self._knobs, self._outputs = rules, knobs, outputs
         self._stages = stages_of(outputs)
-        self._written: set[tuple[int, int]] = set()
+        # The tensors are kept, or a new one could come to have the key of one that was freed.
+        self._written: dict[tuple[int, int], te.Tensor] = {}
         self._top: list[tirx.Stmt] = []
 
     def function(self, args: Sequence[te.Tensor | Var]) -> tirx.PrimFunc:
@@ -170,7 +171,7 @@ class Kernel:
         """The flat memory that holds `tensor`, which is computed now if it has not been."""
         key = key_of(tensor)
         if key not in self._written:
-            self._written.add(key)
+            self._written[key] = tensor
             with self.code.aside(self._top):
                 self._write(tensor)
         return self.memory[key]
@@ -198,7 +199,7 @@ class Kernel:
         shaped = tirx.decl_buffer(tensor.shape, dtype_of(tensor), tensor.op.name, layout=None)
         self.memory[key_of(tensor)] = self._view(shaped, [volume(shape_of(tensor))])
         if isinstance(tensor.op, te.PlaceholderOp):
-            self._written.add(key_of(tensor))
+            self._written[key_of(tensor)] = tensor
         for size in tensor.shape:
             if isinstance(size, Var) and not self.code.analyzer.const_int_bound_is_bound(size):
                 self.code.analyzer.update(size, _SIZES)
@@ -227,14 +228,14 @@ class Kernel:
             flat = te.placeholder([as_index(count)], dtype_of(source))
             copy = te.compute(flat.shape, lambda i: flat(i))
             self.memory |= {key_of(flat): memory, key_of(copy): self.memory[key_of(reshaped)]}
-            self._written.add(key_of(flat))
+            self._written[key_of(flat)] = flat
             self.stored(copy)
 
     def _write_extern(self, op: te.ExternOp) -> None:
         results = [op.output(i) for i in range(op.num_outputs)]
         for result in results:
             self._allocate(result)
-            self._written.add(key_of(result))
+            self._written[key_of(result)] = result
         pairs = zip(
             [*op.input_placeholders, *op.output_placeholders], [*op.inputs, *results], strict=True
         )

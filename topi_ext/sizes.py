@@ -34,8 +34,12 @@ def shape_of(tensor: te.Tensor) -> list[Any]:
 
 
 def shape_text(shape: Iterable[Size]) -> str:
-    """For messages: TVM would print 3 as T.int64(3)."""
-    return re.sub(r"T\.int\d+\((-?\d+)\)", r"\1", f"({', '.join(map(str, shape))})")
+    return plain_text(f"({', '.join(map(str, shape))})")
+
+
+def plain_text(message: str) -> str:
+    """TVM would print 3 as T.int64(3)."""
+    return re.sub(r"T\.int\d+\((-?\d+)\)", r"\1", message)
 
 
 def volume(shape: Iterable[Size]) -> Any:

@@ -8,7 +8,7 @@ import tvm
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.sizes import Shape, Size, as_index, shape_text, simplified
+from topi_ext.sizes import Shape, Size, as_index, plain_text, shape_text, simplified
 
 
 class Role(StrEnum):
@@ -116,9 +116,9 @@ def require(condition: bool | Expr, message: str) -> list[Requirement]:
     if not isinstance(condition, bool):
         condition = tvm.sym.Analyzer().simplify(condition)
         if not isinstance(condition, tirx.IntImm):
-            return [Requirement(condition, message)]
+            return [Requirement(condition, plain_text(message))]
     if not int(condition):
-        raise ValueError(message)
+        raise ValueError(plain_text(message))
     return []
 
 

@@ -9,6 +9,7 @@ import torchvision
 
 from relay_frontend.pytorch import demo
 from relay_frontend.pytorch.seeding import fixed_seed, seeded
+from tests.pytorch import library
 
 from .. import work
 from ..work import Work
@@ -18,6 +19,7 @@ from ..work import Work
 class Case:
     create: Callable[[], Work]
     target: float | None = None  # our least speed on an H100, over PyTorch's with TF32 off
+    is_timed: bool = True
 
     def load(self) -> Work:
         with fixed_seed():
@@ -29,7 +31,24 @@ def _network(name: str, batch: int) -> Work:
     return seeded(partial(torchvision.models.get_model, name), shape), (torch.randn(shape),)
 
 
+def _detector(name: str) -> Work:
+    create = partial(torchvision.models.get_model, name, weights_backbone=None)
+    return seeded(create), ([torch.rand(3, 480, 640)],)
+
+
+def _family(name: str) -> Work:
+    cases, args = library.FAMILIES[name]
+    return work.Call(lambda *args: [case(*args) for case in cases.values()]), args
+
+
 CASES = {
+    **{name: Case(partial(_family, name), is_timed=False) for name in library.FAMILIES},
+    **{
+        name: Case(partial(getattr(work, name), 1))
+        for name in ("roi_pool", "deform_conv2d", "nms", "fold")
+    },
+    "vit_b_16": Case(partial(_network, "vit_b_16", 1)),
+    "maskrcnn": Case(partial(_detector, "maskrcnn_resnet50_fpn")),
     "demo": Case(demo.model),
     "roi_align": Case(partial(work.roi_align, 1), 2),
     "unfold": Case(partial(work.unfold, 8), 1.5),

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import math
 import statistics
 import sys
 import time
@@ -10,8 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
+from relay_frontend.pytorch.detections import LEAST_SHARE, share_found
+from relay_frontend.pytorch.seeding import is_detector
 from relay_frontend.runtime import model_file
 from relay_frontend.runtime.library import prepared_weights
 from relay_frontend.runtime.model import Model
@@ -20,7 +25,7 @@ from .cases import CASES
 
 _FOLDER = Path(__file__).parents[2] / "cases"
 _LIMIT = 1e-4  # of the output's scale
-_TURNS, _CALLS = 15, 20
+_TURNS, _CALLS = 9, 20
 
 
 def main() -> int:
@@ -41,21 +46,17 @@ def main() -> int:
 def _check(name: str, has_gpu: bool, profiles: bool) -> bool:
     case, folder = CASES[name], _FOLDER / name
     module, args = case.load()
-    state = dict(module.named_buffers()) | module.state_dict()
-    notes = json.loads((folder / "prepare.json").read_text())
-    weights = prepared_weights(
-        (folder / "prepare.so").read_bytes(),
-        [state[name].numpy() for name in notes["weights"]],
-        notes["faults"],
-    )
-    model = Model(dataclasses.replace(model_file.read(folder / "unprepared.tvm"), weights=weights))
-    want = module(*args)
-    on_gpu = [tensor.cuda() for tensor in args] if has_gpu else args
-    model(-args[0], *args[1:])  # captures the graph, on other data, so that replays must do work
-    outputs = [model(*args), model(*on_gpu).cpu()]
-    error = float(((torch.stack(outputs) - want).abs().max() / want.abs().max()).item())
-    print(f"{name}: {'right' if error <= _LIMIT else 'WRONG'}, error {error:.1e} of the scale")
-    if has_gpu and error <= _LIMIT:
+    model, want = _prepared(folder, module), module(*args)
+    on_gpu = tree_map(torch.Tensor.cuda, args) if has_gpu else args
+    model(*tree_map(lambda x: x.flip(0), args))  # captures the graph, so that replays must do work
+    outputs = model(*args), tree_map(torch.Tensor.cpu, model(*on_gpu))
+    if is_detector(module):
+        error, limit = 1 - min(share_found(got[0], want[0]) for got in outputs), 1 - LEAST_SHARE
+    else:
+        errors = (e for got in outputs for e in map(_error, tree_leaves(got), tree_leaves(want)))
+        error, limit = max(errors), _LIMIT
+    print(f"{name}: {'right' if error <= limit else 'WRONG'}, error {error:.1e}")
+    if has_gpu and case.is_timed and error <= limit:
         module.cuda()
         ours, exact, rounded = _race(lambda: model(*on_gpu), lambda: module(*on_gpu))
         target = f" (target {case.target}x)" if case.target else ""
@@ -65,7 +66,24 @@ def _check(name: str, has_gpu: bool, profiles: bool) -> bool:
         )
         if profiles:
             print(model.profile(*on_gpu))
-    return error <= _LIMIT
+    return error <= limit
+
+
+def _prepared(folder: Path, module: torch.nn.Module) -> Model:
+    state, constants = module.state_dict(), iter(np.load(folder / "constants.npz").values())
+    notes = json.loads((folder / "prepare.json").read_text())
+    given = [state[name].numpy() if name in state else next(constants) for name in notes["weights"]]
+    weights = prepared_weights((folder / "prepare.so").read_bytes(), given, notes["faults"])
+    return Model(dataclasses.replace(model_file.read(folder / "unprepared.tvm"), weights=weights))
+
+
+def _error(got: torch.Tensor, want: torch.Tensor) -> float:
+    """As a share of the output's scale."""
+    if got.shape != want.shape:
+        return math.inf
+    differs = (got != want) & ~(got.isnan() & want.isnan())
+    gaps, scale = (got.double() - want.double())[differs].abs(), want.double().nan_to_num(0, 0, 0)
+    return float((gaps.max() / scale.abs().max()).nan_to_num(math.inf)) if len(gaps) else 0.0
 
 
 def _race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[float]:

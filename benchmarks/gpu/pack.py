@@ -10,8 +10,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import relay_frontend as relay
+import numpy as np
+
 from relay_frontend.build_module import compile_unprepared
+from relay_frontend.pytorch.capture import capture
+from relay_frontend.pytorch.importer import import_program
 from relay_frontend.runtime import model_file
 from relay_frontend.transform.settings import Settings
 from schedules.targets import host_of, parse_target
@@ -29,11 +32,13 @@ _SOURCES = (
     "relay_frontend/__init__.py",
     "relay_frontend/pytorch/__init__.py",
     "relay_frontend/pytorch/demo.py",
+    "relay_frontend/pytorch/detections.py",
     "relay_frontend/pytorch/seeding.py",
     "relay_frontend/runtime/*.py",
     "schedules/__init__.py",
     "schedules/statuses.py",
     "schedules/threads.py",
+    "tests/pytorch/library.py",
 )
 
 
@@ -78,13 +83,14 @@ def _add_runtime(kit: Path, python: str) -> None:
 
 def _add_case(folder: Path, name: str, target: str) -> None:
     module, args = CASES[name].load()
-    infos = [(f"input{i}", tuple(tensor.shape)) for i, tensor in enumerate(args)]
     gpu = parse_target(target)
     settings = Settings(gpu, winograd=False, history=History.of(()), preparing=host_of(gpu))
-    artifact, prepare = compile_unprepared(*relay.frontend.from_pytorch(module, infos), settings)
+    artifact, prepare = compile_unprepared(*import_program(capture(module, args)), settings)
     folder.mkdir(parents=True)
     model_file.write(artifact, folder / "unprepared.tvm")
     (folder / "prepare.so").write_bytes(prepare.library)
+    state = module.state_dict()  # which the other machine makes from the seed
+    np.savez(folder / "constants.npz", *(w for name, w in prepare.weights if name not in state))
     names = [name for name, _ in prepare.weights]
     (folder / "prepare.json").write_text(json.dumps({"weights": names, "faults": prepare.faults}))
 

@@ -1,6 +1,5 @@
 """What a compiled model takes and returns, and the check of a call's shapes against it."""
 
-import contextlib
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +7,8 @@ from dataclasses import dataclass, field
 
 from . import structure
 from .expression import evaluate, names_in
+
+_MOST_SIZES_TRIED = 4096
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,18 @@ class Condition:
     expression: str
     message: str
 
-    def check(self, sizes: Mapping[str, int], origins: Mapping[str, str]) -> None:
-        with contextlib.suppress(ZeroDivisionError):
-            if evaluate(self.expression, sizes):
-                return
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        try:
+            return bool(evaluate(self.expression, sizes))
+        except ZeroDivisionError:
+            return False
+
+    def refusal(self, sizes: Mapping[str, int], origins: Mapping[str, str]) -> str:
         values = ", ".join(
             f"{name} = {size}" + (f" ({origins[name]})" if name in origins else "")
             for name, size in sizes.items()
         )
-        raise ValueError(f"{self.message}: {self.expression} does not hold for {values}")
+        return f"{self.message}: {self.expression} does not hold for {values}"
 
 
 @dataclass(frozen=True)
@@ -135,17 +139,43 @@ class Signature:
         sizes.update(zip(names, found, strict=True))
         for condition in self.late_conditions:
             needed = names_in(condition.expression)
-            if needed <= sizes.keys() and not needed.isdisjoint(names):
-                condition.check({name: sizes[name] for name in sorted(needed)}, {})
+            if (
+                needed <= sizes.keys()
+                and not needed.isdisjoint(names)
+                and not condition.holds(sizes)
+            ):
+                raise ValueError(condition.refusal({n: sizes[n] for n in sorted(needed)}, {}))
 
     def _check_sizes(self, sizes: dict[str, int], origins: dict[str, str]) -> None:
         for symbol, size in sizes.items():
             low, high = self.ranges.get(symbol, (0, None))
             if size < low or (high is not None and size > high):
-                allowed = f"at least {low}" if high is None else f"from {low} to {high}"
-                raise ValueError(f"{origins[symbol]} is {size}, but must be {allowed}")
+                raise ValueError(
+                    f"{origins[symbol]} is {size}, but must be {_range_text(low, high)}"
+                )
         for condition in self.conditions:
-            condition.check(sizes, origins)
+            if not condition.holds(sizes):
+                refusal = condition.refusal(sizes, origins)
+                raise ValueError(refusal + self._least_allowed(condition, sizes, origins))
+
+    def _least_allowed(
+        self, broken: Condition, sizes: dict[str, int], origins: dict[str, str]
+    ) -> str:
+        """The range of a size that is too small, where the conditions on it alone give one."""
+        names = names_in(broken.expression)
+        if len(names) != 1:
+            return ""
+        (name,), own = names, [c for c in self.conditions if names_in(c.expression) == names]
+        low, high = self.ranges.get(name, (0, None))
+        tried = range(low, min(_MOST_SIZES_TRIED, high or _MOST_SIZES_TRIED) + 1)
+        least = next((n for n in tried if all(c.holds({name: n}) for c in (broken, *own))), 0)
+        return (
+            f"; {origins[name]} must be {_range_text(least, high)}" if least > sizes[name] else ""
+        )
+
+
+def _range_text(low: int, high: int | None) -> str:
+    return f"at least {low}" if high is None else f"from {low} to {high}"
 
 
 def _shape_text(shape: Sequence[int | str]) -> str:

@@ -127,8 +127,7 @@ class _Writer:
         results = [self._values[value] for value in wholes]
         statuses = [self._allocate(Value([2], "int64")) for _ in faults]
         own = [self._allocate(Value([in_our_sizes(size)], dtype)) for size, dtype in scratch]
-        nothing = tvm.ir.TupleType([])
-        self._builder.emit(_call(symbol, *args, *results, *statuses, *own, gives=nothing))
+        self._builder.emit(_call(symbol, *args, *results, *statuses, *own, gives=_ANYTHING))
         self._statuses += statuses
         where = f" (in {call.layer})" if call.layer else ""
         self._result.faults += [message + where for message in faults]

@@ -128,10 +128,14 @@ def test_depthwise_conv2d(gpu, channels, layout, items):
 
 
 POOLS = {
-    "max": (pooling.max_pool2d, F.max_pool2d, (3, 2, 1, 1, True)),
-    "average": (pooling.avg_pool2d, F.avg_pool2d, (3, 2, 1, True, False)),
-    "adaptive": (pooling.adaptive_avg_pool2d, F.adaptive_avg_pool2d, ((5, 3),)),
-    "global": (pooling.adaptive_avg_pool2d, F.adaptive_avg_pool2d, ((1, 1),)),
+    "max": (
+        lambda *args, **kwargs: pooling.max_pool(*args, **kwargs)[0],
+        F.max_pool2d,
+        (3, 2, 1, 1, True),
+    ),
+    "average": (pooling.avg_pool, F.avg_pool2d, (3, 2, 1, True, False)),
+    "adaptive": (pooling.adaptive_avg_pool, F.adaptive_avg_pool2d, ((5, 3),)),
+    "global": (pooling.adaptive_avg_pool, F.adaptive_avg_pool2d, ((1, 1),)),
 }
 
 

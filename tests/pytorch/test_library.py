@@ -143,3 +143,11 @@ def test_sizes_from_data_are_checked_as_they_are_found():
 def test_a_mask_of_an_empty_input():
     model = relay.compile(lambda x: x[x > 0], (SCORES,), dynamic_shapes=({0: Dim("n")},))
     assert model(SCORES[:0]).shape == (0,)
+
+
+def test_an_image_too_small_for_the_layers_is_refused_with_the_range():
+    model = relay.compile(
+        lambda x: F.max_pool2d(F.max_pool2d(x, 2), 3), (IMAGE,), dynamic_shapes=({2: Dim("h")},)
+    )
+    with pytest.raises(ValueError, match="must be at least 6"):
+        model(IMAGE[:, :, :1])

@@ -34,7 +34,8 @@ def build_artifact(folder, combine):
     x = relax.Var("x", relax.TensorType((n, 3), "float32"))
     status = relax.Var("status", relax.TensorType((2,), "int64"))
     weights = relax.Var("weights", relax.TupleType([relax.TensorType((3,), "float32")]))
-    with builder.function("main", [x, status, weights]):
+    host = [relax.Var(name, relax.AnyType()) for name in ("reserve", "allocate", "note_sizes")]
+    with builder.function("main", [x, status, weights, *host]):
         weight = builder.emit(weights[0])
         y = builder.emit(relax.call_tir(builder.add_func(kernel, "combine"), [x, weight], x.ty))
         builder.emit_func_output((y, status))

@@ -6,10 +6,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torchvision import ops
+from tvm import te
 
 import topi_ext
+from schedules.kernel import Kernel
+from schedules.knobs import Knobs
+from schedules.llvm import RULES
+from schedules.targets import parse_target
 from tests.helpers import assert_declares, assert_matches_torch, kernels_of, nhwc
 from topi_ext.pooling import max_pool
+from topi_ext.stage import table_of
 
 
 @pytest.mark.parametrize(("kernel", "channels"), [((1, 1), 9216), ((3, 3), 1100)])
@@ -57,3 +63,11 @@ def test_roi_align_a_slice_of_channels_at_a_time():
     assert_declares(
         partial(topi_ext.roi_align, **options), partial(ops.roi_align, **options), x, rois
     )
+
+
+def test_a_stage_that_a_rule_makes_up_is_not_mistaken_for_an_earlier_one():
+    x = te.placeholder((4,))
+    kernel = Kernel([], parse_target("llvm"), RULES, Knobs())
+    kernel.function([x])
+    buffers = {kernel.stored(table_of(x)) for _ in range(20)}
+    assert len(buffers) == 20

@@ -117,12 +117,10 @@ def test_pooling(window, channels, ceil_mode, count_include_pad, divisor):
     x = torch.randn(2, channels, *size)
     x[0, 0, 0, 0] = torch.nan
     average = kernel, stride, padding, ceil_mode, count_include_pad, divisor
-    assert_declares(
-        lambda x: pooling.avg_pool2d(x, *average), lambda x: F.avg_pool2d(x, *average), x
-    )
+    assert_declares(lambda x: pooling.avg_pool(x, *average), lambda x: F.avg_pool2d(x, *average), x)
     largest = kernel, stride, padding, dilation, ceil_mode
     assert_declares(
-        lambda x: pooling.max_pool2d(x, *largest, layout="NHWC"),
+        lambda x: pooling.max_pool(x, *largest, layout="NHWC")[0],
         lambda _: nhwc(F.max_pool2d(x, *largest)),
         nhwc(x),
     )
@@ -132,7 +130,7 @@ def test_pooling(window, channels, ceil_mode, count_include_pad, divisor):
 def test_adaptive_pooling(size, output_size, layout):
     x = torch.randn(2, 11, *size)
     assert_declares(
-        lambda x: pooling.adaptive_avg_pool2d(x, output_size, layout),
+        lambda x: pooling.adaptive_avg_pool(x, output_size, layout),
         lambda _: laid_out(layout)(F.adaptive_avg_pool2d(x, output_size)),
         laid_out(layout)(x),
     )

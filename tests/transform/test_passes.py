@@ -29,9 +29,9 @@ def test_a_residual_block_is_its_convolutions_alone(tmp_path):
     )
     assert kernels_of(model) == [
         "permute+conv2d",
-        "conv2d+relu",
+        "conv2d+relu+pad",
         "conv2d+add+relu",
-        "adaptive_avg_pool2d",
+        "adaptive_avg_pool",
     ]
     assert [kernel.layer for kernel in model._artifact.kernels] == ["0", "1.conv1", "1.conv2", "2"]
     assert "batch_norm" in (tmp_path / "0-import.txt").read_text()
@@ -45,7 +45,7 @@ def test_a_depthwise_layer_runs_in_vectors_on_weights_reordered_once(tmp_path):
         nn.Sequential(nn.Conv2d(3, 24, 1), conv), torch.randn(1, 3, 9, 9), dump_ir=tmp_path
     )
     (line,) = (
-        line for line in (tmp_path / "4-plan.txt").read_text().splitlines() if "across" in line
+        line for line in (tmp_path / "4-plan.txt").read_text().splitlines() if "stencil" in line
     )
     assert "transpose." not in line and "rows." not in line and "vectors.vectors" not in line
 
