@@ -17,16 +17,16 @@ def add_replay(mod: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
     copy = relax.utils.copy_with_new_vars(mod["main"]).with_attr("global_symbol", "replay")
     with tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": True}):
         replaying = relax.transform.RewriteCUDAGraph()(tvm.IRModule({"replay": copy}))
-    for name, function in list(replaying.functions.items()):
-        replaying[name] = _with_a_result(function)
+    replaying["replay"] = _KeepResults(replaying).visit_expr(replaying["replay"])
     replaying["main"] = mod["main"]
     return replaying
 
 
-def _with_a_result(function: relax.Function) -> relax.Function:
-    """The VM crashes on a captured part that returns nothing."""
-    if not isinstance(function.ret_ty, tvm.ir.TupleType) or function.ret_ty.fields:
-        return function
-    body = relax.SeqExpr(function.body.blocks, relax.Tuple([relax.ShapeExpr([])]))
-    result = tvm.ir.TupleType([relax.ShapeType([])])
-    return relax.Function(function.params, body, result, function.is_pure, function.attrs)
+@relax.expr_functor.mutator
+class _KeepResults(relax.PyExprMutator):  # type: ignore[misc]
+    """The VM crashes on returning from a captured part to a call that has no result."""
+
+    def visit_call_(self, call: relax.Call) -> relax.Call:
+        if isinstance(call.ty, tvm.ir.TupleType) and not call.ty.fields:
+            return relax.Call(call.op, call.args, call.attrs, [relax.AnyType()])
+        return super().visit_call_(call)
