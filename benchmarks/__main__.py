@@ -10,7 +10,7 @@ from pathlib import Path
 
 _CASES = (
     *("vgg16", "resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16"),
-    *("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn", "startup"),
+    *("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn", "startup", "overhead"),
     *("roi_align", "adaptive_roi_align", "roi_pool", "deform_conv2d", "nms", "unfold", "fold"),
     *("conv2d", "meta_conv2d", "meta_grouped_conv2d"),
 )
@@ -44,7 +44,7 @@ def main() -> int:
         parser.error(f"--threads must be from 1 to {len(cpus)}, and --batch at least 1")
 
     os.sched_setaffinity(0, cpus[: arguments.threads])  # every engine's process inherits it
-    from . import cases, engines, race, startup
+    from . import cases, engines, overhead, race, startup
 
     options = {"winograd": arguments.winograd, "tuning_records": arguments.tuning_records}
     print(f"{_cpu_name()}, {arguments.threads} threads, batch {arguments.batch}, float32")
@@ -53,6 +53,8 @@ def main() -> int:
         print(f"\n{name}", flush=True)
         if name == "startup":
             right.append(startup.measure(arguments.batch, arguments.threads, options))
+        elif name == "overhead":
+            right.append(overhead.measure())
         else:
             case, others = (
                 cases.load(name, arguments.batch),

@@ -218,7 +218,7 @@ def stores_padding(
     weight: Shape, options: Mapping[str, Any], target: Target, winograd: bool
 ) -> bool:
     """Whether a convolution's kernel would begin with a padded copy of its image."""
-    is_depthwise = options["groups"] == weight[0] and weight[1] == 1
+    is_depthwise = 1 < options["groups"] == weight[0] and weight[1] == 1
     may_be_winograd = winograd and _suits_winograd(weight[2:], options)
     return target.kind.name == "llvm" and not is_depthwise and not may_be_winograd
 

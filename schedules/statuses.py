@@ -5,7 +5,9 @@ from typing import Any
 
 
 def without_statuses(
-    results: Sequence[Any], messages: Sequence[str], fetch: Callable[[Any], Any]
+    results: Sequence[Any],
+    messages: Sequence[str],
+    fetch: Callable[[Any], Any] = lambda array: array,
 ) -> list[Any]:
     """`results` end in a status for each message. Raises for the first that holds a fault."""
     count = len(results) - len(messages)

@@ -17,7 +17,7 @@ import tvm_ffi
 
 T = TypeVar("T")
 
-_MAX_THREADS = 1024
+MOST_THREADS = 1024
 _SHARE_ALL_GIVEN_CPUS = -3  # TVM's kSpecifyThreadShareAllCore
 
 # TVM takes these from the environment only. By default it pins threads to cores that the process
@@ -47,8 +47,8 @@ def default_count() -> int:
 
 def checked_count(count: object, name: str = "threads") -> int:
     """`count`, if it is a valid number of threads."""
-    if type(count) is not int or not 1 <= count <= _MAX_THREADS:
-        raise ValueError(f"{name} must be a whole number from 1 to {_MAX_THREADS}, got {count!r}")
+    if type(count) is not int or not 1 <= count <= MOST_THREADS:
+        raise ValueError(f"{name} must be a whole number from 1 to {MOST_THREADS}, got {count!r}")
     return count
 
 

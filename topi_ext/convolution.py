@@ -55,7 +55,7 @@ def convolution(
         term = image(at[0], *pixel, at[-1]) * matrix(*taps, 0, at[-1])
         return te.sum(te.if_then_else(inside, term, like(0, term)), axis=taps)
 
-    if groups == channels == outputs:  # each product would have a single column
+    if 1 < groups == channels == outputs:  # each product would have a single column
         matrix = contiguous(matrix)
         total = stage(
             [batch, *window.counts, outputs], depthwise, "depthwise", requires=window.requires

@@ -19,6 +19,7 @@ from ..description import formula
 from ..runtime.signature import Condition
 from .boundary import Boundary, user_inputs
 from .capture import Capture
+from .nodes import operator_name
 from .sizes import shape_env_of
 
 _TRACED = "the model was captured for other sizes"
@@ -86,13 +87,22 @@ class Symbols:
             part: reason
             for fact, reason in facts.items()
             for part in sympy.And.make_args(self._env.replace(fact).xreplace(self._meaning))
-            if not self._is_habit(part)
+            if not self._is_mistaken(part)
         }
 
-    def _is_habit(self, fact: Any) -> bool:
-        """Plain export says that `nms` keeps at least 2 boxes, yet its graph holds for fewer."""
-        is_foreign = self._captured.declared is None
-        return is_foreign and any(fact in (name >= 2, sympy.Le(2, name)) for name in self._found)
+    def _is_mistaken(self, fact: Any) -> bool:
+        """PyTorch says that `nms` keeps 2 or more, and that `masked_select` never broadcasts."""
+        if not isinstance(fact, sympy.Le | sympy.Ge) or fact.free_symbols.isdisjoint(self._found):
+            return False
+        return (fact.lts == 2 and fact.gts in self._sizes_from("torchvision.nms")) or (
+            fact.lts in self._sizes_from("aten.masked_select")
+        )
+
+    def _sizes_from(self, operator: str) -> set[Any]:
+        nodes = (
+            n for n in self._captured.program.graph.nodes if operator_name(n.target) == operator
+        )
+        return {_expression(node.meta["val"].shape[0]) for node in nodes}
 
     def _name_axes(self, inputs: Boundary) -> None:
         declared: dict[Node, Any] = dict(

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from schedules import threads
+from schedules.statuses import without_statuses
 
 from . import arrays, library
 
@@ -28,11 +29,16 @@ class Cpu:
     def run(self, job: Callable[[], T], inputs: Sequence[Any] = ()) -> T:
         return threads.run(job, self._threads)
 
+    def call(
+        self, main: Callable[..., Any], inputs: Sequence[Any], faults: Sequence[str]
+    ) -> list[Any]:
+        """Only `main` changes threads: Python runs slowly on a core whose cache is cold."""
+        lent = [self.lend(tensor) for tensor in inputs]
+        results = threads.run(lambda: main(lent), self._threads)
+        return without_statuses([np.from_dlpack(results[i]) for i in range(len(results))], faults)
+
     def lend(self, tensor: Any) -> Any:
         return library.lend(arrays.to_numpy(tensor))
-
-    def fetch(self, tensor: Any) -> np.ndarray:
-        return np.from_dlpack(tensor)
 
     def synchronize(self) -> None:
         """A kernel has ended when its call returns."""

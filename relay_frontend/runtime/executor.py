@@ -7,9 +7,6 @@ from typing import Any
 
 import tvm_ffi
 
-from schedules.statuses import without_statuses
-
-from . import arrays
 from .artifact import Artifact
 from .cpu import Cpu
 from .gpu import Gpu
@@ -21,7 +18,7 @@ _ignore = tvm_ffi.convert(lambda _sizes: None)
 
 
 class Executor:
-    """Runs one artifact. Make it and use it only in jobs of its device's `run`."""
+    """Runs one artifact. Make it, and use all but its `run`, in jobs of its device's `run`."""
 
     def __init__(self, artifact: Artifact, device: Device) -> None:
         self.device, self._faults = device, artifact.faults
@@ -34,23 +31,19 @@ class Executor:
 
     def run(self, inputs: Sequence[Any], note_sizes: Callable[..., None] = _ignore) -> list[Any]:
         """The outputs for inputs that fit the signature: on the GPU if any is, else as NumPy's."""
-        with self._one_at_a_time:
-            outputs = self._invoke(self._main, inputs, note_sizes)
-        if any(arrays.device_of(tensor) != "cpu" for tensor in inputs):
-            return outputs
-        return list(map(self.device.fetch, outputs))
+        return self.device.call(lambda lent: self._invoke(lent, note_sizes), inputs, self._faults)
 
     def run_observed(self, inputs: Sequence[Any], observe: Callable[..., None]) -> None:
         """Run once, with `observe(function, symbol, is_before, result, *args)` around each call."""
         vm = new_vm(self._library, self.device.id, POOLED_ALLOCATOR)
         vm["set_instrument"](observe)
-        self._invoke(vm["main"], inputs)
+        vm["main"](*map(self.device.lend, inputs), self._weights, *self._memory, _ignore)
 
     def bound_kernel(self, symbol: str, *buffers: Any) -> Callable[[], None]:
         """A call of the library's kernel `symbol` on `buffers`, or on the device's copies."""
         kernel = self._library.get_function(symbol, query_imports=True)
         return functools.partial(kernel, *map(self.device.lend, buffers))
 
-    def _invoke(self, main: Any, inputs: Sequence[Any], note_sizes: Any = _ignore) -> list[Any]:
-        results = main(*map(self.device.lend, inputs), self._weights, *self._memory, note_sizes)
-        return without_statuses(list(results), self._faults, self.device.fetch)
+    def _invoke(self, tensors: Sequence[Any], note_sizes: Any) -> Any:
+        with self._one_at_a_time:
+            return self._main(*tensors, self._weights, *self._memory, note_sizes)

@@ -11,6 +11,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import tvm_ffi
 
+from schedules.statuses import without_statuses
+
 from . import arrays
 from .cuda_driver import cuda_runtime
 
@@ -52,6 +54,18 @@ class Gpu:
                     raise
                 cuda_runtime().cudaGetLastError()  # or the next launch would report it again
                 raise MemoryError(f"the GPU is out of memory: {_free_memory()}") from None
+
+    def call(
+        self, main: Callable[..., Any], inputs: Sequence[Any], faults: Sequence[str]
+    ) -> list[Any]:
+        """The outputs of `main`: on the GPU if any input is, and else as NumPy's."""
+
+        def job() -> list[Any]:
+            outputs = without_statuses(list(main(list(map(self.lend, inputs)))), faults, self.fetch)
+            is_on_host = all(arrays.device_of(tensor) == "cpu" for tensor in inputs)
+            return list(map(self.fetch, outputs)) if is_on_host else outputs
+
+        return self.run(job, inputs)
 
     def lend(self, tensor: Any) -> Any:
         """A tensor on the GPU as it is, and a copy of one on the host."""

@@ -112,11 +112,11 @@ class Model:
     def _run(self, tensors: Sequence[Any]) -> tuple[list[Any], dict[str, int]]:
         """The outputs, and the value of each symbolic size."""
         sizes, signature = self._accept(tensors), self._artifact.signature
+        executor = self._executor or self._on_executor(lambda executor: executor, tensors)
         if not signature.found_sizes:
-            return self._on_executor(lambda executor: executor.run(tensors), tensors), sizes
+            return executor.run(tensors), sizes
         sizes = dict(sizes)
-        note = functools.partial(signature.add_found, sizes)
-        return self._on_executor(lambda executor: executor.run(tensors, note), tensors), sizes
+        return executor.run(tensors, functools.partial(signature.add_found, sizes)), sizes
 
     def _profile_flat(self, tensors: Sequence[Any]) -> Profile:
         sizes, kernels = self._run(tensors)[1], self._artifact.kernels

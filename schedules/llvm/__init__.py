@@ -24,6 +24,7 @@ from schedules.llvm import (
 )
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.probing import probes as probes
+from schedules.llvm.stealing import steal_work
 from schedules.llvm.tile import Tile
 from schedules.products import Product
 from schedules.shielding import shield_names
@@ -71,4 +72,5 @@ def lowering_passes() -> Sequence[tvm.transform.Pass]:
         tirx.transform.VectorizeLoop(),
         shield_names,  # again: vectorising takes the shields off
         tirx.transform.UnrollLoop(),
+        steal_work,
     ]

@@ -5,7 +5,6 @@ from schedules.llvm.cpu import Cpu
 from schedules.products import Product
 from topi_ext.sizes import ceil_div
 
-_MEMORY_BYTES_A_CYCLE = 4  # for each core, when weights stream in from main memory
 _TRANSFORM_CYCLES = 5  # for one vector, through either transform
 _WORTH_ITS_ROUNDING = 1.1  # F(6,3) rounds four times as much as F(4,3)
 
@@ -16,13 +15,14 @@ def winograd_tiles(direct: Product, cpu: Cpu) -> tuple[int | None, list[int]]:
     if outputs % lanes or channels < lanes or (direct.groups > 1 and channels % lanes):
         return None, []
     batch, *sides = direct.row_shape
+    memory_rate = 6 if cpu.vector_bytes == 64 else 4  # bytes a cycle a core; newer CPUs have more
 
     def cycles(tile: int | None) -> float:
         planes = (tile + 2) ** 2 if tile else 9
         counts = [ceil_div(estimate([side]), tile or 1) for side in sides]
         rows = estimate([batch if isinstance(batch, int) else 1, *counts])
         arithmetic = planes * rows * channels * outputs / (2 * lanes)
-        streaming = planes * channels * outputs * 4 / _MEMORY_BYTES_A_CYCLE
+        streaming = planes * channels * outputs * 4 / memory_rate
         transforms = planes * rows * (channels + outputs) / lanes * _TRANSFORM_CYCLES if tile else 0
         # Prefetching hides only part of the shorter behind the longer.
         total = max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + transforms

@@ -17,7 +17,7 @@ from topi_ext.sizes import Shape, Size, ceil_div, least, ravel, shape_of, volume
 
 _MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
 _FMA_LATENCY = 4  # cycles
-_LEVEL2_BYTES_A_CYCLE = 16
+_LEVEL2_CYCLES_A_VECTOR = 2
 # Each call fetches this fraction of a panel that is needed soon.
 _PREFETCH_PARTS = 4
 
@@ -63,7 +63,7 @@ class Tile:
 
     def cycles(self, rows: Size, columns: Size) -> float:
         """For one step in depth of a whole product, on two FMA units and two load units."""
-        streaming = self.width * self.itemsize / _LEVEL2_BYTES_A_CYCLE
+        streaming = self.vectors * _LEVEL2_CYCLES_A_VECTOR
         work, loads = self.rows * self.vectors / 2, (self.rows + self.vectors) / 2
         step = max(work, loads, streaming, _FMA_LATENCY) + 0.5
         down = ceil_div(rows, self.rows) if isinstance(rows, int) else 1000 / self.rows

@@ -102,6 +102,7 @@ SELECTION = {
     "nonzero": lambda x, i: x.nonzero(),
     "mask": lambda x, i: x[x > 0].sum() + x[x[:, 0] > 0],
     "nothing": lambda x, i: (x[x > math.inf] * 2, x[x > math.inf].sum()),
+    "masked_select": lambda x, i: x[0].masked_select(x > -1),
     "assignment": _assigned,
 }
 SUPPRESSION = {
