@@ -13,6 +13,7 @@ from schedules.code import Code
 from schedules.llvm.cpu import CACHE_LINE
 from schedules.threads import MOST_THREADS
 from topi_ext.sizes import as_index, least
+from topi_ext.stage import dtype_of
 
 _PIECES_A_SHARE = 32
 _SHARES_VISITED = 4
@@ -37,7 +38,7 @@ def steal_work(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
 
 
 def _shared(loop: tirx.For) -> tirx.Stmt:
-    code, turns = Code(), loop.extent
+    code, turns = Code(), as_index(loop.extent)
     threads = code.named(tirx.call_extern("int32", _THREAD_COUNT).astype("int64"))
     pieces = code.named(least(turns, threads * _PIECES_A_SHARE))
     tallies = code.allocate(MOST_THREADS * _STRIDE, "int64")
@@ -59,9 +60,10 @@ def _shared(loop: tirx.For) -> tirx.Stmt:
             with code.repeat_while(front <= back):
                 piece = code.named(tirx.Select(visit > 0, back, front))
                 start, stop = _part(code, turns, pieces, piece)
-                code.add(
-                    tirx.For(loop.loop_var, start, stop - start, tirx.ForKind.SERIAL, loop.body)
-                )
+                with code.loop(stop - start) as step:
+                    turn = (loop.min + start + step).astype(dtype_of(loop.loop_var))
+                    code.add(tirx.Bind(loop.loop_var, turn))
+                    code.add(loop.body)
                 tally.set(claim())
     return tirx.AttrStmt(0, "pragma_import_llvm", StringImm(_FETCH_ADD), code.finish())
 
