@@ -12,7 +12,7 @@ import tvm
 from tvm import relax, tirx
 from tvm.target import Target
 
-from relay_frontend.description import kernel_info, machine_of, signature_of
+from relay_frontend.description import kernel_info, signature_of
 from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.library import prepared_weights
 from relay_frontend.runtime.model import Model
@@ -24,7 +24,7 @@ from relay_frontend.transform.settings import Settings
 from relay_frontend.transform.write_relax import Function, write_relax
 from schedules import codegen
 from schedules.backends import backend_of
-from schedules.targets import TargetLike, host_of, parse_target
+from schedules.targets import TargetLike, host_of, machine_of, parse_target
 from schedules.tuning.history import History, Logs
 
 _log = logging.getLogger("topi_ext")

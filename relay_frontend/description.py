@@ -1,4 +1,4 @@
-"""What a saved model says about itself: its signature, its machine, and the cost of each kernel."""
+"""What a saved model says about itself: its signature, and the cost of each kernel."""
 
 import dataclasses
 import itertools
@@ -9,13 +9,11 @@ import numpy as np
 import tvm
 from tvm import te, tirx
 from tvm.ir import Var
-from tvm.target import Target
 
-from relay_frontend.runtime.artifact import KernelInfo, Machine
+from relay_frontend.runtime.artifact import KernelInfo
 from relay_frontend.runtime.signature import Condition, Signature, TensorInfo
 from relay_frontend.transform.graph import Graph, KernelCall, Value
 from schedules.access import uses
-from schedules.targets import architecture_of, features_of, host_of
 from topi_ext.sizes import shape_of, volume
 from topi_ext.stage import SEQUENTIAL, dtype_of, role_of, stages_of
 
@@ -61,13 +59,6 @@ def signature_of(mod: tvm.IRModule, graph: Graph) -> Signature:
         conditions=(*signature.conditions, *itertools.starmap(Condition, early.items())),
         found_sizes=tuple(name.name for name in found),
         late_conditions=(*signature.late_conditions, *itertools.starmap(Condition, late.items())),
-    )
-
-
-def machine_of(target: Target) -> Machine:
-    cpu, gpu = str(host_of(target).attrs["mcpu"]), target.attrs.get("arch")
-    return Machine(
-        target.kind.name, architecture_of(target), cpu, features_of(target), gpu and str(gpu)
     )
 
 

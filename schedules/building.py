@@ -11,9 +11,11 @@ from tvm.ir import Var
 from tvm.target import Target
 
 from schedules import codegen, threads
+from schedules.loading import load_library
+from schedules.machine import require_supported
 from schedules.planning import Plan, plan
 from schedules.statuses import without_statuses
-from schedules.targets import TargetLike, is_this_machine, parse_target
+from schedules.targets import TargetLike, machine_of, parse_target
 from schedules.tuning.computation import Computation
 from schedules.tuning.history import History, Logs
 
@@ -41,12 +43,10 @@ class BuiltKernel:
 
     @functools.cached_property
     def _function(self) -> Any:
-        if not is_this_machine(self._target):
-            name = self._target.attrs.get("arch") or self._target.attrs["mcpu"]
-            raise ValueError(f"this machine cannot run {self._target.kind.name} code for {name}")
+        require_supported(machine_of(self._target))
         if self._target.kind.name == "llvm":
             return self.module["main"]
-        return codegen.load(codegen.link(self.module, {}, self._target))["main"]
+        return load_library(codegen.link(self.module, {}, self._target))["main"]
 
 
 def build(

@@ -101,13 +101,6 @@ def link(
         return path.read_bytes()
 
 
-def load(library: bytes) -> tvm.runtime.Module:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "library.so")
-        path.write_bytes(library)
-        return tvm.runtime.load_module(str(path))
-
-
 def _linker(target: Target) -> str:
     architecture = architecture_of(target)
     names = [f"{architecture}-linux-gnu-ld", "ld.lld"]

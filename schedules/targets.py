@@ -1,6 +1,7 @@
 """Targets, as users spell them, checked and made explicit."""
 
 import difflib
+import functools
 import json
 import shlex
 from collections.abc import Mapping
@@ -8,6 +9,9 @@ from typing import Any, TypeAlias
 
 import tvm
 from tvm.target import Target, TargetKind, codegen
+
+from schedules import cpu_features
+from schedules.machine import Machine
 
 TargetLike: TypeAlias = str | Mapping[str, Any] | Target
 
@@ -49,17 +53,10 @@ def features_of(target: Target) -> tuple[str, ...]:
     return tuple(sorted(map(str, codegen.llvm_get_cpu_features(host_of(target)))))
 
 
-def is_this_machine(target: Target) -> bool:
-    """Whether code for the target can run here."""
-    if target.kind.name == "cuda" and _number(_local_gpu() or "sm_0") < _number(
-        target.attrs["arch"]
-    ):
-        return False
-    here = parse_target("llvm")
-    return architecture_of(target) == architecture_of(here) and all(
-        feature in features_of(here)
-        for feature in features_of(target)
-        if feature.startswith(("avx", "fma", "sse", "bmi", "sve", "xop"))
+def machine_of(target: Target) -> Machine:
+    cpu, gpu = str(host_of(target).attrs["mcpu"]), target.attrs.get("arch")
+    return Machine(
+        target.kind.name, architecture_of(target), cpu, features_of(target), gpu and str(gpu)
     )
 
 
@@ -101,14 +98,25 @@ def _with_cpu(options: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"cannot build for {triple!r}: only for Linux on x86_64 and aarch64")
     is_native = system.startswith(architecture)
     default = str(codegen.llvm_get_system_cpu()) if is_native else _BASELINE_CPUS[architecture]
-    cpu = default if options.get("mcpu", "native") == "native" else options["mcpu"]
+    is_default = options.get("mcpu", "native") == "native"
+    cpu = default if is_default else options["mcpu"]
     family = Target({"kind": "llvm", "mtriple": triple})
     known = [str(name) for name in codegen.llvm_get_cpu_archlist(family)]
     if cpu not in known:  # LLVM would build generic code without a word
         close = difflib.get_close_matches(str(cpu), known, n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise ValueError(f"unknown {architecture} CPU {cpu!r}{hint}")
-    return options | {"mtriple": triple, "mcpu": cpu}
+    options = options | {"mtriple": triple, "mcpu": cpu}
+    if is_native and is_default and (hidden := _hidden_features(triple, cpu)):
+        options["mattr"] = [*(f"-{name}" for name in hidden), *options.get("mattr", ())]
+    return options
+
+
+@functools.cache
+def _hidden_features(triple: str, cpu: str) -> list[str]:
+    """What this CPU has by its name but not in fact, as in a virtual machine that hides AVX-512."""
+    named = Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})
+    return sorted(cpu_features.lacking().intersection(features_of(named)))
 
 
 def _with_gpu(options: dict[str, Any]) -> dict[str, Any]:
@@ -133,7 +141,3 @@ def _with_gpu(options: dict[str, Any]) -> dict[str, Any]:
 def _local_gpu() -> str | None:
     gpu = tvm.cuda()
     return f"sm_{gpu.compute_version.replace('.', '')}" if gpu.exist else None
-
-
-def _number(architecture: str) -> int:
-    return int(str(architecture).removeprefix("sm_").removesuffix("a"))

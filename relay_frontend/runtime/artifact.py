@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from schedules.machine import Machine
+
 from .preprocessing import Preprocessing
 from .signature import Signature
 
@@ -17,17 +19,6 @@ class KernelInfo:
     operator: str
     flops: str
     bytes: str
-
-
-@dataclass(frozen=True)
-class Machine:
-    """What the code was built for. `features` has LLVM's names for all that `cpu` enables."""
-
-    kind: str
-    architecture: str
-    cpu: str
-    features: tuple[str, ...]
-    gpu: str | None = None  # for the kind "cuda": its architecture, such as "sm_90"
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,12 @@ from typing import Any
 
 import tvm_ffi
 
+from schedules.loading import load_library
+
 from .artifact import Artifact
 from .cpu import Cpu
 from .gpu import Gpu
-from .library import POOLED_ALLOCATOR, load_library, new_vm
+from .library import POOLED_ALLOCATOR, new_vm
 from .slots import Slots, allocate
 
 Device = Cpu | Gpu

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import tvm_ffi
 
+from schedules.cuda_driver import cuda_runtime
 from schedules.statuses import without_statuses
 
 from . import arrays
-from .cuda_driver import cuda_runtime
 
 T = TypeVar("T")
 

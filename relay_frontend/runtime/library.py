@@ -1,9 +1,5 @@
-"""Loading generated code with TVM's runtime alone."""
+"""A library's functions on TVM's virtual machine."""
 
-import ctypes
-import functools
-import importlib.metadata
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,28 +7,13 @@ import numpy as np
 import tvm_ffi
 
 from schedules import threads
+from schedules.loading import load_library
 from schedules.statuses import without_statuses
 
 from . import arrays
 
 CPU = (1, 0)  # DLPack's device type and index
 NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2
-
-
-@functools.cache
-def load_tvm_runtime(name: str = "libtvm_runtime.so") -> ctypes.CDLL:
-    """One of TVM's runtime libraries; `import tvm` would load the compiler too, taking seconds."""
-    path = importlib.metadata.distribution("apache-tvm").locate_file(f"tvm/lib/{name}")
-    return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
-
-
-def load_library(code: bytes) -> Any:
-    load_tvm_runtime()
-    # The dynamic loader knows a library by its path, so each gets a new one.
-    with tempfile.NamedTemporaryFile(prefix="topi-ext-", suffix=".so") as file:
-        file.write(code)
-        file.flush()
-        return tvm_ffi.load_module(file.name, keep_module_alive=False)
 
 
 def new_vm(library: Any, device: tuple[int, int], allocator: int) -> Any:

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from schedules import threads as kernel_threads
+from schedules.loading import load_tvm_runtime
+from schedules.machine import require_supported
 
-from . import arrays, machine, model_file, structure
+from . import arrays, model_file, structure
 from .artifact import Artifact
 from .cpu import Cpu
 from .executor import Executor
 from .gpu import Gpu
-from .library import load_tvm_runtime
 from .preprocessing import Preprocessing
 from .profile import Profile, measure
 from .signature import Signature, TensorInfo
@@ -146,7 +147,7 @@ class Model:
             return self._executor
 
         if self._executor is None:
-            machine.require_supported(self._artifact.machine)
+            require_supported(self._artifact.machine)
         return self._device.run(lambda: job(loaded()), tensors)
 
 

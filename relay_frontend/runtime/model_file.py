@@ -11,8 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from schedules.machine import Machine
+
 from . import arrays
-from .artifact import Artifact, KernelInfo, Machine
+from .artifact import Artifact, KernelInfo
 from .atomic_write import atomic_write
 from .preprocessing import Preprocessing
 from .signature import Signature

@@ -10,7 +10,7 @@ import tvm
 from tvm import rpc
 from tvm.rpc import base
 
-from schedules import codegen
+from schedules.loading import load_library
 
 PATIENCE = 5  # seconds, for each answer of a tracker
 
@@ -60,7 +60,7 @@ class Local:
         return tvm.runtime.device(kind)
 
     def load(self, library: bytes) -> tvm.runtime.Module:
-        return codegen.load(library)
+        return load_library(library)
 
 
 class Remote:

@@ -12,7 +12,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from schedules.targets import is_this_machine
+from schedules.machine import require_supported
+from schedules.targets import machine_of
 from schedules.tuning.job import Budget, Job
 from schedules.tuning.log_file import LogPath
 from schedules.tuning.records import Key
@@ -45,11 +46,14 @@ def tune(
     tasks = _merged([tasks] if isinstance(tasks, Task) else tasks)
     budget, tracker = check_options(trials, minutes, log_file, rpc_tracker, rpc_key, timeout, plot)
     for target in {str(task.target): task.target for task in tasks}.values():
-        if tracker is None and not is_this_machine(target):
+        try:
+            if tracker is None:
+                require_supported(machine_of(target))
+        except ValueError as error:
             raise ValueError(
                 f"this machine cannot run code for {Key.of('', target).target}: "
                 "tune on one that can, through an RPC tracker"
-            )
+            ) from error
     with (
         contextlib.closing(Runners(tracker, timeout)) as runners,
         tqdm(

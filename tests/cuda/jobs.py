@@ -6,9 +6,9 @@ import pickle
 import sys
 
 import relay_frontend as relay
-from relay_frontend.runtime.cuda_driver import require_gpu
 from relay_frontend.runtime.gpu import Gpu
-from relay_frontend.runtime.library import load_library
+from schedules.cuda_driver import require_gpu
+from schedules.loading import load_library
 
 import tvm_ffi  # isort: skip  (after the runtime, which keeps it from importing torch)
 

@@ -7,8 +7,9 @@ import pytest
 import tvm
 from tvm import relax, te
 
-from relay_frontend.runtime.artifact import Artifact, KernelInfo, Machine
+from relay_frontend.runtime.artifact import Artifact, KernelInfo
 from relay_frontend.runtime.signature import Signature, TensorInfo
+from schedules.machine import Machine
 
 
 def parallel_kernel(*tensors):

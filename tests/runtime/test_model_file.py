@@ -8,10 +8,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from relay_frontend.runtime import arrays, executor, machine, model_file
-from relay_frontend.runtime.artifact import Machine
+from relay_frontend.runtime import arrays, executor, model_file
 from relay_frontend.runtime.model import Model, load
 from relay_frontend.runtime.preprocessing import Preprocessing
+from schedules import cpu_features
+from schedules.machine import Machine
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_another_machines_model_saves_but_does_not_load(
     scaling, path, no_code_loads, monkeypatch, built_for, message
 ):
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
-    monkeypatch.setattr(machine, "_host_features", lambda: {"avx2"})
+    monkeypatch.setattr(cpu_features, "lacking", lambda: {"avx512f"})
     Model(dataclasses.replace(scaling, machine=Machine("llvm", *built_for))).save(path)
     with pytest.raises(ValueError, match=message):
         load(path)

@@ -63,7 +63,7 @@ def test_affinity_and_an_interrupted_call():
         os.environ.pop("TVM_NUM_THREADS", None)
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        from relay_frontend.runtime.library import load_tvm_runtime
+        from schedules.loading import load_tvm_runtime
         from schedules import threads
 
         load_tvm_runtime()

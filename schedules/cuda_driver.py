@@ -1,10 +1,10 @@
-"""Whether this machine's GPU can run a model, asked of the driver before TVM touches it."""
+"""Whether this machine's GPU can run some code, asked of the driver before TVM touches it."""
 
 import ctypes
 import functools
 import importlib.metadata
 
-from .library import load_tvm_runtime
+from schedules.loading import load_tvm_runtime
 
 _CUDA_MAJOR = 13  # TVM's runtime is linked against it
 _COMPUTE_CAPABILITY = (75, 76)  # the driver's attributes: major and minor
@@ -12,7 +12,7 @@ _COMPUTE_CAPABILITY = (75, 76)  # the driver's attributes: major and minor
 
 def require_gpu(architecture: str) -> None:
     """Raise a one-line ValueError unless GPU 0 runs code for `architecture`, such as "sm_90"."""
-    problem = f"the model was compiled for a CUDA GPU ({architecture}), but"
+    problem = f"the code was compiled for a CUDA GPU ({architecture}), but"
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
