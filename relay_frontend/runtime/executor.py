@@ -26,10 +26,13 @@ class Executor:
         self.device, self._faults = device, artifact.faults
         self._memory = tuple(map(tvm_ffi.convert, (Slots().reserve, allocate)))
         self._library = load_library(artifact.library)
-        self._weights = tvm_ffi.Array([device.lend(weight) for weight in artifact.weights])
+        self.use_weights(artifact.weights)
         vm = new_vm(self._library, device.id, POOLED_ALLOCATOR)
         self._main = vm["replay" if artifact.replays else "main"]
         self._one_at_a_time = threading.Lock()
+
+    def use_weights(self, prepared: Sequence[Any]) -> None:
+        self._weights = tvm_ffi.Array(list(map(self.device.lend, prepared)))
 
     def run(self, inputs: Sequence[Any], note_sizes: Callable[..., None] = _ignore) -> list[Any]:
         """The outputs for inputs that fit the signature: on the GPU if any is, else as NumPy's."""
