@@ -46,7 +46,7 @@ def lacking() -> frozenset[str]:
     libc = ctypes.CDLL(None)
     if platform.machine() == "aarch64":
         return _lacking_on_aarch64(libc)
-    if hasattr(libc, "__x86_get_cpu_feature_leaf"):  # from glibc 2.33
+    if hasattr(libc, "__x86_get_cpuid_feature_leaf"):  # from glibc 2.33
         return _lacking_by_cpuid(libc)
     return _lacking_by_cpuinfo()
 
@@ -63,7 +63,7 @@ def _lacking_on_aarch64(libc: ctypes.CDLL) -> frozenset[str]:
 
 def _lacking_by_cpuid(libc: ctypes.CDLL) -> frozenset[str]:
     kind = ctypes.CFUNCTYPE(ctypes.POINTER(_Leaf), ctypes.c_uint)
-    leaf_at = kind(("__x86_get_cpu_feature_leaf", libc))
+    leaf_at = kind(("__x86_get_cpuid_feature_leaf", libc))
 
     def registers(index: int, name: str) -> list[int]:
         leaf = leaf_at(index).contents  # no bit that is newer than glibc is ever active
