@@ -1,7 +1,8 @@
 """A reduction stage taken apart, for rules that place its accumulators and loops."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,8 +46,10 @@ class Reduction:
         """Some result's first value at some term, to find out how it reads memory."""
         code = self.nest.kernel.code
         at = [code.index(size) for size in self.nest.shape]
-        extents = self.extents(at)
-        k = [code.index(extent) for extent in extents]
+        k, extents = list[Expr](), list[Any]()
+        for axis in self._reduce.axis:
+            extents.append(simplified(self._evaluate(axis.dom.extent, at, k)))
+            k.append(code.index(extents[-1]))
         return Sample(at, k, extents, self.terms(at, k)[0])
 
     def is_steered(self) -> bool:
@@ -82,6 +85,19 @@ class Reduction:
     def extents(self, at: Shape) -> list[Any]:
         """The length of each reduction axis for the result at `at`. It may depend on data."""
         return [simplified(self._evaluate(k.dom.extent, at)) for k in self._reduce.axis]
+
+    @contextmanager
+    def term_loops(self, at: Shape, given: Mapping[int, Expr] | None = None) -> Iterator[Shape]:
+        """Loops over the reduction axes not `given`. An extent may depend on those before it."""
+        k: list[Expr] = []
+        with ExitStack() as nest:
+            for number, axis in enumerate(self._reduce.axis):
+                if given and number in given:
+                    k.append(given[number])
+                else:
+                    extent = self._evaluate(axis.dom.extent, at, k)
+                    k.append(nest.enter_context(self.nest.kernel.code.loop(extent)))
+            yield k
 
     def terms(self, at: Shape, k: Shape) -> list[Expr]:
         return [self._evaluate(source, at, k) for source in self._reduce.source]
@@ -143,7 +159,7 @@ class Reduction:
         """The result at `at`, one term after another."""
         totals = self.allocate(1)
         self.reset(totals, 0, at)
-        with self.nest.kernel.code.loops(self.extents(at)) as k:
+        with self.term_loops(at) as k:
             self.add_term(totals, 0, at, k)
         self.finish(totals, 0, at)
 

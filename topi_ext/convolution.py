@@ -78,15 +78,22 @@ def conv_transpose(
 ) -> te.Tensor:
     """As `F.conv_transpose2d`, in any number of dimensions: a product for each tap, then col2im."""
     operator, image = f"conv_transpose{input.ndim - 2}d", channels_last(input, layout)
-    batch, *counts, channels = shape_of(image)
-    all_inputs, outputs, *kernel = weight_shape(operator, input, weight, bias)
-    inputs = all_inputs // per_axis(groups, 1, f"{operator}: groups", minimum=1)[0]
+    _, *counts, channels = shape_of(image)
+    all_inputs, _, *kernel = weight_shape(operator, input, weight, bias)
+    per_axis(groups, 1, f"{operator}: groups", minimum=1)
     if all_inputs != static(channels, f"{operator}: the channel count") or channels % groups:
         raise ValueError(
             f"{operator}: weight has {all_inputs} input channels, but the data has {channels} "
             f"channels in {groups} groups"
         )
     window = Window.giving(operator, counts, kernel, dilation, padding, stride, output_padding)
+    return in_layout(add_bias(spread(image, weight, window, groups), bias, operator), layout)
+
+
+def spread(image: te.Tensor, weight: te.Tensor, window: Window, groups: int) -> te.Tensor:
+    """Each pixel of a channels-last image, times the weight, added onto its window."""
+    (batch, *counts, _), (all_inputs, outputs, *kernel) = shape_of(image), shape_of(weight)
+    inputs = all_inputs // groups
     by_tap = view(weight, (*range(2, weight.ndim), 0, 1))
 
     def grouped(*at: Expr) -> Expr:
@@ -110,8 +117,7 @@ def conv_transpose(
         return window.overlap_sum(lambda source, tap: columns(*tap, n, *source, at[-1]), at[:-1])
 
     shape = [batch, *(slide.size for slide in window.slides), groups * outputs]
-    total = stage(shape, element, "overlaps", requires=window.requires)
-    return in_layout(add_bias(total, bias, operator), layout)
+    return stage(shape, element, "overlaps", requires=window.requires)
 
 
 def weight_shape(

@@ -12,6 +12,7 @@ from topi_ext.sizes import Size, as_index
 Formula = Callable[[Sequence[Expr]], Expr]
 
 _LONGEST, _DEEPEST, _LARGEST = 1000, 50, 2**62
+_NOT_ALLOWED = "is not allowed; use i0, i1, ..., whole numbers, +, -, *, // and %"
 _OPERATORS = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -55,17 +56,17 @@ def parse_index(text: str, shape: Sequence[Size]) -> Formula:
                     raise refusal(f"a divisor must be a positive number, not {ast.unparse(right)}")
                 bound = a_bound * b_bound if isinstance(op, ast.Mult) else a_bound + b_bound
                 return checked(lambda at: _OPERATORS[type(op)](a(at), b(at)), bound)
-        raise refusal(
-            f"{ast.unparse(node)!r:.60} is not allowed; use i0, i1, ..., whole numbers, "
-            "+, -, *, // and %"
-        )
+        raise refusal(f"{ast.unparse(node)!r:.60} {_NOT_ALLOWED}")
 
     def checked(formula: Formula, bound: int) -> tuple[Formula, int]:
         if bound > _LARGEST:
             raise refusal("its value may overflow 64 bits")
         return formula, bound
 
+    # Python's parser would skip what follows a "#", and warn of some text rather than raise.
+    if foreign := re.search(r"[^0-9i+\-*/%()\s]+", text):
+        raise refusal(f"{foreign[0]!r:.60} {_NOT_ALLOWED}")
     try:
         return read(ast.parse(text.strip(), mode="eval").body, 0)[0]
-    except (SyntaxError, RecursionError, MemoryError, UnicodeError) as error:
+    except (SyntaxError, RecursionError, MemoryError) as error:
         raise refusal(getattr(error, "msg", "it is not a formula")) from None

@@ -80,27 +80,33 @@ def put(data: te.Tensor, values: te.Tensor, *indices: te.Tensor, axes: Axes) -> 
 
 def scattered(
     shape: Shape,
-    domain: Shape,
+    domain: Sequence[Size | Callable[[Shape], Size]],
     place: Callable[[Sequence[Expr]], Shape],
     value: Callable[..., Expr],
     function: str,
     requires: Iterable[Requirement] = (),
 ) -> te.Tensor:
-    """out[place(i)] combines value(i) for every i of `domain`. A place outside is dropped."""
+    """out[place(i)] combines value(i) for every i of `domain`. A place outside is dropped.
+
+    An extent of `domain` may be a function of the indices before it.
+    """
     probe = [tirx.Var("i", "int64") for _ in domain]
     followed: dict[int, int] = {}  # axes of the domain, each with the output's that just copies it
     for target, index in enumerate(map(as_index, place(probe))):
         for axis in (a for a, var in enumerate(probe) if index.same_as(var)):
-            if same(domain[axis], shape[target]):
+            if isinstance(domain[axis], Size) and same(domain[axis], shape[target]):
                 followed.setdefault(axis, target)
     steered = [target for target in range(len(shape)) if target not in followed.values()]
 
     def element(*at: Expr) -> Expr:
-        k = {axis: over(size) for axis, size in enumerate(domain) if axis not in followed}
-        source = [k[axis].var if axis in k else at[followed[axis]] for axis in range(len(domain))]
+        k, source = list[tirx.IterVar](), list[Expr]()
+        for axis, size in enumerate(domain):
+            if axis not in followed:
+                k.append(over(size if isinstance(size, Size) else size(source)))
+            source.append(at[followed[axis]] if axis in followed else k[-1].var)
         tests = [tirx.EQ(as_index(place(source)[target]), at[target]) for target in steered]
         lands = functools.reduce(tirx.And, tests, tirx.const(True, "bool"))
-        return REDUCERS[function](value(*source), axis=[*k.values()] or [over(1)], where=lands)
+        return REDUCERS[function](value(*source), axis=k or [over(1)], where=lands)
 
     return stage(
         shape,

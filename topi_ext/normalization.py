@@ -7,7 +7,7 @@ from tvm.ir import Expr
 
 from topi_ext.exponential import exp
 from topi_ext.movement import broadcast_read, channels_last, in_layout
-from topi_ext.reduction import dtype_for_sum, fold, reduce
+from topi_ext.reduction import channel_sums, dtype_for_sum, fold, reduce
 from topi_ext.scalar import constant, like
 from topi_ext.sizes import Size, shape_of, static, volume
 from topi_ext.stage import Role, check_rank, dtype_of, in_strips, over, require_equal, stage
@@ -43,6 +43,19 @@ def batch_norm(
         "batch_norm",
         requires=requires,
     )
+
+
+def batch_statistics(data: te.Tensor, layout: str = "NCHW") -> tuple[te.Tensor, te.Tensor]:
+    """Each channel's mean and variance over the whole batch."""
+    image, dtype = channels_last(data, layout), dtype_of(data)
+
+    def mean_of(values: te.Tensor) -> te.Tensor:
+        total = channel_sums(values)
+        return _means(total, total, volume(shape_of(image)[:-1]), dtype, lambda mean: mean)
+
+    mean = mean_of(image)
+    centred = stage(image.shape, lambda *at: image(*at) - mean(at[-1]), "centred")
+    return mean, mean_of(_squared(centred))
 
 
 def layer_norm(

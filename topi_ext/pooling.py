@@ -61,19 +61,25 @@ def avg_pool(
     sizes = shape_of(image)[1:-1]
     window = Window.of("avg_pool", sizes, kernel_size, 1, padding, stride, ceil_mode)
 
+    def total(value: Expr, axis: Sequence[Expr]) -> Expr:
+        return te.sum(value.astype(dtype_for_sum(dtype_of(data), volume(window.kernel))), axis=axis)
+
+    def divisor(pixel: Sequence[Expr]) -> Size:
+        return divisor_override or pixels_counted(window, pixel, count_include_pad)
+
+    return in_layout(_divided(_pool(image, window, total, 0), divisor, dtype_of(data)), layout)
+
+
+def pixels_counted(window: Window, at: Shape, count_include_pad: bool) -> Size:
+    """What the sum of the window at `at` is divided by."""
+
     def counted(slide: Slide, position: Expr) -> Size:
         start = position * slide.stride - slide.before
         if count_include_pad:
             return least(start + slide.kernel, slide.size + slide.after) - start
         return least(start + slide.kernel, slide.size) - greatest(start, 0)
 
-    def total(value: Expr, axis: Sequence[Expr]) -> Expr:
-        return te.sum(value.astype(dtype_for_sum(dtype_of(data), volume(window.kernel))), axis=axis)
-
-    def divisor(pixel: Sequence[Expr]) -> Size:
-        return divisor_override or volume(map(counted, window.slides, pixel))
-
-    return in_layout(_divided(_pool(image, window, total, 0), divisor, dtype_of(data)), layout)
+    return volume(map(counted, window.slides, at))
 
 
 def adaptive_avg_pool(data: te.Tensor, output_size: Shape, layout: str = "NCHW") -> te.Tensor:

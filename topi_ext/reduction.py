@@ -66,6 +66,14 @@ def fold(
     return stage(result, combined, function, requires=requires)
 
 
+def channel_sums(image: te.Tensor) -> te.Tensor:
+    """Over all but the last axis, in float64. Lines are summed first, so that threads share it."""
+    outer = min(image.ndim - 1, 2)
+    inner = range(outer, image.ndim - 1)
+    narrow = dtype_for_sum(dtype_of(image), volume(shape_of(image)[outer:-1]))
+    return fold(fold(image, "sum", inner, False, narrow), "sum", range(outer), False, "float64")
+
+
 def first_position(
     extents: Shape, matches: Callable[[Sequence[Expr]], Expr], position: Callable[..., Expr]
 ) -> Expr:

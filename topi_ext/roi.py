@@ -73,31 +73,47 @@ def bin_means(
     empty: float = 0.0,
 ) -> te.Tensor:
     """`sizes(box)` are those of the box's map, and `read(result's index, n, y, x)` is its pixel."""
-    rois, bins = regions.boxes, regions.bins
-    down = _Sampling(rois, 1, lambda box: sizes(box)[0], bins[0], sampling_ratio, aligned)
-    across = _Sampling(rois, 0, lambda box: sizes(box)[1], bins[1], sampling_ratio, aligned)
-    (rows_in, row_at), (columns_in, column_at) = down.neighbours(), across.neighbours()
+    samples = BinSamples(regions, sizes, sampling_ratio, aligned)
 
     def total(box: Expr, row: Expr, column: Expr, c: Expr) -> Expr:
-        i, j = over(rows_in(box, row)), over(columns_in(box, column))
+        i, j = over(samples.rows_in(box, row)), over(samples.columns_in(box, column))
         lower, right = over(2), over(2)
 
         def corner(n: Expr, y: Expr, y_share: Expr, x: Expr, x_share: Expr) -> Expr:
             value = y_share * x_share * read([box, row, column, c], n, y, x)
             return te.if_then_else(te.all(n >= 0, y >= 0, x >= 0), value, like(0, value))
 
-        where = *row_at(box, row, i.var, lower.var), *column_at(box, column, j.var, right.var)
-        return te.sum(let([rois.image(box), *where], corner), axis=[i, lower, j, right])
+        down = samples.row_at(box, row, i.var, lower.var)
+        across = samples.column_at(box, column, j.var, right.var)
+        term = let([regions.boxes.image(box), *down, *across], corner)
+        return te.sum(term, axis=[i, lower, j, right])
 
-    shape = [rois.count, *bins, channels]
+    shape, shares = [regions.boxes.count, *regions.bins, channels], samples.shares(empty)
     totals = stage(shape, total, "samples", requires=regions.requires)
-
-    def share(box: Expr) -> Expr:
-        count = down.grid(box) * across.grid(box)
-        return tirx.Select(count.equal(like(0, count)), like(empty, count), like(1, count) / count)
-
-    shares = stage([rois.count], share, "shares", Role.TABLE)
     return stage(shape, lambda box, *at: totals(box, *at) * shares(box), "roi_align")
+
+
+class BinSamples:
+    """The samples of each bin: `_Sampling.neighbours` down the map, and across it."""
+
+    def __init__(
+        self, regions: Regions, sizes: Callable[[Expr], Shape], ratio: int, aligned: bool
+    ) -> None:
+        boxes, (rows, columns) = regions.boxes, regions.bins
+        self._down = _Sampling(boxes, 1, lambda box: sizes(box)[0], rows, ratio, aligned)
+        self._across = _Sampling(boxes, 0, lambda box: sizes(box)[1], columns, ratio, aligned)
+        self.rows_in, self.row_at = self._down.neighbours()
+        self.columns_in, self.column_at = self._across.neighbours()
+
+    def shares(self, empty: float = 0.0) -> te.Tensor:
+        """For each box, what one sample counts for in its bin."""
+
+        def share(box: Expr) -> Expr:
+            count = self._down.grid(box) * self._across.grid(box)
+            is_empty = count.equal(like(0, count))
+            return tirx.Select(is_empty, like(empty, count), like(1, count) / count)
+
+        return stage([self._down.boxes.count], share, "shares", Role.TABLE)
 
 
 def _neighbour(position: Expr, side: Expr, extent: Size) -> tuple[Expr, Expr]:

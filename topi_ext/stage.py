@@ -126,6 +126,17 @@ def require_equal(a: Size, b: Size, message: str) -> list[Requirement]:
     return require(as_index(a).equal(as_index(b)), message)
 
 
+def require_shape(tensor: te.Tensor, shape: Shape, what: str) -> list[Requirement]:
+    check_rank(tensor, len(shape), what)
+    message = f"{what} must be {shape_text(shape)}, not {shape_text(tensor.shape)}"
+    return [r for a, b in zip(tensor.shape, shape) for r in require_equal(a, b, message)]
+
+
+def requiring(tensor: te.Tensor, requires: Sequence[Requirement]) -> te.Tensor:
+    """`tensor`, for only the sizes that meet `requires`."""
+    return stage(tensor.shape, tensor, "checked", requires=requires) if requires else tensor
+
+
 def first_fault(
     count: Size, is_bad: Callable[[Expr], Expr], value: Callable[[Expr], Expr], message: str
 ) -> te.Tensor:

@@ -1,5 +1,6 @@
 """Our operators, to emit on a Relax `BlockBuilder`. Arguments are as in `topi_ext`."""
 
+from relay_frontend.op import gradients
 from relay_frontend.op.convolution import col2im, conv2d, deform_conv2d, im2col
 from relay_frontend.op.detection import (
     batched_nms,
@@ -21,6 +22,7 @@ __all__ = [
     "col2im",
     "conv2d",
     "deform_conv2d",
+    "gradients",
     "grid_sample",
     "im2col",
     "linear",

@@ -4,16 +4,13 @@ from collections.abc import Sequence
 
 import topi_ext
 from relay_frontend.op.kinds import Kind
-from relay_frontend.op.layouts import Choice, Held, Options, image_to_image
+from relay_frontend.op.layouts import Choice, Held, Options, image_to_image, images
 from relay_frontend.op.registry import register
 from topi_ext import convolution as declarations
 
 
 def _with_offsets_and_mask(inputs: Sequence[Held], options: Options) -> Choice:
-    choice = image_to_image(inputs, options)
-    images = {0, 1, 0 if "mask" in options else len(inputs) - 1}
-    orders = [choice.output if place in images else None for place in range(len(inputs))]
-    return Choice(orders, choice.options, choice.output)
+    return images(0, 1, 0 if "mask" in options else len(inputs) - 1)(inputs, options)
 
 
 conv2d = register(topi_ext.conv2d, Kind.ANCHOR, image_to_image)

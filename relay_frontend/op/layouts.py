@@ -39,12 +39,23 @@ def channels_last(rank: int) -> Order:
     return (0, *range(2, rank), 1)
 
 
-def image_to_image(inputs: Sequence[Held], options: Options) -> Choice:
-    """For operators with a `layout`, which are fastest with the channels innermost."""
-    if options["layout"] != "NCHW":
-        return Choice([], options, None)
-    order = channels_last(len(inputs[0].shape))
-    return Choice([order], {**options, "layout": "NHWC"}, order)
+def images(*places: int, gives_image: bool = True) -> LayoutRule:
+    """For operators with a `layout`, which are fastest with the channels innermost.
+
+    `places` says which of the inputs are images.
+    """
+
+    def rule(inputs: Sequence[Held], options: Options) -> Choice:
+        if options["layout"] != "NCHW":
+            return Choice([], options, None)
+        order = channels_last(len(inputs[0].shape))
+        orders = [order if place in places else None for place in range(len(inputs))]
+        return Choice(orders, {**options, "layout": "NHWC"}, order if gives_image else None)
+
+    return rule
+
+
+image_to_image = images(0)
 
 
 def leading_order(inputs: Sequence[Held]) -> Order:

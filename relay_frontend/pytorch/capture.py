@@ -161,7 +161,14 @@ def _check_inference_mode(program: ExportedProgram) -> None:
         if node.op != "call_function" or not name.startswith("aten."):
             continue
         options = named_arguments(node)
-        if "batch_norm" in name and options.get("training") and options.get("running_mean"):
+        # Its functional form returns the new statistics, which only a buffer's update makes state.
+        updates = "functional" not in name or program.graph_signature.buffers_to_mutate
+        if (
+            "batch_norm" in name
+            and updates
+            and options.get("training")
+            and options.get("running_mean")
+        ):
             training.append(f"batch norm in {layer_of(node) or 'forward'}")
         elif "dropout" in name and options.get("train") and options.get("p"):
             training.append(f"dropout in {layer_of(node) or 'forward'}")

@@ -62,7 +62,7 @@ def import_program(
         symbols.require(map_arg(node.args[0], _traced), _ASSERTED)
 
     builder = relax.BlockBuilder()
-    context = Context(builder, symbols, sizes.values())
+    context = Context(builder, symbols.require, sizes.values())
     importer = _Importer(context, symbols, custom_convert_map or {})
     with builder.function("main", list(parameters.values())):
         try:

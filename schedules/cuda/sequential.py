@@ -2,6 +2,7 @@
 
 from tvm import tirx
 
+from schedules.access import uses
 from schedules.cuda.gpu import Gpu
 from schedules.cuda.threads import barrier, each, launch
 from schedules.estimate import estimate
@@ -10,7 +11,7 @@ from schedules.knobs import Knobs
 from schedules.reductions import Reduction
 from schedules.sequential import Compaction, Greedy, landing, unsteered_shape
 from topi_ext.movement import replaced
-from topi_ext.sizes import Shape, ceil_div, greatest, is_one, least, volume
+from topi_ext.sizes import Shape, as_index, ceil_div, greatest, least, volume
 from topi_ext.stage import Role, dtype_of, note, role_of
 
 _ATOMICS = {
@@ -32,20 +33,18 @@ def scatter(nest: Nest, knobs: Knobs) -> bool:
     atomic = _ATOMICS.get((str(note(nest.stage, "function")), dtype_of(nest.stage)))
     is_few = estimate(lines) < gpu.block * gpu.multiprocessors
     if not atomic or not knobs.choose("atomic", int(is_few), (0, 1)):
-        with each(code, lines, gpu.block) as at, code.loops(reduction.extents(at)) as k:
+        with each(code, lines, gpu.block) as at, reduction.term_loops(at) as k:
             with landing(nest, at, k) as index:
                 reduction.combine([nest.memory], nest.position(index), reduction.terms(index, k))
         return True
-    shared = extents if reduction.is_even_along(range(len(lines))) else [1] * len(extents)
-    with each(code, [*shared, *lines], gpu.block) as task:
-        at, first = task[len(shared) :], task[: len(shared)]
-        own = [n if is_one(size) else 1 for size, n in zip(shared, reduction.extents(at))]
-        with code.loops(own) as steps:
-            k = [i + step for i, step in zip(first, steps, strict=True)]
-            with landing(nest, at, k) as index:
-                term = code.variable(reduction.terms(index, k)[0]).value
-                address = tirx.address_of(code.load(nest.memory, nest.position(index)))
-                code.add(tirx.Evaluate(tirx.call_extern(dtype_of(term), atomic, address, term)))
+    indices = [*reduction.sample.at, *reduction.sample.k]
+    even = {axis: n for axis, n in enumerate(extents) if not uses(as_index(n), indices)}
+    with each(code, [*even.values(), *lines], gpu.block) as task:
+        at = task[len(even) :]
+        with reduction.term_loops(at, dict(zip(even, task))) as k, landing(nest, at, k) as index:
+            term = code.variable(reduction.terms(index, k)[0]).value
+            address = tirx.address_of(code.load(nest.memory, nest.position(index)))
+            code.add(tirx.Evaluate(tirx.call_extern(dtype_of(term), atomic, address, term)))
     return True
 
 

@@ -12,6 +12,7 @@ from topi_ext.sizes import Shape, Size, ceil_div, greatest, least, shape_of
 
 _COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 _SHALLOWEST_CHUNK = 128
+_DEEPEST_SUM = 32_768  # in one piece, a longer one rounds too much
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Blocks:
         rows_stay_cached = not by_rows and source_size * tile.itemsize <= 2 * cpu.level2_bytes
         chunks, chunk = _split(product, tile, cpu, knobs, rows_stay_cached)
         is_chunked = estimate(chunks) > 1
-        panel_bytes = max(estimate(chunk), 1) * tile.width * tile.itemsize
+        panel_bytes = max(estimate(product.depth) // estimate(chunks), 1) * tile.width * tile.itemsize
         fitting = max(n for n in _COUNTS if n == 1 or n * panel_bytes <= cpu.level2_bytes // 4)
         if rows_stay_cached and not is_chunked:
             fitting = 1  # each panel is prefetched during the last
@@ -64,7 +65,11 @@ def _split(
 ) -> tuple[list[Any], list[Any]]:
     depth = product.depth
     splits = {estimate(depth): ([1], depth)}
-    for axis, size in enumerate(depth if all(isinstance(n, int) for n in depth) else ()):
+    is_static = all(isinstance(n, int) for n in depth)
+    if not is_static and estimate(depth[1:]) >= _SHALLOWEST_CHUNK:
+        # An empty depth still takes one chunk, which writes the zeros.
+        splits[estimate(depth[1:])] = [greatest(depth[0], 1)], [least(depth[0], 1), *depth[1:]]
+    for axis, size in enumerate(depth if is_static else ()):
         for parts in (n for n in range(1, size + 1) if size % n == 0):
             chunk = [size // parts, *depth[axis + 1 :]]
             if estimate(chunk) >= _SHALLOWEST_CHUNK:
@@ -73,7 +78,8 @@ def _split(
     is_deep = estimate(depth) > (2 * fitting if rows_stay_cached else fitting // 2)
     is_reused = estimate(product.row_shape) > 2 * tile.rows
     best = min(splits, key=lambda n: max(n, fitting // 4) / max(min(n, fitting // 4), 1))
-    return splits[knobs.choose("chunk", best if is_deep and is_reused else estimate(depth), splits)]
+    is_split = (is_deep and is_reused) or estimate(depth) >= _DEEPEST_SUM
+    return splits[knobs.choose("chunk", best if is_split else estimate(depth), splits)]
 
 
 def _up_to(count: Size) -> list[int]:

@@ -30,7 +30,7 @@ def scatter(nest: Nest, knobs: Knobs) -> bool:
         code, steps, is_worth_threads([*steps, width, *reduction.sample.extents], knobs)
     ) as at:
         first = [*at[:-1], at[-1] * width] if width > 1 else at
-        with code.loops(reduction.extents(first)) as k, landing(nest, first, k) as index:
+        with reduction.term_loops(first) as k, landing(nest, first, k) as index:
             with code.vector(width) as lane:
                 own = [*index[:-1], index[-1] + lane] if width > 1 else index
                 reduction.combine([nest.memory], nest.position(own), reduction.terms(own, k))

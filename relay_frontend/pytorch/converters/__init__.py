@@ -9,6 +9,7 @@ from . import (  # noqa: F401  (importing a family registers it)
     creation,
     detection,
     elementwise,
+    gradients,
     indexing,
     movement,
     normalization,

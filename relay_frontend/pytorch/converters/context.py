@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,6 @@ from relay_frontend.op import elementwise, movement
 
 from ..dtypes import dtype_name
 from ..nodes import layer_of
-from ..symbols import Symbols
 
 Tensor = Any  # a Relax variable
 Size = Any  # an int, or an int64 expression of the inputs' symbols
@@ -50,12 +49,14 @@ def per_axis(values: int | Sequence[Size], axes: int = 2) -> tuple[Size, ...]:
 class Context:
     """The graph under construction, and the node that is being converted."""
 
-    def __init__(self, builder: relax.BlockBuilder, symbols: Symbols, sizes: Iterable[Any]) -> None:
+    def __init__(
+        self, builder: relax.BlockBuilder, require: Callable[[Any, str], None], sizes: Iterable[Any]
+    ) -> None:
         self._builder = builder
         self._analyzer, self._size_names = tvm.sym.Analyzer(), set[str]()
         for size in sizes:
             self._declare(size)
-        self.require = symbols.require
+        self.require = require
         self.layers: dict[str, str] = {}
 
     def start(self, node: Node, origin: Node) -> None:

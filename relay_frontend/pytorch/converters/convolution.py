@@ -22,7 +22,7 @@ def convolve(
     dilation: Ints,
     groups: int,
 ) -> Tensor:
-    rank = _checked_rank(x, weight)
+    rank = checked_rank(x, weight)
     window = window_options(rank - 2, stride=stride, padding=padding, dilation=dilation)
     operator = op.conv2d if rank == 4 else op.convolution
     return ctx.windows(
@@ -42,7 +42,7 @@ def conv_transpose(
     groups: int,
     dilation: Ints,
 ) -> Tensor:
-    rank = _checked_rank(x, weight)
+    rank = checked_rank(x, weight)
     window = window_options(
         rank - 2, stride=stride, padding=padding, output_padding=output_padding, dilation=dilation
     )
@@ -71,13 +71,17 @@ def convolution(
     return convolve(ctx, x, weight, bias, stride, padding, dilation, groups)
 
 
-@converts("torchvision::deform_conv2d")
+@converts("torchvision::deform_conv2d", "topi_ext::deform_conv2d")
 def deform_conv2d(
     ctx: Context, x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *rest: Any
 ) -> Tensor:
-    _checked_rank(x, weight)
-    window = window_options(2, stride=rest[0:2], padding=rest[2:4], dilation=rest[4:6])
-    return op.deform_conv2d(x, offset, weight, bias, **window, mask=mask if rest[-1] else None)
+    checked_rank(x, weight)
+    return op.deform_conv2d(x, offset, weight, bias, **deformed_window(mask, rest))
+
+
+def deformed_window(mask: Tensor, numbers: Sequence[Any]) -> dict[str, Any]:
+    window = window_options(2, stride=numbers[0:2], padding=numbers[2:4], dilation=numbers[4:6])
+    return window | {"mask": mask if numbers[-1] else None}
 
 
 @converts("im2col")
@@ -106,7 +110,11 @@ def col2im(
     return ctx.windows(x, op.col2im(ctx.batched(x, 3), per_axis(size), **window), 3)
 
 
-def _checked_rank(x: Tensor, weight: Tensor) -> int:
+converts("topi_ext::unfold")(lambda ctx, x, *n: im2col(ctx, x, *zip(n[::2], n[1::2])))
+converts("topi_ext::fold")(lambda ctx, x, *n: col2im(ctx, x, *zip(n[::2], n[1::2])))
+
+
+def checked_rank(x: Tensor, weight: Tensor) -> int:
     channels = shape_of(x)[1 - rank_of(weight)]
     if not all(isinstance(size, int) for size in (*shape_of(weight), channels)):
         raise Refused("with a dynamic channel count or kernel size")

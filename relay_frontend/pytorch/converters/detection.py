@@ -10,12 +10,12 @@ from .context import Context, Size, Tensor, shape_of
 from .registry import converts
 
 
-@converts("torchvision::roi_align")
+@converts("torchvision::roi_align", "topi_ext::roi_align")
 def roi_align(ctx: Context, x: Tensor, rois: Tensor, scale: float, *rest: Any) -> Tensor:
     return op.roi_align(x, rois, rest[:2], scale, *rest[2:])
 
 
-@converts("torchvision::roi_pool")
+@converts("torchvision::roi_pool", "topi_ext::roi_pool")
 def roi_pool(ctx: Context, x: Tensor, rois: Tensor, scale: float, *size: int) -> list[Tensor]:
     return ctx.emit_all(op.roi_pool(x, rois, size, scale))
 
@@ -30,7 +30,7 @@ def ps_roi_pool(ctx: Context, x: Tensor, rois: Tensor, scale: float, *size: int)
     return [op.ps_roi_pool(x, rois, size, scale), None]
 
 
-@converts("torchvision::nms")
+@converts("torchvision::nms", "topi_ext::nms")
 def nms(ctx: Context, boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     return batched_nms(ctx, boxes, scores, None, threshold)
 

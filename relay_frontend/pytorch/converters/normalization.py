@@ -1,7 +1,9 @@
-"""Norms, softmax and dropout, at inference."""
+"""Norms, softmax and dropout."""
 
 from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from relay_frontend.op import normalization
 
@@ -10,52 +12,61 @@ from .reduction import variance_and_mean
 from .registry import Refused, converts
 
 
-@converts("batch_norm")
-def batch_norm(
-    ctx: Context,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    mean: Tensor,
-    var: Tensor,
-    training: bool,
-    _momentum: float,
-    eps: float,
-    *_backend_flags: bool,
-) -> Tensor:
-    if training:
-        return _with_own_statistics(ctx, x, weight, bias, eps)
-    weight = ctx.full(shape_of(mean), 1) if weight is None else weight
-    bias = ctx.full(shape_of(mean), 0) if bias is None else bias
-    return normalization.batch_norm(x, mean, var, weight, bias, eps=eps)
-
-
 @converts("native_batch_norm", "_native_batch_norm_legit")
-def native_batch_norm(ctx: Context, *args: Any) -> list[Tensor | None]:
-    return [batch_norm(ctx, *args), None, None]
+def batch_norm(
+    ctx: Context, x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
+) -> list[Tensor]:
+    """The result, and for its gradient the mean and the inverse of the deviation."""
+    mean, variance, training, _momentum, eps, *_backend_flags = rest
+    if training:
+        mean, variance = ctx.emit_all(normalization.batch_statistics(x))
+    results = _normalized(ctx, x, weight, bias, mean, variance, eps)
+    if not training and not isinstance(ctx.traced, torch.Tensor) and not ctx.traced[1].numel():
+        results[1:] = [ctx.full((0,), 0)] * 2  # on a CPU, PyTorch saves nothing then
+    return results
+
+
+converts("batch_norm")(lambda *args: batch_norm(*args)[0])
 
 
 @converts("_native_batch_norm_legit_no_training")
-def batch_norm_no_training(ctx: Context, *args: Any) -> list[Tensor | None]:
+def batch_norm_no_training(ctx: Context, *args: Any) -> list[Tensor]:
     *tensors, momentum, eps = args
-    return native_batch_norm(ctx, *tensors, False, momentum, eps)
+    return batch_norm(ctx, *tensors, False, momentum, eps)
 
 
 @converts("_native_batch_norm_legit.no_stats")
-def batch_norm_no_statistics(ctx: Context, x: Tensor, *rest: Any) -> list[Tensor | None]:
-    return native_batch_norm(ctx, x, *rest[:2], None, None, *rest[2:])
+def batch_norm_no_statistics(ctx: Context, x: Tensor, *rest: Any) -> list[Tensor]:
+    return batch_norm(ctx, x, *rest[:2], None, None, *rest[2:])
 
 
-def _with_own_statistics(
-    ctx: Context, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> Tensor:
-    """Batch norm as the instance norm of one image, whose first axis is the batch."""
-    swap, channels = (1, 0, *range(2, rank_of(x))), shape_of(x)[1]
-    single = ctx.permute(x, swap)
-    result = group_norm(
-        ctx, ctx.reshape(single, (1, *shape_of(single))), channels, weight, bias, eps
+@converts("_native_batch_norm_legit_functional")
+def batch_norm_with_updates(ctx: Context, x: Tensor, *rest: Any) -> list[Tensor]:
+    """`batch_norm`'s results, and the new running statistics."""
+    weight, bias, running_mean, running_variance, training, momentum, eps = rest
+    if not training:
+        return [*batch_norm(ctx, x, *rest), running_mean, running_variance]
+    mean, variance = ctx.emit_all(normalization.batch_statistics(x))
+    count = ctx.product((shape_of(x)[0], *shape_of(x)[2:]))
+    unbiased = ctx.apply("div", ctx.apply("mul", variance, count), count - 1)
+    updated = (
+        ctx.apply("add", ctx.apply("mul", old, 1 - momentum), ctx.apply("mul", new, momentum))
+        for old, new in ((running_mean, mean), (running_variance, unbiased))
     )
-    return ctx.permute(ctx.reshape(result, shape_of(single)), swap)
+    return [*_normalized(ctx, x, weight, bias, mean, variance, eps), *updated]
+
+
+def _normalized(ctx: Context, x: Tensor, *rest: Any) -> list[Tensor]:
+    weight, bias, mean, variance, eps = rest
+    weight = ctx.full(shape_of(mean), 1) if weight is None else weight
+    bias = ctx.full(shape_of(mean), 0) if bias is None else bias
+    result = normalization.batch_norm(x, mean, variance, weight, bias, eps=eps)
+    return [result, mean, ctx.apply("rsqrt", ctx.apply("add", variance, eps))]
+
+
+def for_each_channel(ctx: Context, x: Tensor, vector: Tensor) -> Tensor:
+    """`vector`, shaped to broadcast along the channels of `x`."""
+    return ctx.reshape(vector, (*shape_of(vector), *[1] * (rank_of(x) - 2)))
 
 
 @converts("layer_norm")
@@ -105,7 +116,7 @@ def instance_norm(ctx: Context, x: Tensor, *rest: Any) -> Tensor:
     weight, bias, _, _, uses_own_statistics, _, eps, _ = rest
     if uses_own_statistics:
         return group_norm(ctx, x, shape_of(x)[1], weight, bias, eps)
-    return batch_norm(ctx, x, *rest)
+    return batch_norm(ctx, x, *rest)[0]
 
 
 def _statistics(

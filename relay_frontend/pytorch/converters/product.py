@@ -57,7 +57,7 @@ def attention(
     scale: float | None,
     enable_gqa: bool,
 ) -> Tensor:
-    depth, rank = shape_of(query)[-1], ctx.traced.dim()
+    depth, rank = shape_of(query)[-1], max(map(rank_of, (query, key, value)))
     if dropout or (scale is None and not isinstance(depth, int)):
         raise Refused("with dropout" if dropout else "with a dynamic head size")
 
@@ -71,3 +71,10 @@ def attention(
 
     scale = max(depth, 1) ** -0.5 if scale is None else scale
     return product.attention(*map(for_each_head, (query, key, value)), mask, scale, is_causal)
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def attention_on_cpu(
+    ctx: Context, *args: Any, attn_mask: Tensor, scale: Any
+) -> list[Tensor | None]:
+    return [attention(ctx, *args[:3], attn_mask, *args[3:], scale=scale, enable_gqa=True), None]

@@ -1,0 +1,57 @@
+"""`torch.compile(module, backend="topi_ext")`: each of AOTAutograd's graphs as a compiled model."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import default_partition
+from torch.fx import GraphModule
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ..nodes import operator_name
+from .decompositions import decompositions
+from .stage import Stage
+
+_OPTIONS = {"tuning_records": None, "winograd": True}
+_PRODUCTS = {"aten.convolution", "aten.addmm", "aten.mm"}
+
+
+def compile_graph(
+    graph: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """The entry point. `options` may have `relay.compile`'s `tuning_records` and `winograd`."""
+    options = {**_OPTIONS, **(options or {})}
+    if unknown := sorted(options.keys() - _OPTIONS.keys()):
+        raise ValueError(f"unknown option {unknown[0]!r}; there are {' and '.join(_OPTIONS)}")
+    weights: set[str] = set()  # of both graphs, by their placeholders' names
+    returned: list[int] = []  # how many outputs of the forward graph are not just saved
+
+    def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+        returned.append(num_fwd_outputs)
+        return default_partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+
+    def for_forward(graph: GraphModule, _: Any) -> Stage:
+        weights.update(_weights_of(graph))
+        return Stage(graph, weights, options, "forward" if returned else "inference", *returned)
+
+    backend = aot_autograd(
+        fw_compiler=for_forward,
+        bw_compiler=lambda graph, _: Stage(graph, weights, options, "backward"),
+        partition_fn=partition,
+        decompositions=decompositions(),
+    )
+    # Attention's fused operator has no gradient but PyTorch's own kernel.
+    with sdpa_kernel(SDPBackend.MATH) if torch.is_grad_enabled() else contextlib.nullcontext():
+        return backend(graph, example_inputs)
+
+
+def _weights_of(graph: GraphModule) -> list[str]:
+    """The parameters and buffers that it only reads, if it has a product to pack them for."""
+    if _PRODUCTS.isdisjoint(operator_name(node.target) for node in graph.graph.nodes):
+        return []
+    state = torch._guards.TracingContext.get().fw_metadata
+    inputs = graph.graph.find_nodes(op="placeholder")
+    unchanged = (i for i in state.static_input_indices if not state.input_info[i].mutates_data)
+    return [inputs[i].name for i in unchanged]

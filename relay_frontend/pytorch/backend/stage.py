@@ -1,0 +1,176 @@
+"""One of AOTAutograd's graphs, as a function that keeps its promises about views and strides.
+
+Kernels compute every value. What needs none is done here: results that are views or sizes, and
+random numbers, which come from PyTorch's generator as inputs so that a seed means the same.
+"""
+
+import copy
+import operator
+import threading
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, Literal
+
+import sympy
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node, map_arg
+
+from .layouts import Layout, Sizes, evaluate, formula
+from .variant import Variant
+
+aten = torch.ops.aten
+# Their tensor argument, if any, gives only a shape.
+_DRAWS = {
+    *(aten.bernoulli.p, aten.uniform.default, aten.normal_functional.default),
+    *(aten.rand, aten.randn, aten.randint, aten.randperm),
+    *(aten.rand_like, aten.randn_like, aten.randint_like),
+}
+# From the arguments, the model's results and the symbols' values.
+Output = Callable[[Sequence[Any], Sequence[Any], Sizes], Any]
+
+
+class Stage:
+    """`weights` names the parameters and buffers. Outputs past `returned` are only saved."""
+
+    _boxed_call = True  # AOTAutograd passes one list, for us to empty
+
+    def __init__(
+        self,
+        module: GraphModule,
+        weights: Container[str],
+        options: Mapping[str, Any],
+        kind: Literal["inference", "forward", "backward"],
+        returned: int | None = None,
+    ) -> None:
+        graph = copy.deepcopy(module.graph)
+        self._options, self._kind = options, kind
+        self._draws = [_hoisted(node) for node in list(graph.nodes) if _is_draw(node)]
+        self._inputs = graph.find_nodes(op="placeholder")
+        self._weights = [place for place, node in enumerate(self._inputs) if node.name in weights]
+        self._symbols = _places_of_symbols(self._inputs)
+        self._results: dict[Node, tuple[int, ...] | None] = {}  # each with its order in memory
+        self._outputs = [
+            self._output(value, is_saved=returned is not None and place >= returned)
+            for place, value in enumerate(graph.output_node().args[0])
+        ]
+        graph.output_node().args = (list(self._results),)
+        for node in graph.nodes:  # the inputs' strides may differ from the traced ones
+            if node.target in (aten.view.default, aten._unsafe_view.default):
+                node.target = aten.reshape.default
+        self._module = GraphModule(module, graph)
+        self._variants: list[Variant] = []
+        self._one_at_a_time = threading.Lock()
+
+    def __call__(self, given: list[Any]) -> list[Any]:
+        args = given.copy()
+        given.clear()
+        sizes = {
+            symbol: args[place] if axis is None else args[place].shape[axis]
+            for symbol, (place, axis) in self._symbols.items()
+        }
+        args += [draw(sizes) for draw in self._draws]
+        with self._one_at_a_time:
+            results = self._variant(args).run(args) if self._results else []
+        return [output(args, results, sizes) for output in self._outputs]
+
+    def _variant(self, args: Sequence[Any]) -> Variant:
+        """Another is built only if our kernels need more of the sizes than TorchDynamo checks."""
+        if not (variant := next((v for v in self._variants if v.accepts(args)), None)):
+            orders, is_training = list(self._results.values()), self._kind != "inference"
+            variant = Variant(self._module, args, self._weights, orders, self._options, is_training)
+            self._variants.append(variant)
+        return variant
+
+    def _output(self, node: Any, is_saved: bool) -> Output:
+        if not isinstance(node, Node):
+            return lambda *_: node
+        if node in self._inputs:
+            place = self._inputs.index(node)
+            return lambda args, *_: args[place]
+        traced = node.meta["val"]
+        if not isinstance(traced, Tensor):
+            value = formula(traced)
+            if sympy.sympify(value).free_symbols <= self._symbols.keys():
+                return lambda _, __, sizes: evaluate(value, sizes)
+            size = self._result(node, None)
+            return lambda *given: size(*given).item()
+        layout, base = Layout.of(traced), _viewed_by(node)
+        if base is not node and layout == Layout.of(base.meta["val"]):
+            return self._output(base, is_saved)
+        is_known = layout.symbols <= self._symbols.keys()
+        if base is node or not is_known or self._kind == "backward":
+            # The backward graph reads an image as it lies, and is fastest with channels last.
+            is_image = is_saved and traced.dim() >= 4 and not _has_views(node)
+            return self._result(node, (0, *range(2, traced.dim()), 1) if is_image else layout.order)
+        whole, offset = (
+            self._output(base, False),
+            layout.offset - Layout.of(base.meta["val"]).offset,
+        )
+
+        def view(args: Sequence[Any], results: Sequence[Any], sizes: Sizes) -> Tensor:
+            tensor = whole(args, results, sizes)
+            return tensor.as_strided(
+                *layout.at(sizes), tensor.storage_offset() + evaluate(offset, sizes)
+            )
+
+        return view
+
+    def _result(self, node: Node, order: tuple[int, ...] | None) -> Output:
+        self._results.setdefault(node, order)
+        place = list(self._results).index(node)
+        return lambda _, results, __: results[place]
+
+
+def _places_of_symbols(inputs: Sequence[Node]) -> dict[sympy.Symbol, tuple[int, int | None]]:
+    """For each, an input that is that number, or an input and an axis of that size."""
+    found: dict[sympy.Symbol, tuple[int, int | None]] = {}
+    for place, node in enumerate(inputs):
+        traced = node.meta["val"]
+        for axis, size in (
+            enumerate(traced.shape) if isinstance(traced, Tensor) else [(None, traced)]
+        ):
+            if isinstance(symbol := formula(size), sympy.Symbol):
+                found.setdefault(symbol, (place, axis))
+    return found
+
+
+def _viewed_by(node: Node) -> Node:
+    """The node whose memory `node` is a view of, or else itself."""
+    source = node.args[0] if node.target is operator.getitem else node
+    is_view = getattr(source.target, "is_view", False)
+    is_plain = is_view and source.args[0].meta["val"].dtype == node.meta["val"].dtype
+    return _viewed_by(source.args[0]) if is_plain else node
+
+
+def _has_views(node: Node) -> bool:
+    """Whether the graph returns a view of `node` in another shape."""
+    own, outputs = Layout.of(node.meta["val"]), node.graph.output_node().all_input_nodes
+    views = (n for n in outputs if isinstance(n.meta["val"], Tensor) and _viewed_by(n) is node)
+    return any(Layout.of(view.meta["val"]) != own for view in views)
+
+
+def _is_draw(node: Node) -> bool:
+    return node.target in _DRAWS or getattr(node.target, "overloadpacket", None) in _DRAWS
+
+
+def _hoisted(node: Node) -> Callable[[Sizes], Tensor]:
+    """Make a draw the graph's last input, and return what draws it."""
+    graph, target, arguments = node.graph, node.target, (node.args, node.kwargs)
+    with graph.inserting_after([graph._root, *graph.find_nodes(op="placeholder")][-1]):
+        drawn = graph.placeholder(f"drawn_{node.name}")
+    drawn.meta = node.meta
+    node.replace_all_uses_with(drawn)
+    graph.erase_node(node)
+
+    def draw(sizes: Sizes) -> Tensor:
+        def likeness(source: Node) -> Any:
+            traced = source.meta["val"]
+            if not isinstance(traced, Tensor):
+                return evaluate(formula(traced), sizes)
+            shape, strides = Layout.of(traced).at(sizes)
+            return torch.empty_strided(shape, strides, dtype=traced.dtype, device=traced.device)
+
+        args, kwargs = map_arg(arguments, likeness)
+        return target(*args, **kwargs)
+
+    return draw

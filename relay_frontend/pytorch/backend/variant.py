@@ -1,0 +1,138 @@
+"""A graph compiled for the way its inputs lie in memory, by the pipeline of `relay.compile`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import Dim
+from torch.fx import GraphModule
+
+from schedules.targets import parse_target
+from schedules.tuning.history import History
+from topi_ext.movement import inverse
+
+from ...build_module import compile_unprepared
+from ...runtime.live_weights import LiveWeights
+from ...runtime.model import Model
+from ...transform.settings import Settings
+from ..capture import capture
+from ..importer import import_program
+from .layouts import formula, memory_order
+
+Order = tuple[int, ...] | None  # of a tensor's axes in memory; None for a number
+
+
+class Variant:
+    """Tensors cross its edges in their order in memory, so that none is copied to be reordered."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        args: Sequence[Any],
+        weights: Sequence[int],
+        orders: Sequence[Order],
+        options: Mapping[str, Any],
+        is_training: bool,
+    ) -> None:
+        results = module.graph.output_node().args[0]
+        self._devices = [getattr(node.meta["val"], "device", "cpu") for node in results]
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        devices = {torch.device(d).type for d in (*self._devices, *(t.device for t in tensors))}
+        if foreign := devices - {"cpu", "cuda"}:
+            raise ValueError(f"cannot compile for the device {foreign.pop()}")
+        is_gpu = "cuda" in devices  # whose kernels pack weights, since `prepare` is the CPU's
+        self._edge = edge = _Edge(module, args, [] if is_gpu else weights, orders)
+        captured = capture(edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),))
+        target, history = parse_target("cuda" if is_gpu else "llvm"), options["tuning_records"]
+        settings = Settings(target, options["winograd"], History.of(history))
+        artifact, preparation = compile_unprepared(*import_program(captured), settings)
+        self._model = Model(artifact, torch.get_num_threads())
+        self._weight_places = [edge.weight_places.get(name) for name, _ in preparation.weights]
+        self._constants = [
+            array if place is None else None
+            for (_, array), place in zip(preparation.weights, self._weight_places)
+        ]
+        always_change = is_training and bool(edge.weight_places)
+        self._weights = LiveWeights(
+            self._model, preparation.library, preparation.faults, always_change
+        )
+
+    def accepts(self, args: Sequence[Any]) -> bool:
+        try:
+            self._model._accept(self._edge.inputs(args))
+        except ValueError:
+            return False
+        return True
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        self._weights.update(
+            [
+                constant if place is None else self._edge.as_it_lies(args, place)
+                for place, constant in zip(self._weight_places, self._constants)
+            ]
+        )
+        results = map(torch.from_dlpack, self._model._call_flat(self._edge.inputs(args)))
+        return [
+            (result if order is None else result.permute(inverse(order))).to(device)
+            for result, order, device in zip(results, self._edge.orders, self._devices)
+        ]
+
+
+class _Edge(torch.nn.Module):
+    """The graph as export takes it: weights as buffers, and integers as the shape of a tensor."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        args: Sequence[Any],
+        weights: Sequence[int],
+        orders: Sequence[Order],
+    ) -> None:
+        super().__init__()
+        self.graph, self.orders = module, orders
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._traced = [node.meta["val"] for node in inputs]
+        used = [place for place, node in enumerate(inputs) if node.users]
+        self._lie = {p: memory_order(args[p].stride()) for p in used if isinstance(args[p], Tensor)}
+        self._numbers = [p for p in used if isinstance(self._traced[p], torch.SymInt)]
+        self._fixed = {p: args[p] for p in used if p not in self._lie and p not in self._numbers}
+        self.weight_places = {
+            f"weight{p}": p for p in weights if p in self._lie and not self._open_axes(p)
+        }
+        for name, place in self.weight_places.items():
+            self.register_buffer(name, self.as_it_lies(args, place))
+        self._data = [place for place in self._lie if place not in self.weight_places.values()]
+
+    def as_it_lies(self, args: Sequence[Any], place: int) -> Tensor:
+        return args[place].detach().permute(self._lie[place])
+
+    def inputs(self, args: Sequence[Any]) -> list[Tensor]:
+        numbers = torch.empty(0, *(args[place] for place in self._numbers))
+        return [numbers, *(self.as_it_lies(args, place) for place in self._data)]
+
+    def dynamic_shapes(self) -> list[dict[int, Any]]:
+        numbers = dict.fromkeys(range(1, len(self._numbers) + 1), Dim.AUTO)
+        return [numbers, *(dict.fromkeys(self._open_axes(p), Dim.AUTO) for p in self._data)]
+
+    def forward(self, inputs: list[Tensor]) -> list[Any]:
+        numbers, *data = inputs
+        tensors = dict(zip(self._data, data))
+        tensors |= {place: getattr(self, name) for name, place in self.weight_places.items()}
+        args = self._fixed | dict(zip(self._numbers, numbers.shape[1:]))
+        args |= {place: x.permute(inverse(self._lie[place])) for place, x in tensors.items()}
+        self._equate_sizes(args)
+        results = self.graph(*map(args.get, range(len(self._traced))))
+        return [x if order is None else x.permute(order) for x, order in zip(results, self.orders)]
+
+    def _open_axes(self, place: int) -> list[int]:
+        shape = self._traced[place].shape
+        return [i for i, axis in enumerate(self._lie[place]) if not isinstance(shape[axis], int)]
+
+    def _equate_sizes(self, args: Mapping[int, Any]) -> None:
+        """Tell export which sizes the first trace knew to be the same."""
+        seen: dict[Any, Any] = {}
+        for place in (*self._numbers, *self._data):
+            sides = self._traced[place], args[place]
+            for old, new in zip(*(x.shape if isinstance(x, Tensor) else [x] for x in sides)):
+                torch._check(seen.setdefault(formula(old), new) == new)

@@ -1,0 +1,51 @@
+"""Compiled kernels on disk. Each entry is a saved model: written atomically, checked on loading."""
+
+import functools
+import hashlib
+import logging
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+import torch
+
+from ...runtime.model import Model, load
+
+_log = logging.getLogger("topi_ext")
+_PACKAGES = ("topi_ext", "schedules", "relay_frontend")
+
+
+def model(
+    name: str, details: str, device: torch.device, threads: int, build: Callable[[], Model]
+) -> Model:
+    """The entry for a kernel. One that is missing or damaged is built, and stored if it can be."""
+    machine = [platform.machine(), torch.backends.cpu.get_cpu_capability()]
+    machine += [torch.cuda.get_device_name(device)] if device.type == "cuda" else []
+    digest = hashlib.sha256(repr([details, machine, _compiler_digest()]).encode()).hexdigest()
+    path = _folder() / f"{name}-{digest[:32]}.tvm"
+    try:
+        return load(path, threads)
+    except (OSError, ValueError) as reason:
+        _log.info("compiling %s: %s", name, reason)
+    built = build()
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        built.save(path)
+    except (OSError, ValueError) as reason:
+        _log.warning("%s will be compiled again by the next process: %s", name, reason)
+    return Model(built._artifact, threads)
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("TOPI_EXT_CACHE_DIR") or platformdirs.user_cache_dir("topi-ext"))
+
+
+@functools.cache
+def _compiler_digest() -> str:
+    """Of our source, so that no kernel outlives the code that made it."""
+    root, digest = Path(__file__).parents[3], hashlib.sha256()
+    for path in sorted(path for package in _PACKAGES for path in (root / package).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,48 @@
+"""Weights that change between a model's calls, so that `prepare` must run again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from schedules.loading import load_library
+from schedules.statuses import without_statuses
+
+from . import arrays
+from .executor import Executor
+from .library import CPU, POOLED_ALLOCATOR, lend, new_vm
+from .model import Model
+
+
+class LiveWeights:
+    """Unless they `always_change`, a copy of the last weights tells whether they did.
+
+    A tensor's version counter cannot: it misses writes through `.data` and through NumPy.
+    """
+
+    def __init__(
+        self, model: Model, code: bytes, faults: Sequence[str], always_change: bool
+    ) -> None:
+        self._model, self._faults, self._always_change = model, faults, always_change
+        self._library = load_library(code)
+        self._prepare = new_vm(self._library, CPU, POOLED_ALLOCATOR)["prepare"]
+        self._last: list[bytearray] | None = None
+
+    def update(self, weights: Sequence[Any]) -> None:
+        """Call it before each call of the model, and with no other call in between."""
+        given = [arrays.for_kernels(arrays.to_numpy(weight)) for weight in weights]
+        if self._last is not None and all(old == new for old, new in zip(self._last, given)):
+            return
+        self._last = None
+        if self._always_change:
+            self._model._on_executor(lambda executor: self._replace(executor, given))
+            return
+        # Of copies, since a weight that needs no preparing is used where it lies.
+        copies = [arrays.for_kernels(weight.copy()) for weight in given]
+        self._model._on_executor(lambda executor: self._replace(executor, copies))
+        self._last = [bytearray(weight.data) for weight in copies]
+
+    def _replace(self, executor: Executor, weights: Sequence[np.ndarray]) -> None:
+        executor.use_weights([])  # so that the new ones take the memory of the old
+        results = self._prepare(list(map(lend, weights)), None, None, None)
+        executor.use_weights(without_statuses(list(map(np.from_dlpack, results)), self._faults))
