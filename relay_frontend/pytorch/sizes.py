@@ -8,14 +8,14 @@ import torch
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from .nodes import name_of
 
 _SAME_AT_ANY_SIZE = {
-    *("conv2d", "convolution", "unfold", "im2col", "batch_norm"),
+    *("conv2d", "conv3d", "convolution", "unfold", "im2col", "batch_norm", "pad"),
     *("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "contiguous", "flatten"),
 }
 
@@ -63,6 +63,9 @@ class IgnoreLayoutGuards(TorchFunctionMode):
 
 def _guards_only_layout(name: str, args: tuple[Any, ...]) -> bool:
     # A call that would fix a dynamic size keeps its guards, so that export reports it.
+    if name == "matmul" and len(args) == 2 and min(args[0].ndim, args[1].ndim) > 1:
+        depth = args[0].shape[-1]
+        return isinstance(depth, int) or statically_known_true(depth == args[1].shape[-2])
     if name in ("linear", "matmul"):
         return bool(args) and all(isinstance(size, int) for size in args[0].shape[-1:])
     if name in ("reshape", "view"):
