@@ -12,6 +12,8 @@ def without_statuses(
     """`results` end in a status for each message. Raises for the first that holds a fault."""
     count = len(results) - len(messages)
     for message, status in zip(messages, results[count:], strict=True):
+        if tuple(status.shape) != (2,):
+            raise ValueError(f"the model lists {len(messages)} faults, but its code has fewer")
         position, value = fetch(status).tolist()
         if position >= 0:
             raise ValueError(

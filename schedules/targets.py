@@ -3,6 +3,7 @@
 import difflib
 import functools
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ _GPU_ARCHITECTURES = tuple(f"sm_{n}" for n in (75, 80, 86, 87, 89, 90, 100, 103,
 _DEFAULT_GPU = "sm_80"  # its PTX runs on every later one
 _TVM_DEFAULT_GPU = "sm_50"  # what Target("cuda") says where there is no GPU
 _EXAMPLE_FLAGS = {"llvm": "-mcpu=core-avx2", "cuda": "-arch=sm_90"}
-_ARCHITECTURES = ("x86_64", "aarch64")
+_TRIPLE = re.compile(r"(x86_64|aarch64)(-\w+)?-linux(-gnu|-musl)?")
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 
@@ -32,11 +33,14 @@ def parse_target(target: TargetLike) -> Target:
         raise ValueError(f"unknown target {options.get('kind')!r}: choose from {', '.join(_KINDS)}")
     if options.get("libs"):
         raise ValueError(f"target libraries are not used, so remove -libs={options['libs']}")
-    options = _with_cpu(options) if options["kind"] == "llvm" else _with_gpu(options)
     try:
-        return Target(options)
+        parsed = Target(_with_cpu(options) if options["kind"] == "llvm" else _with_gpu(options))
+        # Asking also makes LLVM check its options. For a 32-bit CPU it would end the process.
+        if "64bit" not in features_of(parsed) and architecture_of(parsed) == "x86_64":
+            raise ValueError(f"{host_of(parsed).attrs['mcpu']} is not a 64-bit CPU")
     except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"invalid target {target!r}: {str(error).splitlines()[0]}") from None
+        raise ValueError(f"invalid target {target!r:.200}: {str(error).splitlines()[0]}") from None
+    return parsed
 
 
 def host_of(target: Target) -> Target:
@@ -71,18 +75,17 @@ def _options_of(target: TargetLike) -> dict[str, Any]:
         if target.lstrip().startswith("{"):
             return dict(json.loads(target))
         kind, *flags = shlex.split(target)
-        return {"kind": kind} | dict(_flag(kind, flag) for flag in flags)
-    except ValueError as error:
+        return dict(_flag(kind, flag) for flag in flags if kind in _KINDS) | {"kind": kind}
+    except (ValueError, RecursionError) as error:
         cause = error if target.strip() else "it is empty"
-        raise ValueError(f"invalid target {target!r}: {cause}") from None
+        raise ValueError(f"invalid target {target!r:.200}: {cause}") from None
 
 
 def _flag(kind: str, flag: str) -> tuple[str, Any]:
     name, _, text = flag.lstrip("-").partition("=")
-    known = TargetKind.options_from_name(kind) if kind in _KINDS else {name: "str"}
-    known = {**known, FAST_MATH: "bool"}
+    known = {**TargetKind.options_from_name(kind), FAST_MATH: "bool"}
     if not flag.startswith("-") or name not in known:
-        raise ValueError(f"{flag!r} is not an option of {kind}, such as {_EXAMPLE_FLAGS.get(kind)}")
+        raise ValueError(f"{flag!r} is not an option of {kind}, such as {_EXAMPLE_FLAGS[kind]}")
     if known[name] == "bool":
         return name, text.lower() not in ("0", "false")
     if known[name] == "int":
@@ -91,10 +94,16 @@ def _flag(kind: str, flag: str) -> tuple[str, Any]:
 
 
 def _with_cpu(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("kind") != "llvm" or "host" in options:
+        raise ValueError("only cuda has a host, and that is an llvm target")
+    if options.get("num-cores", 0) < 0:
+        raise ValueError(f"-num-cores cannot be {options['num-cores']}")
+    if not all(str(name).startswith(("+", "-")) for name in options.get("mattr", ())):
+        raise ValueError("each feature in -mattr starts with + or -, as in +avx2,-fma")
     system = str(codegen.llvm_get_system_triple())
     triple = str(options.get("mtriple", system))
     architecture = triple.split("-")[0]
-    if architecture not in _ARCHITECTURES or "linux" not in triple:
+    if not _TRIPLE.fullmatch(triple):
         raise ValueError(f"cannot build for {triple!r}: only for Linux on x86_64 and aarch64")
     is_native = system.startswith(architecture)
     default = str(codegen.llvm_get_system_cpu()) if is_native else _BASELINE_CPUS[architecture]

@@ -35,7 +35,7 @@ def _entries(option: str, text: str, entry: re.Pattern[str], example: str) -> di
     while rest or not entries:
         match = entry.match(rest)
         if not match:
-            raise ValueError(f'{option}: cannot read {rest!r}; write it like "{example}"')
+            raise ValueError(f'{option}: cannot read {rest!r:.80}; write it like "{example}"')
         name = match[1] or match[2] or match[3]
         if name in entries:
             raise ValueError(f"{option}: {name!r} is given twice")
@@ -52,7 +52,7 @@ def _shape(name: str, index: int, text: str) -> tuple[int | str, ...]:
         if re.fullmatch(r"[A-Za-z_]\w*", word, re.ASCII):
             return word
         raise ValueError(
-            f"--input-shapes: size {word!r} of {name!r} must be a whole number, ? or a name"
+            f"--input-shapes: size {word!r:.40} of {name!r:.80} must be a whole number, ? or a name"
         )
 
     words = text.split(",") if text.strip() else []

@@ -35,6 +35,8 @@ class Photograph:
             raise ValueError(f"{path} is not an image, an .npz or an .npy file") from None
         except OSError as error:
             raise ValueError(f"{path}: {error.strerror or error}") from None
+        except Exception as error:  # each of Pillow's decoders fails in its own way
+            raise ValueError(f"cannot read the image {path}: {error}") from error
         preprocessing = preprocessing or Preprocessing()  # as torchvision's detectors take it
         if for_detector and preprocessing.crop is None and len(info.shape) >= 3:
             preprocessing = _fitted(preprocessing, image, *info.shape[-2:])

@@ -1,7 +1,6 @@
 """The NumPy files that `topi-ext run` reads inputs from and writes outputs to."""
 
 import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,9 +42,11 @@ def write_outputs(path: Path, outputs: Sequence[TensorInfo], values: Sequence[np
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with open(path, "rb") as file:
+    with open(path, "rb") as file:
+        try:
             loaded = np.load(file, allow_pickle=False)
             return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise ValueError(f"{path} is not a whole NumPy file of numeric arrays") from None
+        except MemoryError as error:
+            raise ValueError(f"{path} is damaged, or too large: {error}") from None
+        except Exception as error:  # a damaged file fails in any of many readers
+            raise ValueError(f"{path} is not a whole NumPy file of numeric arrays") from error

@@ -16,6 +16,7 @@ from schedules.machine import Machine
 from . import arrays
 from .artifact import Artifact, KernelInfo
 from .atomic_write import atomic_write
+from .metadata_types import check_types
 from .preprocessing import Preprocessing
 from .signature import Signature
 
@@ -29,6 +30,7 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # a member's; it ends with the name's a
 _ZIP64_EXTRA_SIZE = 20
 _PADDING_EXTRA = struct.Struct("<HHH")  # zipalign's extra field: id, length, alignment
 _PADDING_ID = 0xD935
+_MALFORMED = zipfile.BadZipFile, struct.error, LookupError, TypeError, AttributeError, RuntimeError
 
 
 def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
@@ -59,10 +61,11 @@ def read(path: str | os.PathLike[str]) -> Artifact:
                 members = {info.filename: _stored(contents, info) for info in archive.infolist()}
         metadata = json.loads(members[_METADATA].tobytes())
         _require_known_versions(metadata)
-        return _artifact(metadata, members)
+        check_types(artifact := _artifact(metadata, members))
+        return artifact
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
-    except (zipfile.BadZipFile, struct.error, LookupError, TypeError, RuntimeError) as error:
+    except _MALFORMED as error:
         raise ValueError(f"cannot load {os.fspath(path)}: it is malformed ({error!r})") from None
 
 
