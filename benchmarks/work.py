@@ -55,6 +55,27 @@ def unfold(batch: int) -> Work:
     return nn.Unfold(3, padding=1), (torch.randn(batch, 64, 56, 56),)
 
 
+def backward(name: str) -> Work:
+    """torchvision's operator for the gradient of roi_align, roi_pool or deform_conv2d."""
+    operator, shape = getattr(torch.ops.torchvision, f"_{name}_backward"), (2, 256, 100, 152)
+    if name == "deform_conv2d":
+        module, (x, offset) = deform_conv2d(1)
+        args = (
+            torch.randn_like(x),
+            x,
+            module.weight.data,
+            offset,
+            offset[:, :9] + 0,
+            module.bias.data,
+        )
+        return Call(lambda *args: operator(*args, *[1] * 8, True)), args
+    grad, rois = torch.randn(512, 256, 7, 7), _boxes(512, 2, 800, 1216)
+    if name == "roi_align":
+        return Call(lambda *args: operator(*args, 1 / 8, 7, 7, *shape, 2, True)), (grad, rois)
+    _, argmax = torch.ops.torchvision.roi_pool(torch.randn(shape), rois, 1 / 8, 7, 7)
+    return Call(lambda *args: operator(*args, 1 / 8, 7, 7, *shape)), (grad, rois, argmax)
+
+
 def _boxes(count: int, images: int, height: int, width: int) -> torch.Tensor:
     """Boxes inside an image, from 16 pixels to half of it on a side."""
     extent = torch.tensor([width, height])

@@ -10,9 +10,12 @@ import torchvision
 from relay_frontend.pytorch import demo
 from relay_frontend.pytorch.seeding import fixed_seed, seeded
 from tests.pytorch import library
+from tests.training import gradients
 
 from .. import work
 from ..work import Work
+
+FAMILIES = library.FAMILIES | gradients.FAMILIES
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,19 @@ def _detector(name: str) -> Work:
 
 
 def _family(name: str) -> Work:
-    cases, args = library.FAMILIES[name]
+    cases, args = FAMILIES[name]
     return work.Call(lambda *args: [case(*args) for case in cases.values()]), args
 
 
 CASES = {
-    **{name: Case(partial(_family, name), is_timed=False) for name in library.FAMILIES},
+    **{name: Case(partial(_family, name), is_timed=False) for name in FAMILIES},
     **{
         name: Case(partial(getattr(work, name), 1))
         for name in ("roi_pool", "deform_conv2d", "nms", "fold")
+    },
+    **{
+        f"{name}_backward": Case(partial(work.backward, name))
+        for name in ("roi_align", "roi_pool", "deform_conv2d")
     },
     "vit_b_16": Case(partial(_network, "vit_b_16", 1)),
     "maskrcnn": Case(partial(_detector, "maskrcnn_resnet50_fpn")),

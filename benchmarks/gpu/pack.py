@@ -29,16 +29,15 @@ _SOURCES = (
     "benchmarks/gpu/__init__.py",
     "benchmarks/gpu/cases.py",
     "benchmarks/gpu/check.py",
-    "relay_frontend/__init__.py",
+    "relay_frontend/*.py",
     "relay_frontend/pytorch/__init__.py",
     "relay_frontend/pytorch/demo.py",
     "relay_frontend/pytorch/detections.py",
     "relay_frontend/pytorch/seeding.py",
     "relay_frontend/runtime/*.py",
-    "schedules/__init__.py",
-    "schedules/statuses.py",
-    "schedules/threads.py",
+    "schedules/*.py",
     "tests/pytorch/library.py",
+    "tests/training/gradients.py",
 )
 
 

@@ -10,11 +10,13 @@ from tests.cuda import jobs
 from tests.cuda.kernels import assert_on_gpu
 from tests.cuda.test_runtime import arrays, saved
 from tests.helpers import assert_close
-from tests.pytorch import detectors
-from tests.pytorch.library import FAMILIES
+from tests.pytorch import detectors, library
 from tests.pytorch.test_library import all_of
 from tests.topi_ext.test_meta import CONVOLUTIONS, reduced
+from tests.training import gradients
 from topi_ext import reindex_reduce
+
+FAMILIES = library.FAMILIES | gradients.FAMILIES
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -32,8 +32,6 @@ Output = Callable[[Sequence[Any], Sequence[Any], Sizes], Any]
 class Stage:
     """`weights` names the parameters and buffers. Outputs past `returned` are only saved."""
 
-    _boxed_call = True  # AOTAutograd passes one list, for us to empty
-
     def __init__(
         self,
         module: GraphModule,
@@ -42,6 +40,7 @@ class Stage:
         kind: Literal["inference", "forward", "backward"],
         returned: int | None = None,
     ) -> None:
+        self._boxed_call = True  # AOTAutograd then passes one list, for us to empty
         graph = copy.deepcopy(module.graph)
         self._options, self._kind = options, kind
         self._draws = [_hoisted(node) for node in list(graph.nodes) if _is_draw(node)]
@@ -155,7 +154,9 @@ def _is_draw(node: Node) -> bool:
 
 def _hoisted(node: Node) -> Callable[[Sizes], Tensor]:
     """Make a draw the graph's last input, and return what draws it."""
-    graph, target, arguments = node.graph, node.target, (node.args, node.kwargs)
+    graph, arguments = node.graph, (node.args, node.kwargs)
+    # Dropout draws in place, and so in the order of its input's memory.
+    target = aten.bernoulli_.float if node.target is aten.bernoulli.p else node.target
     with graph.inserting_after([graph._root, *graph.find_nodes(op="placeholder")][-1]):
         drawn = graph.placeholder(f"drawn_{node.name}")
     drawn.meta = node.meta

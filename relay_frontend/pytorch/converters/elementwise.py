@@ -69,6 +69,7 @@ converts("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")(
 converts("masked_fill.Scalar", "masked_fill.Tensor")(
     lambda ctx, x, m, v: ctx.apply("where", m, v, x)
 )
+converts("prims::fma")(lambda ctx, a, b, c: ctx.apply("add", ctx.apply("mul", a, b), c))
 converts("relu6")(lambda ctx, x: ctx.apply("clamp", x, 0, 6))
 converts("add.Tensor", "add.Scalar")(lambda ctx, a, b, alpha: _scaled("add", ctx, a, b, alpha))
 converts("sub.Tensor", "sub.Scalar")(lambda ctx, a, b, alpha: _scaled("sub", ctx, a, b, alpha))

@@ -1,0 +1,124 @@
+"""`torch.compile(..., backend="topi_ext")`, against eager PyTorch."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import relay_frontend as relay
+from relay_frontend.pytorch.backend import stage
+from tests.helpers import assert_close
+from tests.training.gradients import with_gradients
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="topi_ext", **options)
+
+
+def network():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, 2, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU(inplace=True)),
+        *(nn.MaxPool2d(3, 2, 1), nn.Conv2d(16, 16, 3, padding=1), nn.Dropout(0.3)),
+        *(nn.Dropout2d(0.2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 5)),
+    )
+
+
+def assert_trains_alike(module, *shapes, **options):
+    """Results, gradients and buffers, over steps between which the weights change."""
+    twin = copy.deepcopy(module)
+    ours = compiled(module, **options)
+    for shape in shapes:
+        x, states = torch.randn(shape), []
+        for function, owner in ((ours, module), (twin, twin)):
+            owner.zero_grad()
+            torch.manual_seed(1)  # dropout draws from PyTorch's generator
+            state = with_gradients(function, x)
+            # Together, since a gradient that is 0 but for rounding has no scale of its own.
+            state.append(torch.cat([weight.grad.flatten() for weight in owner.parameters()]))
+            states.append([*state, *owner.buffers()])
+            for weight in owner.parameters():
+                weight.data *= 0.9
+        assert_close(*states)
+
+
+def test_training_updates_statistics_and_sees_new_weights():
+    assert_trains_alike(network(), *[(4, 3, 20, 20)] * 3)
+
+
+def test_frozen_statistics_and_channels_last_weights():
+    assert_trains_alike(network().eval().to(memory_format=torch.channels_last), (2, 3, 9, 9))
+
+
+def test_one_build_trains_at_any_size(monkeypatch):
+    builds, build = [], stage.Variant
+    monkeypatch.setattr(stage, "Variant", lambda *args: builds.append(args) or build(*args))
+    assert_trains_alike(network(), (4, 3, 20, 22), (5, 3, 31, 20), dynamic=True)
+    assert len(builds) == 2  # forward and backward
+
+
+def test_a_transformer_layer():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True)
+    assert_trains_alike(layer, (2, 7, 16))
+
+
+def test_a_decoder():
+    layers = nn.GroupNorm(2, 4), nn.SiLU(), nn.Upsample(scale_factor=2), nn.ReflectionPad2d(1)
+    rest = nn.ConvTranspose2d(4, 4, 2, 2), nn.Upsample((9, 8), mode="bilinear"), nn.Softmax(1)
+    assert_trains_alike(nn.Sequential(*layers, *rest), (2, 4, 5, 6))
+
+
+@torch.no_grad()
+def test_inference_sees_weights_change_behind_autograds_back():
+    module, x = network().eval(), torch.randn(2, 3, 12, 12)
+    ours = compiled(module)
+    for changed in (module[0].weight.data, module[1].running_var.numpy(), module[-1].bias):
+        assert_close(ours(x), module(x))
+        changed += 1
+    assert_close(ours(x), module(x))
+
+
+def test_views_strides_sizes_and_mutations_are_as_in_eager():
+    def function(x, total):
+        y = x.t().exp()
+        total += y.sum()
+        return x[1:, ::2], y, y[1], y.sum().expand(2, 3), x.shape[0] * 2, None
+
+    ours = compiled(function, dynamic=True)
+    for rows in (5, 7):
+        x, totals = torch.randn(rows + 1, 4)[1:], (torch.ones(()), torch.ones(()))
+        got, want = ours(x, totals[0]), function(x, totals[1])
+        assert_close([got[:4], totals[0]], [want[:4], totals[1]])
+        assert [t.stride() for t in got[:4]] == [t.stride() for t in want[:4]]
+        assert got[4:] == want[4:]
+        assert (got[0].data_ptr(), got[2].data_ptr()) == (x[1].data_ptr(), got[1][1].data_ptr())
+
+
+def test_a_size_that_data_decides():
+    def function(x):
+        return x[x > 0].sqrt()
+
+    x = torch.randn(4, 5)
+    ours = compiled(function, fullgraph=True)
+    assert_close(with_gradients(ours, x), with_gradients(function, x))
+
+
+@torch.no_grad()
+def test_attention_in_inference():
+    query = torch.randn(2, 2, 5, 8)
+
+    def function(x):
+        return F.scaled_dot_product_attention(x, x * 2, x + 1, is_causal=True)
+
+    assert_close(compiled(function)(query), function(query))
+
+
+def test_refusals():
+    with pytest.raises(relay.UnsupportedOperatorError, match=r"aten\.histc"):
+        compiled(lambda x: x.histc(3))(torch.ones(4))
+    with pytest.raises(ValueError, match="dtype bfloat16"):
+        compiled(lambda x: x + 1)(torch.ones(4).bfloat16())
+    x = torch.ones(4, requires_grad=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.grad(compiled(torch.sin)(x).sum(), x, create_graph=True)[0].sum().backward()
