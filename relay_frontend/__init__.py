@@ -6,6 +6,8 @@ Names are imported on first use: loading a saved model needs neither torch nor t
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from relay_frontend.extras import naming_extras
+
 if TYPE_CHECKING:
     from relay_frontend import autotvm, frontend, graph_executor, op
     from relay_frontend.build_module import build
@@ -46,7 +48,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    with naming_extras():
+        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
     return getattr(module, name) if name in _HOMES else module
 
 

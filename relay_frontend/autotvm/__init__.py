@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from relay_frontend.autotvm import task
+from relay_frontend.extras import naming_extras
 from schedules.tuning.history import apply_history_best
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ __all__ = ["apply_history_best", "task", "tune"]
 def __getattr__(name: str) -> Any:
     if name != "tune":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from schedules.tuning.tune import tune  # applying a log does not need XGBoost
+    with naming_extras():
+        from schedules.tuning.tune import tune  # applying a log does not need XGBoost
 
     return tune

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from ..extras import naming_extras
 from . import compile, log, run, summary, tune, verify
 from .terminal import one_line, reporting
 
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     arguments = _parser().parse_args(argv)
     try:
-        with reporting():
+        with reporting(), naming_extras():
             return _SUBCOMMANDS[arguments.subcommand].main(arguments)
     except KeyboardInterrupt:
         print("topi-ext: interrupted", file=sys.stderr)
@@ -39,13 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "torchvision"):
-        return f"this needs {error.name}; install it with: pip install 'topi-ext[torch]'"
-    if isinstance(error, ModuleNotFoundError) and error.name in ("xgboost", "matplotlib"):
-        return f"this needs {error.name}; install it with: pip install 'topi-ext[tune]'"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, ValueError | TypeError | OSError | MemoryError):
+    if isinstance(error, ValueError | TypeError | OSError | MemoryError | ModuleNotFoundError):
         return str(error)
     return f"{type(error).__name__}: {error}"
 

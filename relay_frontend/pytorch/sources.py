@@ -20,6 +20,7 @@ import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
+from ..extras import naming_extras
 from ..runtime.preprocessing import Preprocessing
 from ..runtime.signature import TensorInfo
 from . import library_preprocessing
@@ -253,7 +254,8 @@ def _load_weights(module: Any, path: Path) -> None:
 
 def _import(name: str) -> Any:
     try:
-        return importlib.import_module(name)
+        with naming_extras():
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise ValueError(f"cannot import {name}: {error}") from error
 
