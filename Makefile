@@ -1,5 +1,6 @@
 # Each target sets up .venv by itself, so a fresh checkout needs only Python and a linker.
-# The tests also need g++, and skip the real CUDA builds where there is no nvcc.
+# The tests also need g++, and skip the real CUDA builds where there is no nvcc. They skip
+# other CPUs where there is no qemu-user, or, for aarch64, no linker or no `make .aarch64`.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -22,6 +23,10 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Python and TVM's runtime for aarch64. It needs apt.
+.aarch64: tests/shipping/make_aarch64_root.sh .venv/.dev
+	PYTHON=$(BIN)/python bash $< $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from schedules.building import build
-    from schedules.planning import plan
+    from schedules.planning import plan as plan
 
-__all__ = ["build", "plan"]
+__all__ = ["build"]  # `plan` is for our own graph: its arguments and result may change
 
 _HOMES = {"build": "building", "plan": "planning"}
 

@@ -24,6 +24,8 @@ from schedules.targets import architecture_of, host_of
 
 TRUSTS_CALLER = "topi_ext.trusts_caller"  # a function's attribute: only generated code calls it
 _FUNCTIONS_A_MODULE = 4  # starting LLVM costs about as much as a small kernel
+# With "now", a symbol that the runtime lacks fails the load, and not the process in mid-call.
+_LINKER_FLAGS = ("-shared", "-s", "-z", "noexecstack", "-z", "now")
 
 
 def generate(functions: Mapping[str, tirx.PrimFunc], target: Target) -> tvm.runtime.Module:
@@ -49,7 +51,7 @@ def link(
     batches = list(iter(lambda: list(itertools.islice(names, _FUNCTIONS_A_MODULE)), []))
 
     def run_linker(output: str, objects: Sequence[str], **_: Any) -> None:
-        command = [linker, "-shared", "-s", "-z", "noexecstack", "-o", output, *objects]
+        command = [linker, *_LINKER_FLAGS, "-o", output, *objects]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             raise RuntimeError(f"{linker} failed: {result.stderr.strip()}")

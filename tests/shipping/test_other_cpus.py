@@ -1,0 +1,153 @@
+"""Code for another CPU is built here, is right there, and is refused wherever it cannot run."""
+
+import platform
+import re
+import subprocess
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import nn
+from tvm import te
+
+import relay_frontend as relay
+import schedules
+import topi_ext
+from relay_frontend import autotvm
+from schedules import cpu_features, targets
+from tests.helpers import assert_close, kernels_of
+from tests.shipping.emulation import (
+    ROOT,
+    needs_aarch64,
+    needs_aarch64_linker,
+    needs_x86,
+    python_on_aarch64,
+    python_on_x86,
+)
+
+AARCH64 = "llvm -mtriple=aarch64-linux-gnu -num-cores=2"
+
+
+class Kernels(nn.Module):
+    """One of each kind of kernel, at sizes that leave a ragged tile."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.winograd = nn.Conv2d(3, 32, 5, 2, 2), nn.Conv2d(32, 48, 3, padding=1)
+        self.depthwise, self.linear = nn.Conv2d(32, 32, 3, 2, 1, groups=32), nn.Linear(20, 37)
+
+    def forward(self, image, tokens, boxes, scores):
+        features, wide = self.stem(image).relu(), tokens * 9
+        return (
+            features,
+            self.winograd(features),
+            self.depthwise(features),
+            self.linear(F.layer_norm(tokens, [20])).softmax(-1),
+            F.scaled_dot_product_attention(tokens, tokens, tokens),
+            torchvision.ops.roi_align(features, F.pad(boxes, (1, 0)), 3, 0.5, aligned=True),
+            torchvision.ops.nms(boxes, scores, 0.3),
+            tokens.exp(),
+            tokens.erf(),
+            wide.tanh() + wide.sin() + wide.abs().log() + wide.floor() + wide.long() // 3,
+        )
+
+    @staticmethod
+    def examples():
+        corners = torch.rand(40, 2) * 30
+        boxes = torch.cat([corners, corners + 5 + torch.rand(40, 2) * 20], 1)
+        return torch.randn(1, 3, 58, 54), torch.randn(1, 2, 19, 20), boxes, torch.rand(40)
+
+
+def saved(module, inputs, target, path):
+    """Compile for `run_each`."""
+    model = relay.compile(module, inputs, target)
+    model.save(path)
+    np.savez(f"{path}.npz", **{info.name: x for info, x in zip(model.inputs, inputs, strict=True)})
+    return model
+
+
+def assert_ran_right(module, inputs, path):
+    with np.load(f"{path}.out.npz") as outputs, torch.no_grad():
+        wanted = torch.utils._pytree.tree_leaves(module(*inputs))
+        assert_close([outputs[name] for name in outputs.files], wanted)
+
+
+def run_each(python, cpu, *paths):
+    return python(cpu, "-m", "tests.shipping.run_each", *paths).splitlines()
+
+
+def needed_symbols(path):
+    library = path.with_suffix(".so")
+    library.write_bytes(zipfile.ZipFile(path).read("library.so"))
+    listing = subprocess.check_output(["readelf", "-W", "--dyn-syms", library], text=True)
+    return set(re.findall(r" UND (\S+)", listing))
+
+
+@needs_aarch64
+@needs_aarch64_linker
+def test_neon_values_on_the_oldest_aarch64(tmp_path):
+    module, inputs, small = Kernels().eval(), Kernels.examples(), (torch.randn(9),)
+    paths = [tmp_path / name for name in ("generic", "newer")]
+    model = saved(module, inputs, f"{AARCH64} -mcpu=generic", paths[0])
+    saved(torch.relu, small, f"{AARCH64} -mcpu=neoverse-v1", paths[1])
+    ran, refused = run_each(python_on_aarch64, "cortex-a53", *paths)
+    assert ran == "ran" and re.search(r"neoverse-v1, and this CPU lacks .*lse.*sve", refused)
+    assert_ran_right(module, inputs, paths[0])
+    assert any("winograd" in kernel for kernel in kernels_of(model))
+    # Whatever else a library took from its host would have to be kept by every later release.
+    documented = re.findall(r"`(\w+)`", (ROOT / "docs/file-formats.md").read_text())
+    assert needed_symbols(paths[0]) - {"sinf", "logf"} <= set(documented)
+
+
+@needs_x86
+def test_an_older_x86_runs_what_it_can_and_refuses_the_rest(tmp_path):
+    module, inputs = nn.Linear(20, 37), (torch.randn(19, 20),)
+    paths = [tmp_path / cpu for cpu in ("x86-64", "core-avx2", "skylake-avx512")]
+    for path in paths:
+        saved(module, inputs, f"llvm -mcpu={path.name}", path)
+    baseline, avx2, avx512 = run_each(python_on_x86, "Nehalem", *paths)
+    assert baseline == "ran" and "lacks avx, avx2," in avx2 and "avx512f" in avx512
+    assert_ran_right(module, inputs, paths[0])
+    avx2, avx512 = run_each(python_on_x86, "Haswell", *paths[1:])
+    assert avx2 == "ran" and "lacks avx512bw," in avx512
+    assert_ran_right(module, inputs, paths[1])
+
+
+@pytest.fixture
+def hidden(monkeypatch):
+    """A feature that this CPU has, and now seems not to."""
+    here, lacking = targets.parse_target("llvm"), cpu_features.lacking()
+    features = targets.features_of(here)
+    feature = next((name for name in ("avx512f", "avx2", "dotprod") if name in features), None)
+    if feature is None:
+        pytest.skip("this CPU has nothing to hide")
+    monkeypatch.setattr(cpu_features, "lacking", lambda: lacking | {feature})
+    monkeypatch.setattr(targets, "_hidden_features", targets._hidden_features.__wrapped__)
+    return feature, here
+
+
+def test_plain_llvm_leaves_out_what_a_virtual_machine_hides(hidden):
+    feature, whole = hidden
+    assert feature not in targets.features_of(targets.parse_target("llvm"))
+    assert feature in targets.features_of(targets.parse_target(whole))
+
+
+def test_nothing_runs_foreign_code(hidden, tmp_path):
+    feature, foreign = hidden
+    model, x = relay.compile(nn.Linear(4, 4), (torch.ones(2, 4),), foreign), np.ones((2, 4), "f")
+    image = te.placeholder((1, 1, 4, 4))
+    args = [image, topi_ext.im2col(image, 3)]
+    for call in (model, model.profile, lambda x: schedules.build(args, foreign)(x, x)):
+        with pytest.raises(ValueError, match=f"lacks {feature}"):
+            call(x)
+    with pytest.raises(ValueError, match="cannot run code for"):
+        autotvm.tune(autotvm.task.create(args, foreign), 1, tmp_path / "log")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86's flags")
+def test_an_old_c_library_finds_no_more_than_cpuid_does():
+    assert cpu_features.lacking() <= cpu_features._lacking_by_cpuinfo()
+    assert "sse4.2" not in cpu_features._lacking_by_cpuinfo()

@@ -1,0 +1,120 @@
+"""The wheel, away from the checkout, beside only the packages that it requires."""
+
+import importlib.metadata
+import platform
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+from packaging.requirements import Requirement
+
+from relay_frontend.extras import naming_extras
+from schedules.tuning.history import History
+from tests.shipping import stored
+from tests.shipping.emulation import ROOT
+
+PACKAGES = ("relay_frontend", "schedules", "topi_ext", "tune_logs")
+TORCH = "this needs torch; install it with: pip install 'topi-ext[torch]'"
+TUNE = "this needs xgboost; install it with: pip install 'topi-ext[tune]'"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")  # setuptools leaves its work beside the source
+    for name in (*PACKAGES, "tests", "benchmarks"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, capture_output=True, check=True)
+    return zipfile.ZipFile(next(source.glob("dist/*.whl")))
+
+
+@pytest.fixture(scope="module")
+def python(wheel, tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    wheel.extractall(site)
+    link_requirements(next(importlib.metadata.distributions(path=[str(site)])), site)
+
+    def run(code, *arguments):
+        command = [sys.executable, "-E", "-S", "-c", code, *arguments]
+        return subprocess.run(command, cwd=site, capture_output=True, text=True, timeout=300)
+
+    return run
+
+
+def link_requirements(distribution, site):
+    for requirement in map(Requirement, distribution.requires or ()):
+        if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
+            installed = importlib.metadata.distribution(requirement.name)
+            for name in {file.parts[0] for file in installed.files} - {".."}:
+                if not (site / name).exists():
+                    (site / name).symlink_to(installed.locate_file(name))
+            link_requirements(installed, site)
+
+
+def topi_ext(python, *arguments):
+    script = "importlib.metadata.entry_points(group='console_scripts')['topi-ext'].load()()"
+    return python(f"import importlib.metadata; {script}", *arguments)
+
+
+def test_it_holds_the_code_and_the_logs_and_no_more(wheel):
+    files = (path for name in PACKAGES for path in (ROOT / name).rglob("*"))
+    wanted = {str(path.relative_to(ROOT)) for path in files if path.suffix in (".py", ".jsonl")}
+    assert {name for name in wheel.namelist() if ".dist-info/" not in name} == wanted
+
+
+def test_each_package_of_the_torch_extra_is_named_with_it():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for requirement in map(Requirement, project["optional-dependencies"]["torch"]):
+        with pytest.raises(ModuleNotFoundError, match=r"topi-ext\[torch\]"), naming_extras():
+            raise ModuleNotFoundError(name=requirement.name)
+
+
+def test_running_needs_no_extra(python):
+    folder = stored.FOLDERS[-1]
+    model = folder / f"classifier-{platform.machine()}.tvm"
+    result = topi_ext(python, "run", model, "--inputs", folder / "photograph.png", "--print-top")
+    assert (result.returncode, result.stderr) == (0, "") and "cat" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("compile torchvision:resnet18 -o model.tvm", TORCH),
+        ("verify torchvision:resnet18", TORCH),
+        ("summary torchvision:resnet18", TORCH),
+        ("tune torchvision:resnet18 --trials 1 -o log.jsonl", TUNE),
+    ],
+)
+def test_a_command_says_what_to_install(python, command, advice):
+    result = topi_ext(python, *command.split())
+    assert (result.returncode, result.stderr) == (1, f"topi-ext: error: {advice}\n")
+
+
+def test_the_rest_works_or_says_what_to_install(python):
+    result = python("""
+import relay_frontend as relay, schedules, topi_ext, tvm
+from schedules.tuning.history import History
+
+x = tvm.te.placeholder((1, 3, 8, 8))
+schedules.build([x, topi_ext.im2col(x, 3)])
+print(len(History.of(None).best), "shipped records")
+for line in [*(f"relay.{name}" for name in relay.__all__), "relay.autotvm.tune",
+             "from relay_frontend.pytorch import functional"]:
+    try:
+        exec(line)
+    except ModuleNotFoundError as error:
+        print(line.split(".")[-1], error)
+""")
+    needing = ("compile", "frontend", "output_shape_for", "register_output_shape", "verify")
+    assert result.stdout.splitlines() == [
+        f"{len(History.of(None).best)} shipped records",
+        *(f"{name} {TORCH}" for name in needing),
+        f"tune {TUNE}",
+        f"pytorch import functional {TORCH}",
+    ], result.stderr
+    assert History.of(None).best
