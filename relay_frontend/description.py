@@ -2,13 +2,14 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import te, tirx
-from tvm.ir import Var
+from tvm.ir import Expr, Var
 
 from relay_frontend.runtime.artifact import KernelInfo
 from relay_frontend.runtime.signature import Condition, Signature, TensorInfo
@@ -34,6 +35,8 @@ _FORMATS = {
     tirx.And: "({} and {})",
     tirx.Or: "({} or {})",
 }
+_CASTS = {("int64", "float64"): "{}", ("float64", "int64"): "trunc({})"}
+_ROUNDINGS = {"tirx.floor": "floor({})", "tirx.ceil": "ceil({})"}
 
 
 def signature_of(mod: tvm.IRModule, graph: Graph) -> Signature:
@@ -90,10 +93,27 @@ def formula(expr: Any, sizes: Mapping[str, Any] | None = None) -> str | None:
     if isinstance(expr, tirx.Not):
         inner = formula(expr.a, sizes)
         return inner and f"(not {inner})"
+    if isinstance(expr, tirx.Cast) or (isinstance(expr, Expr) and str(expr.ty) == "float64"):
+        return _scaled(expr, sizes)
     if type(expr) not in _FORMATS:
         return None
     parts = formula(expr.a, sizes), formula(expr.b, sizes)
     return None if None in parts else _FORMATS[type(expr)].format(*parts)
+
+
+def _scaled(expr: Any, sizes: Mapping[str, Any] | None) -> str | None:
+    """A part of a size that a resize works out in float64, which Python's floats match."""
+    if isinstance(expr, tirx.FloatImm):
+        return repr(expr.value) if math.isfinite(expr.value) else None
+    if isinstance(expr, tirx.Cast):
+        form, operands = _CASTS.get((str(expr.value.ty), str(expr.ty))), [expr.value]
+    elif isinstance(expr, tvm.ir.Call):
+        form, operands = _ROUNDINGS.get(expr.op.name), list(expr.args)
+    else:
+        form = "({} / {})" if isinstance(expr, tirx.Div) else _FORMATS.get(type(expr))
+        operands = [expr.a, expr.b] if form else []
+    parts = [formula(operand, sizes) for operand in operands]
+    return None if form is None or None in parts else form.format(*parts)
 
 
 def _info(name: str, value: Value) -> TensorInfo:

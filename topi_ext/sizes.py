@@ -38,8 +38,10 @@ def shape_text(shape: Iterable[Size]) -> str:
 
 
 def plain_text(message: str) -> str:
-    """TVM would print 3 as T.int64(3)."""
-    return re.sub(r"T\.int\d+\((-?\d+)\)", r"\1", message)
+    """TVM would print 3 as T.int64(3), and int(x) as T.Cast("int64", x)."""
+    message = re.sub(r"T\.int\d+\((-?\d+)\)", r"\1", message)
+    message = re.sub(r"T\.float64\(([-+.e\d]+)\)", lambda match: repr(float(match[1])), message)
+    return re.sub(r'T\.Cast\("(int|float)64", ', r"\1(", message).replace("T.floor(", "floor(")
 
 
 def volume(shape: Iterable[Size]) -> Any:

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 from tvm.ir import Expr, Op, Var, is_prim_expr
 
-from relay_frontend.errors import UnsupportedOperatorError
+from relay_frontend.errors import UnsupportedRelaxError
 from relay_frontend.op.indexing import name_sizes
 from relay_frontend.op.registry import operator_of, options_of, relax_names, type_of
 from relay_frontend.op.stock import stock_operator
@@ -64,14 +64,14 @@ class _Reader:
                 self._values[binding.var] = self._read(binding.value, layer)
         self._graph.outputs = _flattened(self._read(self._main.body.body, "the result"))
         if self._missing:
-            raise UnsupportedOperatorError(self._missing)
+            raise UnsupportedRelaxError(self._missing)
         return self._graph
 
     def _name_sizes(self, binding: relax.MatchCast, layer: str) -> None:
         """The one cast that can be compiled: of `tensor_to_shape`, to a shape of new names."""
         names = tuple(getattr(binding.ty, "values", None) or ())
         if binding.value not in self._counts or not all(isinstance(name, Var) for name in names):
-            raise UnsupportedOperatorError({"match_cast": [layer]})
+            raise UnsupportedRelaxError({"match_cast": [layer]})
         self._graph.add(name_sizes, [self._counts[binding.value]], {"names": names}, layer)
 
     def _read(self, expr: Expr, layer: str) -> Any:
@@ -86,7 +86,7 @@ class _Reader:
             self._graph.weights[constant] = expr.value.numpy()
             return constant
         if not isinstance(expr, relax.Call):
-            raise UnsupportedOperatorError({type(expr).__name__: [layer]})
+            raise UnsupportedRelaxError({type(expr).__name__: [layer]})
         results = self._read_call(expr, layer)
         return results if isinstance(expr.ty, tvm.ir.TupleType) else results[0]
 
@@ -100,7 +100,7 @@ class _Reader:
         try:
             types = [type_of(relax.Var("result", ty)) for ty in parts]
         except TypeError:  # nothing after it can be read without its shape
-            raise UnsupportedOperatorError(self._missing | {name: [layer]}) from None
+            raise UnsupportedRelaxError(self._missing | {name: [layer]}) from None
         if is_kernel and (operator := stock_operator(name, self._mod[name])):
             args = call.args[1].fields
             inputs = [self._read(arg, layer) for arg in args if not is_prim_expr(arg)]
