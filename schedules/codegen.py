@@ -20,12 +20,14 @@ from schedules import threads
 from schedules.backends import BACKENDS
 from schedules.cuda import nvcc
 from schedules.cuda.embedding import source_only, with_binaries
+from schedules.llvm.workspaces import catch_failed_allocations
 from schedules.targets import architecture_of, host_of
 
 TRUSTS_CALLER = "topi_ext.trusts_caller"  # a function's attribute: only generated code calls it
 _FUNCTIONS_A_MODULE = 4  # starting LLVM costs about as much as a small kernel
 # With "now", a symbol that the runtime lacks fails the load, and not the process in mid-call.
-_LINKER_FLAGS = ("-shared", "-s", "-z", "noexecstack", "-z", "now")
+# An exception finds its handler in a kernel by the frames' header.
+_LINKER_FLAGS = ("-shared", "-s", "--eh-frame-hdr", "-z", "noexecstack", "-z", "now")
 
 
 def generate(functions: Mapping[str, tirx.PrimFunc], target: Target) -> tvm.runtime.Module:
@@ -125,9 +127,13 @@ def _trust_caller(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
     return func.with_body(tvm_ffi.structural_map(func.body, (tirx.AssertStmt, unless_tvms)))
 
 
+def _finish_host() -> tvm.transform.Pass:
+    _, finish, _ = tirx.get_tir_pipeline("default")
+    return tvm.transform.Sequential([finish(), catch_failed_allocations])
+
+
 def _register_pipeline(kind: str) -> None:
     def pipeline() -> tuple[Any, ...]:
-        _, finish_host, _ = tirx.get_tir_pipeline("default")
         packaging = [
             tirx.transform.SplitHostDevice(),
             tirx.transform.MakePackedAPI(),
@@ -135,7 +141,7 @@ def _register_pipeline(kind: str) -> None:
         ]
         passes = [*BACKENDS[kind].lowering_passes(), *packaging]
         # TVM would also simplify device code, which turns the test for NaN, x != x, into false.
-        return tvm.transform.Sequential(passes), finish_host, tirx.transform.LowerIntrin
+        return tvm.transform.Sequential(passes), _finish_host, tirx.transform.LowerIntrin
 
     tirx.register_tir_pipeline(f"topi_ext.{kind}", pipeline)
 

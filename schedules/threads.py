@@ -6,9 +6,11 @@ threads never launch kernels: they hand jobs to a thread of ours, which a child 
 """
 
 import atexit
+import collections
+import ctypes
 import itertools
 import os
-import queue
+import re
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 MOST_THREADS = 1024
 _SHARE_ALL_GIVEN_CPUS = -3  # TVM's kSpecifyThreadShareAllCore
+_libc = ctypes.CDLL(None)
+_SemT = ctypes.c_long * 4  # POSIX's sem_t
 
 # TVM takes these from the environment only. By default it pins threads to cores that the process
 # may not own, and an idle worker spins for 0.4 s; this count outlasts the gap between kernels.
@@ -57,8 +61,27 @@ def _usable_cpus() -> set[int]:
     return os.sched_getaffinity(os.getpid())
 
 
+class _Semaphore:
+    """Posts with the GIL released. A thread that Python's locks wake finds the GIL taken and goes
+    back to sleep, which triples the context switches of a call.
+    """
+
+    __slots__ = ("_state",)
+
+    def __init__(self) -> None:
+        self._state = _SemT()
+        _libc.sem_init(self._state, 0, 0)
+
+    def post(self) -> None:
+        _libc.sem_post(self._state)
+
+    def wait(self) -> None:
+        while _libc.sem_wait(self._state):  # a signal came, and Python's handler may now raise
+            pass
+
+
 class _Call:
-    """A job and its outcome. Each has its own lock, so an interrupted wait disturbs no other."""
+    """A job and its outcome. Each has its own `done`, so an interrupted wait disturbs no other."""
 
     __slots__ = ("done", "error", "job", "result")
 
@@ -66,23 +89,24 @@ class _Call:
         self.job = job
         self.result: Any = None
         self.error: BaseException | None = None
-        self.done = threading.Lock()
-        self.done.acquire()
+        self.done = _Semaphore()
 
 
 class _KernelThread(threading.Thread):
     def __init__(self, count: int) -> None:
         super().__init__(name=f"topi-ext kernels x{count}", daemon=True)
         self.busy = threading.RLock()
-        self._calls: queue.SimpleQueue[_Call] = queue.SimpleQueue()
+        self._calls: collections.deque[_Call] = collections.deque()
+        self._called = _Semaphore()
         self._count = count
         self._configure_pool = tvm_ffi.get_global_func("runtime.config_threadpool")
         self._configured = False
 
     def call(self, job: Callable[[], T]) -> T:
         call = _Call(job)
-        self._calls.put(call)
-        call.done.acquire()
+        self._calls.append(call)
+        self._called.post()
+        call.done.wait()
         if call.error is None:
             return call.result
         try:
@@ -92,19 +116,22 @@ class _KernelThread(threading.Thread):
 
     def run(self) -> None:
         while True:
-            call = self._calls.get()
-            with _gate:  # a waiting fork goes first
-                self.busy.acquire()
-            try:
-                if not self._configured:
-                    self._configure()
-                call.result = call.job()
-            except BaseException as error:
-                call.error = error
-            self.busy.release()
-            done = call.done
-            del call
-            done.release()
+            self._called.wait()
+            while self._calls:  # all of them: a caller may be interrupted before it posts
+                self._answer(self._calls.popleft()).post()
+
+    def _answer(self, call: _Call) -> _Semaphore:
+        """Gives what to post, so that this thread has let go of the call when its caller wakes."""
+        with _gate:  # a waiting fork goes first
+            self.busy.acquire()
+        try:
+            if not self._configured:
+                self._configure()
+            call.result = call.job()
+        except BaseException as error:
+            call.error = _plain(error)
+        self.busy.release()
+        return call.done
 
     def _configure(self) -> None:
         cpus = _usable_cpus()
@@ -113,6 +140,13 @@ class _KernelThread(threading.Thread):
         listed = itertools.islice(itertools.cycle(sorted(cpus)), self._count)
         self._configure_pool(_SHARE_ALL_GIVEN_CPUS, self._count, [str(cpu) for cpu in listed])
         self._configured = True
+
+
+def _plain(error: BaseException) -> BaseException:
+    """TVM reports a failed allocation, its own or a parallel loop's, as a RuntimeError."""
+    if isinstance(error, RuntimeError) and re.search("bad_alloc|cannot allocate its", str(error)):
+        return MemoryError("cannot allocate the memory that a kernel needs")
+    return error
 
 
 _kernel_threads: dict[int, _KernelThread] = {}

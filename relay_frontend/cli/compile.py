@@ -1,6 +1,7 @@
 """Compile a PyTorch model into one file."""
 
 import argparse
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ EXAMPLE = (
     "  topi-ext compile timm:resnet18.a1_in1k --pretrained "
     '--input-shapes "x:[1,3,224,224]" -o resnet18.tvm'
 )
+_LARGEST_FILE = 4 << 20  # bytes of labels or settings, which then fit a model's metadata
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,19 +73,28 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _read_small_file(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        contents = file.read(_LARGEST_FILE + 1)
+    if len(contents) > _LARGEST_FILE:
+        raise ValueError(f"{path} is too large: it may have {_LARGEST_FILE:,} bytes")
+    return contents
+
+
 def _read_preprocessing(path: Path) -> Preprocessing:
+    contents = _read_small_file(path)
     try:
-        return Preprocessing.from_json(path.read_bytes())
+        return Preprocessing.from_json(contents)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
 def _read_labels(path: Path) -> tuple[str, ...]:
     try:
-        text = path.read_text(encoding="utf-8-sig").rstrip()
+        text = _read_small_file(path).decode("utf-8-sig").rstrip()
     except UnicodeDecodeError as error:
         raise ValueError(f"{path}: save the labels as UTF-8 ({error})") from None
-    labels = tuple(line.strip() for line in text.split("\n"))
+    labels = tuple(line.strip() for line in re.split(r"\r\n?|\n", text))
     if "" in labels:
         raise ValueError(f"{path}: line {labels.index('') + 1} is empty; give one class a line")
     return labels

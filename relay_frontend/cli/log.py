@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..runtime.atomic_write import atomic_write
+from schedules.atomic_write import atomic_write
 
 EXAMPLE = "  topi-ext log monday.jsonl tuesday.jsonl --best -o best.jsonl"
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from ..runtime.atomic_write import atomic_write
+from schedules.atomic_write import atomic_write
+
 from ..runtime.preprocessing import Preprocessing, open_photograph
 from ..runtime.signature import TensorInfo
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..runtime.atomic_write import atomic_write
+from schedules.atomic_write import atomic_write
+
 from ..runtime.signature import TensorInfo
 
 

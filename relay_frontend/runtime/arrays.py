@@ -1,5 +1,6 @@
 """Arrays as kernels need them: contiguous, in native byte order, and aligned."""
 
+import ctypes
 import math
 import sys
 from typing import Any
@@ -10,6 +11,7 @@ import tvm_ffi
 
 ALIGNMENT = 64
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+_NUMPY_TYPES = np.ndarray, np.generic
 
 
 def is_torch(value: object) -> bool:
@@ -19,31 +21,34 @@ def is_torch(value: object) -> bool:
 
 def device_of(tensor: Any) -> str:
     """Where a NumPy array, a torch tensor or any DLPack array lies: "cpu" or, say, "cuda:0"."""
-    if isinstance(tensor, np.ndarray | np.generic):
+    if isinstance(tensor, _NUMPY_TYPES):
         return "cpu"
     if is_torch(tensor):
-        return str(tensor.device)
+        return "cpu" if tensor.is_cpu else str(tensor.device)
     return str(tvm_ffi.device(*map(int, tensor.__dlpack_device__()))).replace("cpu:0", "cpu")
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
     """A tensor of any library as a NumPy array."""
+    if isinstance(tensor, _NUMPY_TYPES):
+        return np.asarray(tensor)
     if is_torch(tensor):
         return tensor.numpy(force=True)
     if hasattr(tensor, "numpy"):
         return tensor.numpy()
-    is_foreign = hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray)
-    return np.from_dlpack(tensor) if is_foreign else np.asarray(tensor)
+    return np.from_dlpack(tensor) if hasattr(tensor, "__dlpack__") else np.asarray(tensor)
 
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """An aligned array, not initialised."""
-    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    width, count = np.dtype(dtype).itemsize, math.prod(shape)
+    try:
+        spare = np.empty(count * width + ALIGNMENT, np.uint8)
+    except MemoryError:  # NumPy's own subclass would come through TVM as a RuntimeError
+        raise MemoryError(f"cannot allocate {count * width:,} bytes") from None
     # NumPy's own strides for an empty array are not the ones that TVM checks for.
-    strides = [
-        math.prod(shape[axis + 1 :]) * np.dtype(dtype).itemsize for axis in range(len(shape))
-    ]
-    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % ALIGNMENT, strides)
+    strides = None if count else [math.prod(shape[i + 1 :]) * width for i in range(len(shape))]
+    return np.ndarray(shape, dtype, spare, -_address(spare) % ALIGNMENT, strides)
 
 
 def for_kernels(array: np.ndarray) -> np.ndarray:
@@ -51,8 +56,13 @@ def for_kernels(array: np.ndarray) -> np.ndarray:
     # Kernels never write to their inputs, but NumPy will not lend a read-only array.
     flags = array.flags
     usable = flags.c_contiguous and flags.writeable and array.dtype.isnative
-    if usable and array.size and array.ctypes.data % ALIGNMENT == 0:
+    if usable and array.size and _address(array) % ALIGNMENT == 0:
         return array
     copy = empty(array.shape, array.dtype.newbyteorder("="))
     copy[...] = array
     return copy
+
+
+def _address(array: np.ndarray) -> int:
+    """Of a writable array that is not empty, in a quarter of the time of `array.ctypes.data`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))

@@ -18,6 +18,7 @@ from .artifact import Artifact
 from .cpu import Cpu
 from .executor import Executor
 from .gpu import Gpu
+from .limits import SizeLimit
 from .preprocessing import Preprocessing
 from .profile import Profile, measure
 from .signature import Signature, TensorInfo
@@ -38,8 +39,9 @@ class Model:
         weights = tuple(map(arrays.for_kernels, artifact.weights))
         self._artifact = dataclasses.replace(artifact, weights=weights)
         self._threads = None if threads is None else kernel_threads.checked_count(threads)
+        self._limit = SizeLimit(artifact.kernels)
         self._check = functools.lru_cache(_REMEMBERED_SHAPES)(
-            functools.partial(_check, artifact.signature)
+            functools.partial(_check, artifact.signature, self._limit)
         )
         self._device = Gpu() if artifact.machine.kind == "cuda" else Cpu(self._threads)
         self._executor: Executor | None = None
@@ -117,7 +119,12 @@ class Model:
         if not signature.found_sizes:
             return executor.run(tensors), sizes
         sizes = dict(sizes)
-        return executor.run(tensors, functools.partial(signature.add_found, sizes)), sizes
+
+        def note_sizes(found: Sequence[int]) -> None:
+            signature.add_found(sizes, found)
+            self._limit.check(sizes)
+
+        return executor.run(tensors, note_sizes), sizes
 
     def _profile_flat(self, tensors: Sequence[Any]) -> Profile:
         sizes, kernels = self._run(tensors)[1], self._artifact.kernels
@@ -163,8 +170,12 @@ def _as_torch(output: Any) -> Any:
     return torch.from_numpy(output) if isinstance(output, np.ndarray) else torch.from_dlpack(output)
 
 
-def _check(signature: Signature, *given: tuple[Sequence[int], Any]) -> dict[str, int]:
+def _check(
+    signature: Signature, limit: SizeLimit, *given: tuple[Sequence[int], Any]
+) -> dict[str, int]:
     def name(dtype: Any) -> str:
         return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
-    return signature.check([(shape, name(dtype)) for shape, dtype in given])
+    sizes = signature.check([(shape, name(dtype)) for shape, dtype in given])
+    limit.check(sizes)
+    return sizes

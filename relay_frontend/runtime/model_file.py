@@ -11,16 +11,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from schedules.atomic_write import atomic_write
 from schedules.machine import Machine
 
 from . import arrays
 from .artifact import Artifact, KernelInfo
-from .atomic_write import atomic_write
 from .metadata_types import check_types
 from .preprocessing import Preprocessing
 from .signature import Signature
 
 FORMAT_VERSION = 1
+LONGEST_METADATA = 32 << 20  # bytes
 
 _METADATA, _LIBRARY, _WEIGHTS = "model.json", "library.so", "weights.bin"
 # The archive's comment, and so the file's end: this, then the CRC-32 of all before it, in hex.
@@ -48,7 +49,9 @@ def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
                     offset += member.write(weight.reshape(-1).view(np.uint8).data)
                     offset += member.write(bytes(-offset % arrays.ALIGNMENT))
             archive.writestr(zipfile.ZipInfo(_LIBRARY), artifact.library)
-            archive.writestr(zipfile.ZipInfo(_METADATA), json.dumps(_metadata(artifact, table)))
+            metadata = json.dumps(_metadata(artifact, table))
+            _check_length(len(metadata))
+            archive.writestr(zipfile.ZipInfo(_METADATA), metadata)
         _seal(file)
 
 
@@ -59,6 +62,7 @@ def read(path: str | os.PathLike[str]) -> Artifact:
             contents = _verified_contents(file)
             with zipfile.ZipFile(file) as archive:
                 members = {info.filename: _stored(contents, info) for info in archive.infolist()}
+        _check_length(len(members[_METADATA]))
         metadata = json.loads(members[_METADATA].tobytes())
         _require_known_versions(metadata)
         check_types(artifact := _artifact(metadata, members))
@@ -67,6 +71,13 @@ def read(path: str | os.PathLike[str]) -> Artifact:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
     except _MALFORMED as error:
         raise ValueError(f"cannot load {os.fspath(path)}: it is malformed ({error!r})") from None
+
+
+def _check_length(length: int) -> None:
+    if length > LONGEST_METADATA:
+        raise ValueError(
+            f"a model's {_METADATA} may have {LONGEST_METADATA:,} bytes, but this has {length:,}"
+        )
 
 
 def _tvm_version() -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from . import structure
 from .expression import evaluate, names_in
 
+MOST_AXES = 64  # NumPy's
 _MOST_SIZES_TRIED = 4096
 
 
@@ -18,6 +19,13 @@ class TensorInfo:
     name: str
     shape: tuple[int | str, ...]
     dtype: str
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > MOST_AXES:
+            raise ValueError(
+                f"{self.name!r} has {len(self.shape)} axes, "
+                f"but an input or output may have at most {MOST_AXES}"
+            )
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{_shape_text(self.shape)}"

@@ -37,14 +37,19 @@ def append(path: LogPath, records: Iterable[Record]) -> None:
     lines = [record.to_json() for record in records]
     if (longest := max(map(len, lines), default=0)) > LONGEST_LINE:
         raise ValueError(f"cannot log a record of {longest:,} characters: at most {LONGEST_LINE:,}")
-    with open(path, "a+b") as file:
+    text = "".join(f"{line}\n" for line in lines).encode()
+    with open(path, "a+b", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         size = file.seek(0, os.SEEK_END)
         if lines and size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-            file.write(b"\n")  # a line that was cut off must not take the next with it
-        file.write("".join(f"{line}\n" for line in lines).encode())
-        file.flush()
-        os.fsync(file.fileno())
+            text = b"\n" + text  # a line that was cut off must not take the next with it
+        try:
+            while text:
+                text = text[file.write(text) :]
+            os.fsync(file.fileno())
+        except OSError as error:  # a full disk, say
+            file.truncate(size)
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def check_replaceable(path: LogPath) -> None:

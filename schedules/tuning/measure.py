@@ -11,6 +11,7 @@ from tvm import te
 from tvm.target import Target
 
 from schedules.building import BuiltKernel, build
+from schedules.statuses import without_statuses
 from schedules.tuning import harness
 from schedules.tuning.candidate import Candidate, Contest, TensorType
 from schedules.tuning.inputs import concrete_shape
@@ -51,9 +52,9 @@ def measure(
                 tensor.copyfrom(arrays[position] if position in arrays else _poison(kind))
                 outputs += [] if position in arrays else [tensor]
         module["kernel"](*args)
-        results = [tensor.numpy() for tensor in outputs]
+        results = without_statuses([tensor.numpy() for tensor in outputs], candidate.faults)
         expected = expected or results
-        _check(results, expected, candidate.faults)
+        _check(results, expected)
         if candidate.weight is None:
             timers.append(_timer(module, "kernel", device, args))
         else:
@@ -90,12 +91,7 @@ def _poison(kind: TensorType) -> np.ndarray:
     return np.full(kind.shape, np.nan if "float" in kind.dtype else 99, kind.dtype)
 
 
-def _check(
-    results: Sequence[np.ndarray], expected: Sequence[np.ndarray], faults: Sequence[str]
-) -> None:
-    for message, (position, value) in zip(faults, results[len(results) - len(faults) :]):
-        if position >= 0:
-            raise ValueError(message.format(position=position, value=value))
+def _check(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
     for number, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
         is_float = theirs.dtype.kind == "f"
         limit = TOLERANCE * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) if is_float else 0

@@ -4,7 +4,9 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from schedules.atomic_write import atomic_write
 from schedules.tuning.log_file import LogPath
 from schedules.tuning.records import Key, Record, Status, winner
 from schedules.tuning.task import label
@@ -86,7 +88,8 @@ class Report:
         axes.axhline(self.after * 1e3, color="green", linestyle="--", label="confirmed")
         axes.set(xlabel="trials", ylabel="latency of all kernels (ms)")
         axes.legend()
-        figure.savefig(path)
+        with atomic_write(path) as file:
+            figure.savefig(file, format=Path(path).suffix[1:].lower())
 
     def _timed(self) -> list[Row]:
         return [row for row in self.rows if not math.isnan(row.before)]
