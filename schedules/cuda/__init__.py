@@ -11,6 +11,7 @@ from schedules.contraction import as_product
 from schedules.cuda import elementwise, merging, product, reduction, sequential
 from schedules.cuda.arithmetic import keep_arithmetic
 from schedules.cuda.gpu import Gpu
+from schedules.cuda.names import name_as_identifiers
 from schedules.cuda.probing import probes as probes
 from schedules.cuda.tile import Tile
 from schedules.kernel import Rule
@@ -51,6 +52,7 @@ def cache_bytes(target: Target) -> tuple[int, int] | None:
 def lowering_passes() -> Sequence[tvm.transform.Pass]:
     """Unrolling is left to nvcc. 64-bit indices would cost a GPU twice the registers."""
     return [
+        name_as_identifiers,
         keep_arithmetic,
         shield_names,
         tirx.transform.FlattenBuffer(),

@@ -26,7 +26,10 @@ def run_nvcc(source: str, target: Target) -> tuple[bytes, str]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(source, encoding="utf-8")
         command = [find_nvcc(), *flags, "kernels.cu", "-o", "kernels.fatbin"]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        env = os.environ | {"TMPDIR": "."}  # nvcc would let a shell expand the folder's name
+        result = subprocess.run(
+            command, cwd=folder, env=env, capture_output=True, text=True, check=False
+        )
         if result.returncode:
             raise RuntimeError(f"nvcc failed for {real}: {result.stderr.strip()}")
         return Path(folder, "kernels.fatbin").read_bytes(), result.stderr
