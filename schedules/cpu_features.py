@@ -36,6 +36,8 @@ _AARCH64_BITS = {
     _AT_HWCAP2: dict(sve2=1, fptoint=8, i8mm=13, bf16=14, cssc=34, sve2p1=36, mops=43),
 }
 
+CHECKED = frozenset(name for bits in (_X86_BITS | _AARCH64_BITS).values() for name in bits)
+
 
 class _Leaf(ctypes.Structure):
     _fields_ = (("present", ctypes.c_uint * 4), ("active", ctypes.c_uint * 4))

@@ -64,6 +64,19 @@ def machine_of(target: Target) -> Machine:
     )
 
 
+def require_fits(target: Target, triple: str, cpu: str) -> None:
+    """Raise a ValueError if the target is beyond another machine, known only by its names."""
+    ours, architecture = machine_of(target), triple.split("-")[0]
+    problem = f"the target is {ours.architecture} ({ours.cpu}), but the machine"
+    if architecture != ours.architecture:
+        raise ValueError(f"{problem} is {architecture}: use -mtriple={architecture}-linux-gnu")
+    if cpu in _BASELINE_CPUS.values():  # LLVM does not know it
+        return
+    theirs = features_of(Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))
+    if missing := sorted(cpu_features.CHECKED.intersection(ours.features).difference(theirs)):
+        raise ValueError(f"{problem} lacks {', '.join(missing)}: use -mcpu={cpu}")
+
+
 def _options_of(target: TargetLike) -> dict[str, Any]:
     if isinstance(target, Target):
         return dict(json.loads(str(target)))

@@ -9,8 +9,10 @@ from typing import Any
 import tvm
 from tvm import rpc
 from tvm.rpc import base
+from tvm.target import Target
 
 from schedules.loading import load_library
+from schedules.targets import require_fits
 
 PATIENCE = 5  # seconds, for each answer of a tracker
 
@@ -66,15 +68,17 @@ class Local:
 class Remote:
     """One session, which the server ends after `timeout` seconds even if a kernel hangs."""
 
-    def __init__(self, tracker: Tracker, threads: int | None, timeout: float) -> None:
+    def __init__(self, tracker: Tracker, target: Target, threads: int, timeout: float) -> None:
         self.pools: dict[Any, Any] = {}
+        self._loaded: dict[str, tvm.runtime.Module] = {}
         try:
             client = rpc.connect_tracker(tracker.host, tracker.port)
             self._session = client.request(tracker.key, session_timeout=timeout, max_retry=1)
             theirs = self._session.get_function("runtime.NumThreads")()
         except (OSError, RuntimeError) as error:
             raise ConnectionError(f"no RPC server could be had: {error}") from None
-        if threads not in (None, theirs):
+        self._require_fits(target)
+        if target.kind.name == "llvm" and threads != theirs:
             raise ValueError(
                 f"the RPC server runs {theirs} threads, but the target is for {threads}: start "
                 f"it with TVM_NUM_THREADS={threads}, or add -num-cores={theirs} to the target"
@@ -84,8 +88,20 @@ class Remote:
         return self._session.device(kind)
 
     def load(self, library: bytes) -> tvm.runtime.Module:
-        self._session.upload(bytearray(library), _name(library))
-        return self._session.load_module(_name(library))
+        # Two sets of knobs can give one library, and writing over a loaded file crashes the server.
+        if (name := _name(library)) not in self._loaded:
+            self._session.upload(bytearray(library), name)
+            self._loaded[name] = self._session.load_module(name)
+        return self._loaded[name]
+
+    def _require_fits(self, target: Target) -> None:
+        """An illegal instruction would end the server."""
+        try:
+            triple = self._session.get_function("target.llvm_get_system_triple")()
+            cpu = self._session.get_function("target.llvm_get_system_cpu")()
+        except AttributeError:  # a server with TVM's runtime alone cannot say
+            return
+        require_fits(target, str(triple), str(cpu))
 
 
 Station = Local | Remote

@@ -32,10 +32,8 @@ def _answer(
         signal.setitimer(signal.ITIMER_REAL, timeout)
         prepared = prepare(contest)
         signal.setitimer(signal.ITIMER_REAL, timeout + (3 * PATIENCE if tracker else 0))
-        on_cpu = Target(contest.target).kind.name == "llvm"
-        station = (
-            Remote(tracker, contest.threads if on_cpu else None, timeout) if tracker else local
-        )
+        target = Target(contest.target)
+        station = Remote(tracker, target, contest.threads, timeout) if tracker else local
         return measure(contest, prepared, station)
 
     try:

@@ -1,9 +1,11 @@
 """Code for another CPU is built here, is right there, and is refused wherever it cannot run."""
 
+import contextlib
 import platform
 import re
 import subprocess
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ import schedules
 import topi_ext
 from relay_frontend import autotvm
 from schedules import cpu_features, targets
+from schedules.tuning.stations import Remote
 from tests.helpers import assert_close, kernels_of
 from tests.shipping.emulation import (
     ROOT,
@@ -145,6 +148,29 @@ def test_nothing_runs_foreign_code(hidden, tmp_path):
             call(x)
     with pytest.raises(ValueError, match="cannot run code for"):
         autotvm.tune(autotvm.task.create(args, foreign), 1, tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "refusal"),
+    [
+        ("x86_64-pc-linux-gnu", "znver3", None),
+        ("x86_64-pc-linux-gnu", "x86-64", None),
+        ("x86_64-pc-linux-gnu", "ivybridge", "lacks avx2, .* use -mcpu=ivybridge"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "is aarch64: use -mtriple=aarch64"),
+    ],
+)
+def test_an_rpc_servers_cpu_is_judged_by_its_name(triple, cpu, refusal):
+    target = targets.parse_target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell")
+    with pytest.raises(ValueError, match=refusal) if refusal else contextlib.nullcontext():
+        targets.require_fits(target, triple, cpu)
+
+
+def test_an_rpc_server_is_sent_each_library_once():
+    station = object.__new__(Remote)
+    station._session, station._loaded = mock.Mock(), {}
+    for library in (b"one", b"two", b"one"):
+        station.load(library)
+    assert station._session.upload.call_count == 2
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86's flags")
