@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 
 from .nodes import name_of
-from .sizes import shape_env_of, without_guards
+from .sizes import any_size, shape_env_of, without_guards
 
 
 class ProtectOuterTensors(TorchFunctionMode):
@@ -37,7 +37,7 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     # Tracing again doubles the time of capture, and `relu_` or `+=` alone do not call for it.
     if any(_needs_tracing(node) for node in program.graph.nodes):
         # This trace meets no branch that export did not, and its new guards are about strides.
-        with without_guards(shape_env_of(program)):
+        with any_size(), without_guards(shape_env_of(program)):
             program = program.run_decompositions({})
     changed = [
         str(spec.target)

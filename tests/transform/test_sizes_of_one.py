@@ -8,9 +8,17 @@ from torch.export import Dim
 import relay_frontend as relay
 from tests.helpers import assert_close
 
+
+def doubled_in_part(x):
+    y = x + 1
+    y[:2].mul_(2)
+    return y
+
+
 WEIGHT = torch.randn(3, 4, 1, 3, 1)
 FUNCTIONS = {
     "gram": lambda x: x @ x.transpose(-1, -2),
+    "in place": doubled_in_part,
     "circular": lambda x: F.pad(x, (1, 1, 0, 1), "circular"),
     "conv3d": lambda x: F.conv3d(x[:, :, None], WEIGHT, padding=(0, 1, 0)),
 }
