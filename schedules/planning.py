@@ -11,6 +11,7 @@ from tvm.ir import Var
 from tvm.target import Target
 
 from schedules.backends import backend_of
+from schedules.estimate import typical_sizes
 from schedules.kernel import Kernel
 from schedules.knobs import Knobs, Setting
 from schedules.products import Product
@@ -80,14 +81,13 @@ def _plan(workload: Workload | Computation, target: Target, choices: Knobs, wino
     if isinstance(workload, Computation):
         return plan_tensors(workload.args, target, choices)
     declared, packing = workload.declare(), None
-    if found := _constant_product(workload, declared):
-        declared, packing = _packed(workload, *found, target, choices, winograd)
-    elif reordered := _reordered_constant(workload, declared):
-        declared, packing = _in_order(workload, *reordered)
-    result = plan_tensors(
-        [*declared.operands, *declared.scalars, *declared.outputs], target, choices
-    )
-    return dataclasses.replace(result, packing=packing)
+    with typical_sizes(workload.typical):
+        if found := _constant_product(workload, declared):
+            declared, packing = _packed(workload, *found, target, choices, winograd)
+        elif reordered := _reordered_constant(workload, declared):
+            declared, packing = _in_order(workload, *reordered)
+        args = [*declared.operands, *declared.scalars, *declared.outputs]
+        return dataclasses.replace(plan_tensors(args, target, choices), packing=packing)
 
 
 def plan_tensors(args: Sequence[te.Tensor | Var], target: Target, knobs: Knobs) -> Plan:

@@ -54,6 +54,7 @@ class Workload:
     operands: tuple[Operand, ...]
     steps: tuple[Step, ...]
     scalars: tuple[Symbol, ...] = ()  # the symbols that no operand's shape shows
+    typical: Mapping[str, int] = field(default_factory=dict, compare=False)  # symbols' values
 
     @property
     def name(self) -> str:

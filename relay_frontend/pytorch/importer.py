@@ -98,6 +98,12 @@ def import_program(
             "weight_names": list(weights),
             "signature": signature.to_json(),
             "layers": context.layers,
+            "example": {
+                name: size.node.hint
+                for node in inputs.nodes.values()
+                for name, size in zip(symbols.shapes[node], _traced(node).shape)
+                if isinstance(name, str) and size.node.has_hint()
+            },
         }
     )
     return module, weights

@@ -163,8 +163,9 @@ _LIBRARIES: dict[str, Callable[[str, bool], Source]] = {
 
 
 def _from_file(path: Path) -> Source:
-    # torchvision's operators must be registered before a graph that names them is read.
-    importlib.import_module("torchvision")
+    # Operators must be registered before a graph that names them is read.
+    for library in ("torchvision", "relay_frontend.pytorch.functional"):
+        importlib.import_module(library)
     try:
         with zipfile.ZipFile(path) as archive:
             entries = {entry.rpartition("/")[2] for entry in archive.namelist()}

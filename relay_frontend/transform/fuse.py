@@ -69,7 +69,7 @@ def _calls(graph: Graph, groups: Sequence[Sequence[Node]]) -> Graph:
             nodes += group  # views, which need no kernel
         else:
             named = next((n for n in reversed(group) if n.kind is Kind.ANCHOR), group[-1])
-            nodes.append(kernel_call(group, named.layer))
+            nodes.append(kernel_call(group, named.layer, graph.example_sizes))
     return replace(graph, nodes=nodes)
 
 

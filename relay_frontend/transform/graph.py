@@ -64,6 +64,7 @@ class Graph:
     outputs: list[Value] = field(default_factory=list)
     nodes: list[Node | KernelCall] = field(default_factory=list)
     requires: list[Requirement] = field(default_factory=list)
+    example_sizes: dict[str, int] = field(default_factory=dict)  # of the inputs' symbols
 
     def emit(self, operator: Operator, *args: Any, layer: str, **kwargs: Any) -> Value:
         """Append an operator with one result, called as its declaration is."""

@@ -1,17 +1,18 @@
 """A group of operators as the call of one workload."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tvm_ffi
 from tvm.ir import Expr
 
 from relay_frontend.transform.graph import KernelCall, Node
+from schedules.estimate import value_at
 from schedules.workload import Operand, Step, Symbol, Workload
 from topi_ext.stage import dtype_of
 
 
-def kernel_call(nodes: Sequence[Node], layer: str) -> KernelCall:
+def kernel_call(nodes: Sequence[Node], layer: str, example: Mapping[str, int]) -> KernelCall:
     made = [value for node in nodes for value in node.outputs]
     inputs = list(dict.fromkeys(v for node in nodes for v in node.inputs if v not in made))
     numbers = {value: number for number, value in enumerate([*inputs, *made])}
@@ -37,4 +38,6 @@ def kernel_call(nodes: Sequence[Node], layer: str) -> KernelCall:
     )
     scalars = tuple(symbol for symbol, _ in symbols.values())[in_shapes:]
     sizes = {symbol.name: value for symbol, value in symbols.values()}
-    return KernelCall(Workload(operands, steps, scalars), inputs, sizes, nodes[-1].outputs, layer)
+    integers = {s.name: value_at(e, example) for s, e in symbols.values() if s.dtype == "int64"}
+    workload = Workload(operands, steps, scalars, {s: n for s, n in integers.items() if n})
+    return KernelCall(workload, inputs, sizes, nodes[-1].outputs, layer)

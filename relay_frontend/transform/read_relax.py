@@ -36,6 +36,7 @@ class _Reader:
         self._mod, self._graph, self._values = mod, Graph([], {}), dict[Expr, Any]()
         self._main = main = mod["main"]
         self._notes = notes = dict(main.attrs.items()) if main.attrs else {}
+        self._graph.example_sizes = {str(s): int(n) for s, n in notes.get("example", {}).items()}
         self._counts: dict[Expr, Value] = {}  # the tensor behind each `tensor_to_shape`
         self._missing: dict[str, list[str]] = {}
         names = [parameter.name for parameter in main.params]

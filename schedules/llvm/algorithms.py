@@ -20,7 +20,7 @@ def winograd_tiles(direct: Product, cpu: Cpu) -> tuple[int | None, list[int]]:
     def cycles(tile: int | None) -> float:
         planes = (tile + 2) ** 2 if tile else 9
         counts = [ceil_div(estimate([side]), tile or 1) for side in sides]
-        rows = estimate([batch if isinstance(batch, int) else 1, *counts])
+        rows = estimate([batch], unknown=1) * estimate(counts)
         arithmetic = planes * rows * channels * outputs / (2 * lanes)
         streaming = planes * channels * outputs * 4 / memory_rate
         transforms = planes * rows * (channels + outputs) / lanes * _TRANSFORM_CYCLES if tile else 0

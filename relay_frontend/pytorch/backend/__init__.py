@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..nodes import operator_name
-from .decompositions import decompositions
+from .restating import DECOMPOSITIONS
 from .stage import Stage
 
 _OPTIONS = {"tuning_records": None, "winograd": True}
@@ -40,7 +40,7 @@ def compile_graph(
         fw_compiler=for_forward,
         bw_compiler=lambda graph, _: Stage(graph, weights, options, "backward"),
         partition_fn=partition,
-        decompositions=decompositions(),
+        decompositions=DECOMPOSITIONS,
     )
     # Attention's fused operator has no gradient but PyTorch's own kernel.
     with sdpa_kernel(SDPBackend.MATH) if torch.is_grad_enabled() else contextlib.nullcontext():

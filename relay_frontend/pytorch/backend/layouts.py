@@ -1,5 +1,6 @@
 """What tracing knew of a value: its sizes and strides, as formulas of the graph's symbols."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import sympy
 import torch
 from torch import Tensor
+from torch.fx import Node
 
 Sizes = dict[sympy.Symbol, int]
 
@@ -51,3 +53,11 @@ class Layout:
 
     def at(self, sizes: Sizes) -> tuple[list[int], list[int]]:
         return [evaluate(n, sizes) for n in self.shape], [evaluate(n, sizes) for n in self.strides]
+
+
+def viewed_by(node: Node) -> Node:
+    """The node whose memory `node` is a view of, or else itself."""
+    source = node.args[0] if node.target is operator.getitem else node
+    is_view = getattr(source.target, "is_view", False)
+    is_plain = is_view and source.args[0].meta["val"].dtype == node.meta["val"].dtype
+    return viewed_by(source.args[0]) if is_plain else node

@@ -5,26 +5,18 @@ random numbers, which come from PyTorch's generator as inputs so that a seed mea
 """
 
 import copy
-import operator
 import threading
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
 
 import sympy
-import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import GraphModule, Node
 
-from .layouts import Layout, Sizes, evaluate, formula
+from .layouts import Layout, Sizes, evaluate, formula, viewed_by
+from .restating import forget_strides, hoist_draws
 from .variant import Variant
 
-aten = torch.ops.aten
-# Their tensor argument, if any, gives only a shape.
-_DRAWS = {
-    *(aten.bernoulli.p, aten.uniform.default, aten.normal_functional.default),
-    *(aten.rand, aten.randn, aten.randint, aten.randperm),
-    *(aten.rand_like, aten.randn_like, aten.randint_like),
-}
 # From the arguments, the model's results and the symbols' values.
 Output = Callable[[Sequence[Any], Sequence[Any], Sizes], Any]
 
@@ -43,7 +35,7 @@ class Stage:
         self._boxed_call = True  # AOTAutograd then passes one list, for us to empty
         graph = copy.deepcopy(module.graph)
         self._options, self._kind = options, kind
-        self._draws = [_hoisted(node) for node in list(graph.nodes) if _is_draw(node)]
+        self._draws = hoist_draws(graph)
         self._inputs = graph.find_nodes(op="placeholder")
         self._weights = [place for place, node in enumerate(self._inputs) if node.name in weights]
         self._symbols = _places_of_symbols(self._inputs)
@@ -53,9 +45,7 @@ class Stage:
             for place, value in enumerate(graph.output_node().args[0])
         ]
         graph.output_node().args = (list(self._results),)
-        for node in graph.nodes:  # the inputs' strides may differ from the traced ones
-            if node.target in (aten.view.default, aten._unsafe_view.default):
-                node.target = aten.reshape.default
+        forget_strides(graph)
         self._module = GraphModule(module, graph)
         self._variants: list[Variant] = []
         self._one_at_a_time = threading.Lock()
@@ -93,7 +83,7 @@ class Stage:
                 return lambda _, __, sizes: evaluate(value, sizes)
             size = self._result(node, None)
             return lambda *given: size(*given).item()
-        layout, base = Layout.of(traced), _viewed_by(node)
+        layout, base = Layout.of(traced), viewed_by(node)
         if base is not node and layout == Layout.of(base.meta["val"]):
             return self._output(base, is_saved)
         is_known = layout.symbols <= self._symbols.keys()
@@ -133,45 +123,8 @@ def _places_of_symbols(inputs: Sequence[Node]) -> dict[sympy.Symbol, tuple[int, 
     return found
 
 
-def _viewed_by(node: Node) -> Node:
-    """The node whose memory `node` is a view of, or else itself."""
-    source = node.args[0] if node.target is operator.getitem else node
-    is_view = getattr(source.target, "is_view", False)
-    is_plain = is_view and source.args[0].meta["val"].dtype == node.meta["val"].dtype
-    return _viewed_by(source.args[0]) if is_plain else node
-
-
 def _has_views(node: Node) -> bool:
     """Whether the graph returns a view of `node` in another shape."""
     own, outputs = Layout.of(node.meta["val"]), node.graph.output_node().all_input_nodes
-    views = (n for n in outputs if isinstance(n.meta["val"], Tensor) and _viewed_by(n) is node)
+    views = (n for n in outputs if isinstance(n.meta["val"], Tensor) and viewed_by(n) is node)
     return any(Layout.of(view.meta["val"]) != own for view in views)
-
-
-def _is_draw(node: Node) -> bool:
-    return node.target in _DRAWS or getattr(node.target, "overloadpacket", None) in _DRAWS
-
-
-def _hoisted(node: Node) -> Callable[[Sizes], Tensor]:
-    """Make a draw the graph's last input, and return what draws it."""
-    graph, arguments = node.graph, (node.args, node.kwargs)
-    # Dropout draws in place, and so in the order of its input's memory.
-    target = aten.bernoulli_.float if node.target is aten.bernoulli.p else node.target
-    with graph.inserting_after([graph._root, *graph.find_nodes(op="placeholder")][-1]):
-        drawn = graph.placeholder(f"drawn_{node.name}")
-    drawn.meta = node.meta
-    node.replace_all_uses_with(drawn)
-    graph.erase_node(node)
-
-    def draw(sizes: Sizes) -> Tensor:
-        def likeness(source: Node) -> Any:
-            traced = source.meta["val"]
-            if not isinstance(traced, Tensor):
-                return evaluate(formula(traced), sizes)
-            shape, strides = Layout.of(traced).at(sizes)
-            return torch.empty_strided(shape, strides, dtype=traced.dtype, device=traced.device)
-
-        args, kwargs = map_arg(arguments, likeness)
-        return target(*args, **kwargs)
-
-    return draw

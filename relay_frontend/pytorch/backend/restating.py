@@ -1,0 +1,102 @@
+"""Operators of AOTAutograd's graphs, restated so that they have no state and read no strides."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.fx import Graph, Node
+
+from topi_ext.movement import inverse
+
+from .layouts import Layout, Sizes, evaluate, formula, viewed_by
+
+aten = torch.ops.aten
+# Their tensor argument, if any, gives only a shape.
+_DRAWS = {
+    *(aten.bernoulli.p, aten.uniform.default, aten.normal_functional.default),
+    *(aten.rand, aten.randn, aten.randint, aten.randperm),
+    *(aten.rand_like, aten.randn_like, aten.randint_like),
+}
+
+
+def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """With the draw as a node of its own, made as eager PyTorch makes it on a CPU."""
+    if train is False or p == 0:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    kept = aten.bernoulli.p(x, 1 - p)
+    return x * kept * (1 / (1 - p) if p < 1 else 0), kept > 0
+
+
+DECOMPOSITIONS = {aten.native_dropout.default: _dropout}
+
+
+def hoist_draws(graph: Graph) -> list[Callable[[Sizes], Tensor]]:
+    """Make each random tensor a further input, and return what draws those."""
+    return [
+        _hoisted(node)
+        for node in list(graph.nodes)
+        if not _DRAWS.isdisjoint([node.target, getattr(node.target, "overloadpacket", None)])
+    ]
+
+
+def _hoisted(node: Node) -> Callable[[Sizes], Tensor]:
+    graph, arguments = node.graph, (node.args, node.kwargs)
+    # Dropout draws in place, and so in the order of its input's memory.
+    target = aten.bernoulli_.float if node.target is aten.bernoulli.p else node.target
+    with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
+        drawn = graph.placeholder(f"drawn_{node.name}")
+    drawn.meta = node.meta
+    node.replace_all_uses_with(drawn)
+    graph.erase_node(node)
+
+    def draw(sizes: Sizes) -> Tensor:
+        def likeness(source: Node) -> Any:
+            traced = source.meta["val"]
+            if not isinstance(traced, Tensor):
+                return evaluate(formula(traced), sizes)
+            shape, strides = Layout.of(traced).at(sizes)
+            return torch.empty_strided(shape, strides, dtype=traced.dtype, device=traced.device)
+
+        args, kwargs = torch.fx.map_arg(arguments, likeness)
+        return target(*args, **kwargs)
+
+    return draw
+
+
+def forget_strides(graph: Graph) -> None:
+    """Our values do not lie in memory as the traced ones did."""
+    rewrites = {aten.as_strided.default: _strided, aten.as_strided_scatter.default: _with_strided}
+    for node in reversed(graph.nodes):  # so that each one's source is still as it was traced
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+        elif node.target in rewrites and _is_all_of_its_memory(source := node.args[0]):
+            order = Layout.of(source.meta["val"]).order
+            node.target, node.args = rewrites[node.target], (order, *node.args)
+
+
+def _is_all_of_its_memory(node: Node) -> bool:
+    traced, whole = node.meta["val"], viewed_by(node).meta["val"]
+    is_dense = all(map(is_non_overlapping_and_dense_or_false, (traced, whole)))
+    sizes = formula(traced.numel()), formula(traced.storage_offset())
+    return is_dense and sizes == (formula(whole.numel()), 0)
+
+
+def _strided(order: Sequence[int], x: Tensor, *where: Any) -> Tensor:
+    return x.permute(order).reshape(-1)[_positions(x, *where)]
+
+
+def _with_strided(order: Sequence[int], x: Tensor, values: Tensor, *where: Any) -> Tensor:
+    in_memory = x.permute(order)
+    flat = in_memory.reshape(-1).index_put((_positions(x, *where),), values)
+    return flat.reshape(in_memory.shape).permute(inverse(order))
+
+
+def _positions(
+    x: Tensor, shape: Sequence[int], strides: Sequence[int], start: Any = None
+) -> Tensor:
+    positions = torch.full((), start or 0, device=x.device)
+    for size, stride in zip(shape, strides, strict=True):
+        positions = positions[..., None] + torch.arange(size, device=x.device) * stride
+    return positions
