@@ -69,7 +69,13 @@ def layer_norm(
         total = fold(values, "sum", last, False, dtype_for_sum(dtype, count))
         return _means(total, total, count, dtype, finish)
 
-    mean = mean_of(data, lambda mean: mean)
+    def origin(*at: Expr) -> Expr:
+        is_there = isinstance(count, int) and count > 0
+        return data(*at[:first], *[0] * axes) if is_there else constant(0, dtype)
+
+    # Summed from the row's first element, a flat row has an exact mean, and so comes out as zeros.
+    offset = mean_of(stage(shape, lambda *at: data(*at) - origin(*at), "shifted"), lambda m: m)
+    mean = stage(offset.shape, lambda *at: origin(*at) + offset(*at), "mean", Role.TABLE)
     centred = stage(shape, lambda *at: data(*at) - mean(*at[:first]), "centred")
     scale = mean_of(_squared(centred), lambda variance: _inverse_deviation(variance, eps))
 

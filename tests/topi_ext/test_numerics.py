@@ -29,6 +29,11 @@ def test_the_mean_of_a_large_flat_image():
         torch.testing.assert_close(mean.flatten(), torch.full((16,), 0.7), rtol=1e-6, atol=0)
 
 
+def test_the_layer_norm_of_a_flat_row_is_zero():
+    x = torch.randn(40, 1).repeat(1, 7) * 100
+    assert not assert_matches_torch(lambda x: F.layer_norm(x, (7,)), x)(x).any()
+
+
 def test_integers_wrap_and_masks_multiply():
     def net(n, x):
         v = x - 1
