@@ -152,7 +152,11 @@ class Signature:
                 and not needed.isdisjoint(names)
                 and not condition.holds(sizes)
             ):
-                raise ValueError(condition.refusal({n: sizes[n] for n in sorted(needed)}, {}))
+                values = {name: sizes[name] for name in sorted(needed)}
+                origins = {
+                    name: _found_origin(sizes[name]) for name in needed & {*self.found_sizes}
+                }
+                raise ValueError(condition.refusal(values, origins))
 
     def _check_sizes(self, sizes: dict[str, int], origins: dict[str, str]) -> None:
         for symbol, size in sizes.items():
@@ -180,6 +184,10 @@ class Signature:
         return (
             f"; {origins[name]} must be {_range_text(least, high)}" if least > sizes[name] else ""
         )
+
+
+def _found_origin(size: int) -> str:
+    return "a size that data decides" + ", which is never broadcast" * (size == 1)
 
 
 def _range_text(low: int, high: int | None) -> str:

@@ -20,6 +20,15 @@ def test_a_hand_written_graph_is_pointed_to_register_op():
         relay.build(builder.get())
 
 
+def test_a_size_from_data_says_that_it_is_not_broadcast():
+    x = torch.tensor([1.0, -1, 2, 3])
+    model = relay.compile(lambda x: x[x > 2.5] + x[x > 0], (x,))
+    with pytest.raises(
+        ValueError, match=r"n0 = 1 \(a size that data decides, which is never broad"
+    ):
+        model(x)
+
+
 @pytest.mark.parametrize(
     "shrink",
     [
