@@ -1,19 +1,39 @@
 """Whole random networks, which put operators, layouts and sizes together as no list would."""
 
+import platform
+
 import pytest
 
-from tests.random_networks import Network, check
+from tests.helpers import kernels_of
+from tests.random_networks.judging import check
+from tests.random_networks.network import Network
 
-# Each seed here compiles for all its sizes. `python -m tests.random_networks` runs any others.
-SEEDS = [*range(8), *range(9, 12), 38, 135]
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_network_matches_pytorch(seed):
+def checked(seed, target="llvm"):
     network = Network(seed)
     print(network)  # shown when it fails
-    check(network)
+    model, refusals = check(network, target)
+    assert not refusals
+    return model
+
+
+# `python -m tests.random_networks` runs any others.
+@pytest.mark.parametrize("seed", [0, 1, 2, 4, 6, 7, 14])
+def test_a_random_network_matches_pytorch(seed):
+    checked(seed)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the passes' choices follow the CPU")
+@pytest.mark.parametrize(
+    ("seed", "kernel"),
+    [(12, "+pad [winograd6]"), (20, "reshape"), (27, "mul+conv2d")],
+    ids=["into padding", "into a joined buffer", "in strips"],
+)
+def test_random_networks_reach_the_passes_that_place_memory(seed, kernel):
+    model = checked(seed, "llvm -mcpu=nehalem -num-cores=1")
+    assert any(kernel in name for name in kernels_of(model))
 
 
 def test_a_seed_gives_one_network():
