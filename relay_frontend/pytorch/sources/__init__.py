@@ -1,0 +1,79 @@
+"""The model that a command line names: a file, a library's model or the user's own function."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+
+from ..seeding import calibrate, fixed_seed
+from .files import from_file, load_weights
+from .libraries import LIBRARIES, imported
+from .source import Source
+
+__all__ = ["Source", "load_source"]
+
+_FORMS = (
+    "a .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
+    "or package.module:function"
+)
+
+
+def load_source(
+    spec: str, *, pretrained: bool = False, weights: Path | None = None, values_matter: bool = True
+) -> Source:
+    """The model that `spec` names, with its library's weights or those in the file `weights`.
+
+    Unless `values_matter`, random weights are neither calibrated nor warned of.
+    """
+    library, colon, name = spec.partition(":")
+    if library in LIBRARIES and colon:
+        with fixed_seed():
+            source = LIBRARIES[library](name, pretrained)
+        if values_matter and not pretrained and weights is None:
+            examples = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]
+            calibrate(source.module, examples[0].shape if examples else None)
+            warnings.warn(
+                f"{spec} has seeded random weights, so its outputs mean nothing; "
+                "give --pretrained or --weights FILE",
+                stacklevel=2,
+            )
+    elif pretrained:
+        raise ValueError(f"--pretrained is for torchvision, timm and transformers, not for {spec}")
+    elif Path(spec).is_file():
+        source = from_file(Path(spec))
+    elif colon and all(part.isidentifier() for part in (*library.split("."), name)):
+        source = _from_function(library, name)
+    else:
+        raise ValueError(f"no such file or model: {spec!r}; give {_FORMS}")
+    if weights is not None:
+        load_weights(source.module, weights)
+    return source
+
+
+def _from_function(module_name: str, name: str) -> Source:
+    """`name` is a module, or a function that returns one or a `(module, example_args)` pair."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    found = getattr(imported(module_name), name, None)
+    if not callable(found):
+        raise ValueError(f"{module_name} has no function or model named {name!r}")
+    with fixed_seed():
+        made = found if isinstance(found, torch.nn.Module) else found()
+    module, example_args = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if isinstance(module, ExportedProgram):
+        return Source(module, *(module.example_inputs or ()))
+    if not callable(module):
+        raise ValueError(
+            f"{module_name}:{name} must return a model or (model, example_args), "
+            f"not a {type(made).__name__}"
+        )
+    if isinstance(example_args, torch.Tensor):
+        example_args = (example_args,)
+    if isinstance(module, torch.nn.Module):
+        module.eval()
+    names = getattr(module, "class_names", None)
+    labels = tuple(map(str, names)) if isinstance(names, list | tuple) else None
+    return Source(module, example_args, labels=labels)

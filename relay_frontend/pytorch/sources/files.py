@@ -1,0 +1,83 @@
+"""Models and weights that PyTorch has saved."""
+
+import contextlib
+import importlib
+import re
+import textwrap
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch.utils import _pytree as pytree
+
+from .source import Source
+
+_TRANSFORMERS_CLASS = re.compile(rb'type\\": \\"(transformers(?:\.[A-Za-z]\w*)+)\\"')
+
+
+def from_file(path: Path) -> Source:
+    # Operators must be registered before a graph that names them is read.
+    for library in ("torchvision", "relay_frontend.pytorch.functional"):
+        importlib.import_module(library)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = {entry.rpartition("/")[2] for entry in archive.namelist()}
+    except zipfile.BadZipFile:
+        raise ValueError(f"{path} is damaged, or is not a .pt2 or TorchScript file") from None
+    if "data.pkl" in entries and "constants.pkl" not in entries:
+        raise ValueError(
+            f"{path} was written by torch.save, and holds no graph; save the model with "
+            "torch.export.save or torch.jit.save, or name the model and give this as --weights"
+        )
+    try:
+        if "constants.pkl" in entries:
+            return Source(torch.jit.load(path, map_location="cpu").eval())
+        with _transformers_classes(path):
+            program = torch.export.load(path)
+    except Exception as error:  # a damaged archive fails in any of many readers
+        raise ValueError(f"cannot read {path}: {error}") from error
+    return Source(program, *(program.example_inputs or ()))
+
+
+@contextlib.contextmanager
+def _transformers_classes(path: Path) -> Iterator[None]:
+    """Let a `.pt2` file's output classes be read: as themselves, or else as the dicts they are."""
+    with zipfile.ZipFile(path) as archive:
+        graphs = [archive.read(name) for name in archive.namelist() if name.endswith(".json")]
+    # Only transformers is imported, since a file must not choose what runs.
+    names = {name.decode() for graph in graphs for name in _TRANSFORMERS_CLASS.findall(graph)}
+    known = pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
+    for name in names - known.keys():
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name.rpartition(".")[0])
+    absent = names - known.keys()
+    known.update(dict.fromkeys(absent, dict))
+    try:
+        yield
+    finally:
+        for name in absent:
+            del known[name]
+
+
+def load_weights(module: Any, path: Path) -> None:
+    if not isinstance(module, torch.nn.Module):
+        raise ValueError(
+            f"--weights needs an nn.Module, but the model is a {type(module).__name__}"
+        )
+    try:
+        if path.suffix == ".safetensors":
+            state = safetensors.torch.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror or error}") from error
+    except Exception as error:  # a damaged file fails in any of many readers
+        raise ValueError(f"{path} is damaged, or holds more than a state dict") from error
+    try:
+        module.load_state_dict(state)
+    except (RuntimeError, TypeError) as error:
+        reason = textwrap.shorten(str(error), 400)
+        raise ValueError(f"the weights in {path} do not fit the model: {reason}") from error

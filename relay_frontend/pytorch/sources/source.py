@@ -1,0 +1,108 @@
+"""A model with what is known of its inputs, and the examples that it is captured with."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import Dim, ShapesCollection
+
+from ...runtime.preprocessing import Preprocessing
+from ...runtime.signature import TensorInfo
+from ..capture import positional_parameters
+from ..dtypes import torch_dtype
+from ..seeding import fixed_seed, is_detector
+
+_DYNAMIC_BATCH, _DYNAMIC_SIZE = 2, 64  # the example's size where the user and the model give none
+_PHOTOGRAPH = (3, 480, 640)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model in eval mode, with what its origin says of its inputs and classes."""
+
+    module: Any
+    example_args: tuple[Any, ...] | None = None
+    example_kwargs: dict[str, Any] | None = None
+    preprocessing: Preprocessing | None = None
+    labels: tuple[str, ...] | None = None
+
+    def examples(
+        self, inputs: list[TensorInfo] | None
+    ) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+        """`example_args`, `example_kwargs` and `dynamic_shapes` for `inputs`, or the model's."""
+        own_args, own_kwargs = self.example_args or (), self.example_kwargs or {}
+        if is_detector(self.module) and (inputs or not (own_args or own_kwargs)):
+            return _detector_examples(inputs)
+        if inputs is None:
+            if not own_args and not own_kwargs:
+                raise ValueError('the model needs --input-shapes, such as "x:[1,3,224,224]"')
+            return own_args, own_kwargs, None
+
+        parameters = positional_parameters(self.module)
+        own = dict(zip(parameters, own_args)) | own_kwargs
+        by_name = all(info.name in (*parameters, *own) for info in inputs)
+        templates = [own.get(info.name) for info in inputs] if by_name else list(own.values())
+        templates += [None] * len(inputs)
+        tensors: dict[str, torch.Tensor] = {}
+        sizes: dict[str, int] = {}
+        dynamic_shapes = ShapesCollection()
+        with fixed_seed():
+            for info, template in zip(inputs, templates):
+                tensor = tensors[info.name] = _example(info, template, sizes)
+                if dims := _dims(info):
+                    dynamic_shapes[tensor] = dims
+
+        if by_name and (own_kwargs or set(tensors) != set(parameters[: len(tensors)])):
+            return (), tensors, dynamic_shapes or None
+        order = parameters[: len(tensors)] if by_name else tensors
+        return tuple(tensors[name] for name in order), {}, dynamic_shapes or None
+
+
+def _detector_examples(
+    inputs: list[TensorInfo] | None,
+) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+    """A torchvision detector takes a list of images, or one tensor that holds a batch of them."""
+    inputs = inputs or [TensorInfo("images", (3, "height", "width"), "float32")]
+    is_batch = len(inputs) == 1 and len(inputs[0].shape) == 4
+    if not is_batch and any(len(info.shape) != 3 for info in inputs):
+        raise ValueError(
+            'a detector takes images, such as "images:[3,480,640]", or one batch, such as '
+            f'"images:[2,3,480,640]", not {", ".join(map(str, inputs))}'
+        )
+    if is_batch and isinstance(inputs[0].shape[0], str):
+        raise ValueError(
+            "a detector returns a dict for each image, so their number must be fixed, "
+            'as in "images:[1,3,?,?]"'
+        )
+    sizes: dict[str, int] = {}
+    with fixed_seed():
+        shape = (1,) * is_batch + _PHOTOGRAPH
+        images = [_example(info, torch.rand(shape), sizes) for info in inputs]
+    dims = [_dims(info) for info in inputs]
+    if is_batch:
+        return (images[0],), {}, (dims[0],) if any(dims) else None
+    return (images,), {}, (dims,) if any(dims) else None
+
+
+def _dims(info: TensorInfo) -> dict[int, Any]:
+    return {axis: Dim(size) for axis, size in enumerate(info.shape) if isinstance(size, str)}
+
+
+def _example(info: TensorInfo, template: Any, sizes: dict[str, int]) -> torch.Tensor:
+    """A tensor that fits `info`. `template` is the model's own example, and suggests sizes."""
+    suggested = getattr(template, "shape", ())
+    if len(suggested) != len(info.shape):
+        suggested = (_DYNAMIC_BATCH, *[_DYNAMIC_SIZE] * len(info.shape))
+    shape = tuple(
+        sizes.setdefault(size, max(default, 2)) if isinstance(size, str) else size
+        for size, default in zip(info.shape, suggested)
+    )
+    dtype = torch_dtype(info.dtype, f"input {info.name!r}")
+    if isinstance(template, torch.Tensor) and (template.shape, template.dtype) == (shape, dtype):
+        return template.clone()
+    # Numbers from 0 to 1 are also valid as indices, masks and boxes.
+    return (
+        torch.rand(shape).to(dtype)
+        if dtype.is_floating_point
+        else torch.randint(2, shape).to(dtype)
+    )
