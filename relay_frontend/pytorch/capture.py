@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from .dims import Axes, as_hints, declared_axes
 from .dtypes import dtype_name
 from .empty_inputs import sizes_with_a_path_for_zero
-from .exporting import export
+from .exporting import export, gist
 from .mutation import functionalize
 from .nodes import layer_of, named_arguments, operator_name
 from .sizes import any_size
@@ -97,10 +97,10 @@ def _export(
     except GuardOnDataDependentSymNode as error:
         raise ValueError(
             "cannot capture the model: its control flow depends on a tensor's values, and only "
-            f"shapes are known when compiling; use torch.where instead ({_summary(error)})"
+            f"shapes are known when compiling; use torch.where instead ({gist(error)})"
         ) from error
     except Exception as error:  # the user's code runs here, and may raise anything
-        raise ValueError(f"cannot capture the model: {_summary(error)}") from error
+        raise ValueError(f"cannot capture the model: {gist(error)}") from error
     return program, declared
 
 
@@ -147,11 +147,6 @@ def _modules_used_by(function: Callable[..., Any]) -> dict[str, torch.nn.Module]
         for name, value in used.items()
         if isinstance(value, torch.nn.Module) and not isinstance(value, Script)
     }
-
-
-def _summary(error: Exception) -> str:
-    """The first paragraph of export's message, on one line; the rest is advice on debugging it."""
-    return " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
 
 
 def _check_inference_mode(program: ExportedProgram) -> None:

@@ -2,7 +2,7 @@
 
 import torch
 
-_NAMES = ("float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
+from ..runtime.arrays import DTYPES
 
 
 def dtype_name(dtype: torch.dtype, owner: str) -> str:
@@ -19,5 +19,5 @@ def torch_dtype(name: str, owner: str) -> torch.dtype:
 
 
 def _check(name: str, owner: str) -> None:
-    if name not in _NAMES:
-        raise ValueError(f"{owner} has dtype {name}; only {', '.join(_NAMES)} can be compiled")
+    if name not in DTYPES:
+        raise ValueError(f"{owner} has dtype {name}; only {', '.join(DTYPES)} can be compiled")

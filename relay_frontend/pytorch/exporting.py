@@ -40,3 +40,8 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         log.disabled = was_disabled
+
+
+def gist(error: Exception) -> str:
+    """The first paragraph of PyTorch's message, on one line; the rest is advice on debugging it."""
+    return " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__

@@ -19,7 +19,7 @@ from ..errors import UnsupportedOperatorError
 from ..runtime.signature import Signature, TensorInfo
 from .boundary import Boundary, inputs_of, outputs_of
 from .capture import Capture
-from .converters import CONVERTERS, Context, Refused, shape_of
+from .converters import CONVERTERS, Context, Refused, is_tensor, shape_of
 from .decompose import decompose
 from .dtypes import dtype_name
 from .mutation import pure_twin
@@ -278,8 +278,7 @@ def _is_compilable(tensor: torch.Tensor) -> bool:
 
 
 def _dtype_or_none(value: Any) -> str | None:
-    is_tensor = isinstance(getattr(value, "ty", None), relax.TensorType)
-    return str(value.ty.dtype) if is_tensor else None
+    return str(value.ty.dtype) if is_tensor(value) else None
 
 
 def _stand_in(traced: Any) -> Any:

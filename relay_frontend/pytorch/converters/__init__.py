@@ -19,7 +19,7 @@ from . import (  # noqa: F401  (importing a family registers it)
     sampling,
     sizes,
 )
-from .context import Context, shape_of
+from .context import Context, is_tensor, shape_of
 from .registry import CONVERTERS, Refused
 
-__all__ = ["CONVERTERS", "Context", "Refused", "shape_of"]
+__all__ = ["CONVERTERS", "Context", "Refused", "is_tensor", "shape_of"]

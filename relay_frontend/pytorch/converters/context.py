@@ -36,10 +36,6 @@ def is_tensor(value: Any) -> bool:
     return isinstance(getattr(value, "ty", None), relax.TensorType)
 
 
-def is_one(size: Size) -> bool:
-    return isinstance(size, int) and size == 1
-
-
 def per_axis(values: int | Sequence[Size], axes: int = 2) -> tuple[Size, ...]:
     """An option that ATen lets one number stand for."""
     values = [values] if isinstance(values, int) else values

@@ -7,8 +7,9 @@ from typing import Any
 
 from relay_frontend.op import indexing, movement
 from topi_ext.elementwise import broadcast_shape
+from topi_ext.sizes import is_one
 
-from .context import Context, Size, Tensor, axis_of, is_one, is_tensor, rank_of, shape_of
+from .context import Context, Size, Tensor, axis_of, is_tensor, rank_of, shape_of
 from .registry import Refused, converts
 
 _FUNCTIONS = {"sum": "sum", "add": "sum", "prod": "prod", "multiply": "prod", "mean": "sum"}

@@ -9,8 +9,9 @@ from tvm import tirx
 
 from relay_frontend.op import movement
 from topi_ext.movement import inverse
+from topi_ext.sizes import is_one
 
-from .context import Context, Size, Tensor, axis_of, is_one, rank_of, shape_of
+from .context import Context, Size, Tensor, axis_of, rank_of, shape_of
 from .registry import Refused, converts
 
 _TO_THE_END = 2**62  # ATen spells an open slice with the largest int64

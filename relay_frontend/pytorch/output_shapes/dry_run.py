@@ -20,7 +20,7 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..exporting import quietly
+from ..exporting import gist, quietly
 from ..nodes import name_of
 from ..torchscript import Script, replay
 from .nests import Blank, blanks, leaves, mapped, read_shapes, resized, shapes
@@ -80,8 +80,7 @@ class DryRun(TorchFunctionMode):
                 "give the layer an output_shape_for method, or see register_output_shape"
             ) from error
         except Exception as error:  # the user's code runs here, and may raise anything
-            reason = " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
-            raise ValueError(f"{self._blame(error)}: {reason}") from error
+            raise ValueError(f"{self._blame(error)}: {gist(error)}") from error
 
     def call_model(self, model: Any, args: Any, kwargs: Any) -> Any:
         return model(*args, **kwargs)
