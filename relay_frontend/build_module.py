@@ -79,8 +79,7 @@ def compile_unprepared(
     artifact = Artifact(b"", (), signature, machine_of(target), kernels, tuple(main.faults))
     probes = backend_of(target).probes(target)
     library = _library(main, target, probes, "compiling", dump, artifact.replays)
-    nothing = {"nothing": tirx.PrimFunc([], tirx.Evaluate(0))}
-    preparer = _library(prepare, settings.preparing, nothing, "packing weights", _Dump(None))
+    preparer = _library(prepare, settings.preparing, {}, "packing weights", _Dump(None))
     weights = [(value.name, array) for value, array in graph.weights.items()]
     return dataclasses.replace(artifact, library=library), Preparation(
         preparer, weights, prepare.faults
@@ -108,7 +107,7 @@ def _library(
     dump: _Dump,
     replays: bool = False,
 ) -> bytes:
-    """The function as a Relax executable, linked with its kernels and at least one other."""
+    """The function as a Relax executable, linked with its kernels and the `extras`."""
     name = str(function.function.attrs["global_symbol"])
     mod = tvm.IRModule({name: function.function}, attrs={add_replay.WANTED: replays})
     with tvm.transform.PassContext(opt_level=3):
