@@ -34,7 +34,8 @@ def _is_a(value: Any, kind: Any, place: str) -> bool:
         return any(_is_a(value, part, place) for part in parts)
     if kind is Any:
         return True
-    if not isinstance(value, int | float if kind is float else origin or kind):
+    accepted: Any = int | float if kind is float else origin or kind
+    if not isinstance(value, accepted):
         return False
     if origin is tuple:
         kinds = parts[:1] * len(value) if parts[-1] is ... else parts

@@ -158,6 +158,11 @@ OTHERS = {
         lambda x: x.log_softmax(1),
         None,
     ),
+    "layer norm": (
+        lambda x: normalization.layer_norm(x, None, None, 1, 1e-5),
+        lambda x: F.layer_norm(x, x.shape[-1:]),
+        None,
+    ),
     "total": (lambda x: reduction.reduce(x, "sum", [0, 1, 2], False), torch.sum, "teams"),
     "largest": (
         lambda x: reduction.reduce(x, "max", [1], True),
