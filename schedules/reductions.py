@@ -1,8 +1,8 @@
 """A reduction stage taken apart, for rules that place its accumulators and loops."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from schedules.access import is_contiguous, uses
 from schedules.code import nodes_in, substituted
 from schedules.inlining import bind_axes, bound, is_branch
 from schedules.kernel import Nest
+from topi_ext.movement import replaced
 from topi_ext.sizes import Shape, Size, as_index, is_one, simplified
 from topi_ext.stage import dtype_of, note
 
@@ -162,6 +163,32 @@ class Reduction:
         with self.term_loops(at) as k:
             self.add_term(totals, 0, at, k)
         self.finish(totals, 0, at)
+
+    def side_by_side(
+        self,
+        first: Shape,
+        axis: int,
+        count: int,
+        each: Callable[[int], AbstractContextManager[Expr]],
+        store: Callable[[Shape, Expr, Expr], None],
+        apart: int = 1,
+        most_unrolled: int = 0,
+    ) -> None:
+        """`store(index, slot, result)` for `count` results along `axis`, which share their loops.
+
+        `each` is the kind of loop that runs over them: vector lanes, say.
+        """
+        code, totals = self.nest.kernel.code, self.allocate(count)
+
+        def index(slot: Expr) -> Shape:
+            return replaced(first, axis, first[axis] + slot * apart)
+
+        with each(count) as slot:
+            self.reset(totals, slot, first)
+        with code.loops(self.extents(first), most_unrolled) as k, each(count) as slot:
+            self.add_term(totals, slot, index(slot), k)
+        with each(count) as slot:
+            store(index(slot), slot, self.result(totals, slot))
 
     @property
     def _reduce(self) -> tirx.Reduce:

@@ -90,27 +90,17 @@ def by_warps(nest: Nest, knobs: Knobs) -> bool:
         with code.when(task < volume(steps)):
             at = unravel(task, steps)
             first = replaced(at, axis, at[axis] * width + thread % WARP)
-            _accumulate(nest, first, axis, items, lambda at, _, total: nest.store(at, total))
+            _write_items(nest, first, axis, items, lambda at, _, total: nest.store(at, total))
     return True
 
 
-def _accumulate(
+def _write_items(
     nest: Nest, first: Shape, axis: int, items: int, store: Callable[[Shape, Expr, Expr], None]
 ) -> None:
     """`store(index, item, result)` for `items` results along `axis`, a warp apart."""
     code, reduction = nest.kernel.code, Reduction(nest)
     with code.when(first[axis] < nest.shape[axis]):  # with several items, all or none exist
-        totals = reduction.allocate(items)
-        with code.unrolled(items) as item:
-            reduction.reset(totals, item, first)
-        with (
-            code.loops(reduction.extents(first), _MOST_UNROLLED) as k,
-            code.unrolled(items) as item,
-        ):
-            reduction.add_term(totals, item, replaced(first, axis, first[axis] + item * WARP), k)
-        with code.unrolled(items) as item:
-            at = replaced(first, axis, first[axis] + item * WARP)
-            store(at, item, reduction.result(totals, item))
+        reduction.side_by_side(first, axis, items, code.unrolled, store, WARP, _MOST_UNROLLED)
 
 
 def _write_planes(nest: Nest, blocks: Shape, axis: int, items: int, axes: list[int]) -> None:
@@ -133,7 +123,7 @@ def _write_planes(nest: Nest, blocks: Shape, axis: int, items: int, axes: list[i
 
             within = dict(zip(axes, unravel(cell, sizes), strict=True)) | {axis: first[axis] + lane}
             with code.when(cell < cells):
-                _accumulate(
+                _write_items(
                     nest, [within.get(a, i) for a, i in enumerate(first)], axis, items, keep
                 )
         barrier(code)

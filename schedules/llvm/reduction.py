@@ -1,7 +1,5 @@
 """Reductions that are no matrix product: pooling, depthwise convolution, RoI Align, sums."""
 
-from collections.abc import Callable
-
 from tvm.ir import Expr
 
 from schedules.kernel import Nest
@@ -38,22 +36,10 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
         if plane:
             _write_planes(nest, first, axis, width, plane)
         else:
-            _accumulate(nest, first, axis, width, lambda at, _, total: nest.store(at, total))
+            reduction.side_by_side(
+                first, axis, width, code.vector, lambda at, _, total: nest.store(at, total)
+            )
     return True
-
-
-def _accumulate(
-    nest: Nest, first: Shape, axis: int, width: int, store: Callable[[Shape, Expr, Expr], None]
-) -> None:
-    """`store(index, lane, result)` for `width` results along `axis`, from the index `first` on."""
-    code, reduction = nest.kernel.code, Reduction(nest)
-    totals = reduction.allocate(width)
-    with code.vector(width) as lane:
-        reduction.reset(totals, lane, first)
-    with code.loops(reduction.extents(first)) as k, code.vector(width) as lane:
-        reduction.add_term(totals, lane, replaced(first, axis, first[axis] + lane), k)
-    with code.vector(width) as lane:
-        store(replaced(first, axis, first[axis] + lane), lane, reduction.result(totals, lane))
 
 
 def _plane_axes(nest: Nest, axis: int, width: int) -> list[int]:
@@ -80,7 +66,7 @@ def _write_planes(nest: Nest, first: Shape, axis: int, width: int, axes: list[in
 
         fetch(code, nest.memory, start + offset, width)
         index = [within[axes.index(a)] if a in axes else i for a, i in enumerate(first)]
-        _accumulate(nest, index, axis, width, keep)
+        Reduction(nest).side_by_side(index, axis, width, code.vector, keep)
     with code.loops([width // side, ceil_div(size, side)]) as (band, step):
         cell, top = vector_start(code, step, side, size), band * side
         transpose_square(
