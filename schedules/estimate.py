@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
+import tvm
+from tvm import tirx
 from tvm.ir import Var
 
 from schedules.code import nodes_in, substituted
-from topi_ext.sizes import Size, as_index, simplified
+from topi_ext.sizes import Size
+from topi_ext.stage import dtype_of
 
 _typical: ContextVar[Mapping[str, int] | None] = ContextVar("typical", default=None)
 
@@ -33,7 +37,17 @@ def typical_sizes(values: Mapping[str, int]) -> Iterator[None]:
 
 def value_at(size: Size, values: Mapping[str, int]) -> int | None:
     """The size, if it is positive and `values` names all that it depends on."""
-    size = as_index(size)
-    known = {var: as_index(values[var.name]) for var in nodes_in(size, Var) if var.name in values}
-    value = simplified(substituted(size, known)) if known else None
+    value = number_at(size, values) if values else None
     return value if isinstance(value, int) and value > 0 else None
+
+
+def number_at(expr: Any, values: Mapping[str, Any]) -> int | float | None:
+    """A formula of symbols as a number, if `values` names them all."""
+    if isinstance(expr, int):
+        return expr
+    symbols = nodes_in(expr, Var)
+    if any(var.name not in values for var in symbols):
+        return None
+    numbers = {var: tirx.const(values[var.name], dtype_of(var)) for var in symbols}
+    result = tvm.sym.Analyzer().simplify(substituted(expr, numbers))
+    return result.value if isinstance(result, tirx.IntImm | tirx.FloatImm) else None

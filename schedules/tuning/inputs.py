@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import te, tirx
-from tvm.ir import Var
+from tvm import te
 
-from schedules.code import nodes_in, substituted
+from schedules.estimate import number_at
 from schedules.tuning.task import Task, is_input
 from schedules.workload import Workload
-from topi_ext.sizes import shape_of, simplified
+from topi_ext.sizes import shape_of
 from topi_ext.stage import dtype_of, faults_of, key_of, note, stages_of
 
 _BOX_COLUMNS = 5
@@ -78,14 +77,9 @@ def concrete_shape(tensor: te.Tensor, sizes: Mapping[str, Any]) -> tuple[int, ..
 
 
 def evaluated(expr: Any, sizes: Mapping[str, Any]) -> int | float:
-    """A formula of symbolic sizes, as a number."""
-    if isinstance(expr, int):
-        return expr
-    values = {var: tirx.const(sizes[var.name], dtype_of(var)) for var in nodes_in(expr, Var)}
-    result = simplified(substituted(expr, values))
-    if not isinstance(result, int | tirx.IntImm | tirx.FloatImm):
+    if (number := number_at(expr, sizes)) is None:
         raise ValueError(f"cannot work out {expr} for the sizes {dict(sizes)}")
-    return result if isinstance(result, int) else result.value
+    return number
 
 
 def _box_scale(boxes: te.Tensor, outputs: list[te.Tensor]) -> float:
