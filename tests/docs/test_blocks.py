@@ -1,0 +1,105 @@
+"""Every fenced block of the manual is run, in its page's order, or is listed with a reason."""
+
+import ast
+import contextlib
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from relay_frontend.runtime.preprocessing import Preprocessing
+from schedules.tuning import log_file
+from tests.docs import pages
+from tests.docs.preambles import PREAMBLES
+from tests.docs.shell import Shell, commands
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+# Budgets, and the remote machine of the tuning page.
+SUBSTITUTIONS = {
+    "trials=200": "trials=1",
+    "trials=50": "trials=1",
+    "--minutes 10": "--trials 1",
+    "TVM_NUM_THREADS=8": "TVM_NUM_THREADS=1",
+    "-mcpu=znver4 -num-cores=8": "-num-cores=1",
+}
+# Blocks, by a line of theirs, of which only the syntax is checked. shell.py lists the commands.
+NOT_RUN = {
+    "from tvm import autotvm, relay": "it is for the TVM that still had Relay",
+    "main(*inputs, weights, reserve,": "it is a signature, which tests/shipping's files pin",
+}
+
+
+def run_python(block, page, names):
+    text = block.text
+    for old, new in SUBSTITUTIONS.items():
+        text = text.replace(old, new)
+    # With the page's name and lines, so that a traceback shows the snippet.
+    exec(compile("\n" * (block.line - 1) + text, page, "exec"), names)
+
+
+def read_json(text):
+    """It is a tuning record or image preprocessing, and the real reader takes it."""
+    value = json.loads(text)
+    if "workload" in value:
+        Path("record.jsonl").write_text(json.dumps(value) + "\n")
+        assert len(log_file.read("record.jsonl")) == 1
+    else:
+        Preprocessing.from_json(text)
+
+
+def assert_was_printed(text, printed):
+    """`...` stands for anything, and a measured error for any other."""
+    pattern = ".*".join(map(re.escape, text.strip().split("...")))
+    pattern = re.sub(r"\d\\\.\de\\-\d\d", r"\\S+", pattern)
+    assert re.search(pattern, printed, re.DOTALL), f"{text}\nis not in what was printed:\n{printed}"
+
+
+@pytest.mark.parametrize("page", [*filter(pages.blocks, pages.PAGES)], ids=pages.name)
+def test_page(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])  # the command line adds its folder
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with contextlib.ExitStack() as cleanup, Shell(SUBSTITUTIONS) as shell:
+        names, printed = {"__name__": "__main__"}, ""
+        if preamble := PREAMBLES.get(pages.name(page)):
+            names |= preamble(monkeypatch, cleanup)
+        for block in pages.blocks(page):
+            if any(line in block.text for line in NOT_RUN):
+                if block.language == "python":
+                    ast.parse(block.text)
+            elif block.language == "python":
+                run_python(block, page, names)
+            elif block.language == "sh":
+                for command in commands(block.text):
+                    shell.run(command)
+            elif block.language == "json":
+                read_json(block.text)
+            else:  # output, so a block in any other language fails here
+                printed += capsys.readouterr().out
+                assert_was_printed(block.text, printed)
+
+
+def test_nothing_is_listed_that_the_manual_lacks():
+    text = "".join(block.text for page in pages.PAGES for block in pages.blocks(page))
+    assert not [listed for listed in (*NOT_RUN, *SUBSTITUTIONS) if listed not in text]
+    assert set(PREAMBLES) <= set(map(pages.name, pages.PAGES))
+
+
+@pytest.mark.parametrize(
+    ("command", "failure"),
+    [
+        ("curl example.org", pytest.fail.Exception),
+        ("topi-ext run model.tvm --no-such-flag", SystemExit),
+        ("python -m benchmarks --no-such-flag", SystemExit),
+        ("python -m benchmarks no_such_case", AssertionError),
+        ("python -m benchmarks.no_such_module", AssertionError),
+        ("pip install '.[no-such-extra]'", AssertionError),
+        ("make no-such-target", AssertionError),
+    ],
+)
+def test_a_stale_or_unknown_command_fails(command, failure):
+    with pytest.raises(failure):
+        Shell({}).run(command)
