@@ -1,6 +1,7 @@
 """Keep TVM's range analysis away from what it fails on.
 
-That is named vectors and cast comparisons, and constants whose arithmetic wraps or divides by zero.
+That is named vectors and cast comparisons, constants whose arithmetic wraps or divides by zero,
+and the quotient of an index that runs backwards.
 """
 
 from typing import Any
@@ -10,13 +11,32 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 from tvm.ir.prim.expr import BitwiseXor
 
+from schedules.code import nodes_in
+
 _INDICES = {"int32", "int64"}
 
 
 @tirx.transform.prim_func_pass(opt_level=0)
 def shield_names(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
+    loops = [loop.loop_var for loop in nodes_in(func.body, tirx.For)]
+    loops += [axis.var for axis in nodes_in(func.body, tirx.IterVar)]
+
+    def floored(part: tirx.FloorDiv | tirx.FloorMod) -> Expr:
+        """`FlattenBuffer` would make (22 - i) // 3 into (21 - i) // 3."""
+        return type(part)(_unfoldable(part.a), part.b) if _may_fall(part.a, loops) else part
+
     rules = [(tirx.Let, _name), (tirx.Div, _quotient), (tirx.Sub, _difference), (tirx.Cast, _cast)]
+    rules += [(tirx.FloorDiv, floored), (tirx.FloorMod, floored)]
     return func.with_body(tvm_ffi.structural_map(func.body, rules))
+
+
+def _may_fall(index: Expr, loops: list[Var]) -> bool:
+    """Whether one of `loops` is subtracted in `index`, or has a negative factor."""
+    negated = [difference.b for difference in nodes_in(index, tirx.Sub)]
+    for product in nodes_in(index, tirx.Mul):
+        if any(isinstance(n, tirx.IntImm) and n.value < 0 for n in (product.a, product.b)):
+            negated.append(product)
+    return any(var.same_as(loop) for n in negated for var in nodes_in(n, Var) for loop in loops)
 
 
 def _name(let: tirx.Let) -> tirx.Let:

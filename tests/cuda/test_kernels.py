@@ -17,7 +17,7 @@ from tests.cuda.machines import CrashError
 from tests.helpers import assert_close, nhwc
 from tests.topi_ext.test_roi_align import GRID
 from tests.topi_ext.test_windows import laid_out, layouts, pairs, windows
-from topi_ext import movement, normalization, pooling, product, reduction
+from topi_ext import movement, normalization, pooling, product, reduction, reindex
 from topi_ext.elementwise import elementwise
 
 few = settings(max_examples=6)
@@ -161,6 +161,11 @@ OTHERS = {
     "layer norm": (
         lambda x: normalization.layer_norm(x, None, None, 1, 1e-5),
         lambda x: F.layer_norm(x, x.shape[-1:]),
+        None,
+    ),
+    "backwards": (
+        lambda x: reindex(x, [2, 2, 5], ["i0", "i1", "(4 - i2) // 3"]),
+        lambda x: x[:2, :2, [1, 1, 0, 0, 0]],
         None,
     ),
     "total": (lambda x: reduction.reduce(x, "sum", [0, 1, 2], False), torch.sum, "teams"),

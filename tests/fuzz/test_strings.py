@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from tvm.ir import Var
 
@@ -74,6 +74,7 @@ def test_nothing_in_an_index_is_a_comment():
 
 
 @examples(10)
+@example(["22", "0", "0", "0"], False)  # TVM misplaces the steps of an index that runs backwards
 @given(st.lists(FORMULAS, min_size=4, max_size=4), st.booleans())
 def test_a_kernel_reads_and_writes_where_python_would(parts, is_symbolic):
     text = "({} - i1) // 3 + {} % 4 - ({} + i0 * {}) // 2".format(*parts)
