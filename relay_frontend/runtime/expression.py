@@ -68,5 +68,6 @@ def names_in(expression: str) -> frozenset[str]:
 def _parse(expression: str) -> ast.expr:
     try:
         return ast.parse(expression, mode="eval").body
-    except SyntaxError as error:
-        raise ValueError(f"{expression!r} is not an expression: {error.msg}") from None
+    except (SyntaxError, UnicodeError) as error:
+        cause = getattr(error, "msg", "it is not valid text")
+        raise ValueError(f"{expression!r} is not an expression: {cause}") from None

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 _INTERPOLATIONS = {resampling.name.lower(): resampling for resampling in Image.Resampling}
 _MODES = {1: "L", 3: "RGB"}
 _MAX_SIDE = 16384
+_TINY = 1e-30  # a pixel divided by much less would overflow float32
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Preprocessing:
         require("mean", _are_numbers(self.mean) and len(self.mean) in _MODES, "1 or 3 numbers")
         require(
             "std",
-            _are_numbers(self.std) and len(self.std) == len(self.mean) and all(self.std),
+            _are_numbers(self.std)
+            and len(self.std) == len(self.mean)
+            and all(abs(std) >= _TINY for std in self.std),
             f"{len(self.mean)} numbers other than zero, one for each mean",
         )
 
