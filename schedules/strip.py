@@ -14,7 +14,9 @@ from schedules.knobs import Knobs
 from topi_ext.sizes import Shape, Size, same, shape_of
 from topi_ext.stage import Role, key_of, note, role_of, stage, stages_of
 
-_DIVISIBLE = (None, Role.PRODUCT, Role.TABLE, Role.PADDING, Role.IM2COL, Role.PERMUTE, Role.STRIPS)
+_KEPT = (Role.PRODUCT, Role.TABLE, Role.SCATTER)  # the roles that a part has as the whole does
+_DIVISIBLE = (None, *_KEPT, Role.PADDING, Role.IM2COL, Role.PERMUTE, Role.STRIPS)
+_NOTES = ("batch_axes", "groups", "steered", "function")
 
 
 class Span(NamedTuple):
@@ -60,6 +62,7 @@ class Strip:
             and key_of(tensor) not in self._nest.kernel.memory
             and role_of(tensor) in _DIVISIBLE
             and not (role_of(tensor) == Role.PRODUCT and tensor.ndim - 1 in narrowed)
+            and not any(axis in narrowed for axis in note(tensor, "steered", ()))
         )
 
         def element(*at: Expr) -> Expr:
@@ -67,8 +70,8 @@ class Strip:
             return self._formula(tensor, narrowed, at, whole) if is_divisible else tensor(*whole)
 
         role = role_of(tensor) if is_divisible else None
-        notes = {name: note(tensor, name) for name in ("batch_axes", "groups") if is_divisible}
-        kept = Role(role) if role in (Role.PRODUCT, Role.TABLE) else None
+        notes = {name: note(tensor, name) for name in _NOTES if is_divisible}
+        kept = Role(role) if role in _KEPT else None
         self._copies[key] = stage(shape, element, tensor.op.name, kept, **notes)
         return self._copies[key]
 

@@ -139,7 +139,7 @@ class Regions:
 
     def in_slices_if_copied(self, result: te.Tensor) -> te.Tensor:
         """A map that must be reordered anyway can be, a cache-sized slice of channels at a time."""
-        return in_slices(result) if role_of(self.image) == Role.PERMUTE else result
+        return in_slices(result, 3) if role_of(self.image) == Role.PERMUTE else result
 
     def channels_of_a_bin(self) -> int:
         """For the position-sensitive operators."""

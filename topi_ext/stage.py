@@ -69,9 +69,9 @@ def in_strips(tensor: te.Tensor, axes: int) -> te.Tensor:
     return stage(tensor.shape, tensor, "strips", Role.STRIPS, axes=axes) if axes else tensor
 
 
-def in_slices(tensor: te.Tensor) -> te.Tensor:
-    """`tensor`, with the advice that its stages share no work along its last axis."""
-    return stage(tensor.shape, tensor, "slices", Role.STRIPS, axes=0)
+def in_slices(tensor: te.Tensor, axis: int) -> te.Tensor:
+    """`tensor`, with the advice that its stages share no work along the channels in `axis`."""
+    return stage(tensor.shape, tensor, "slices", Role.STRIPS, axes=0, axis=axis)
 
 
 def note(tensor: te.Tensor, key: str, default: Any = None) -> Any:

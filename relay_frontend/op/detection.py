@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import topi_ext
 from relay_frontend.op.kinds import Kind
-from relay_frontend.op.layouts import Choice, Held, Options, channels_last, image_to_image
+from relay_frontend.op.layouts import (
+    Choice,
+    Held,
+    Options,
+    as_it_lies,
+    channels_last,
+    image_to_image,
+)
 from relay_frontend.op.registry import register
 from topi_ext import detector_heads
-
-
-def _as_it_lies(inputs: Sequence[Held], options: Options) -> Choice:
-    """The kernel reorders a map in PyTorch's layout better than a copy before it would."""
-    is_plain = inputs[0].order == tuple(range(4))
-    return Choice([], options, None) if is_plain else image_to_image(inputs, options)
 
 
 def _maps_channels_last(inputs: Sequence[Held], options: Options) -> Choice:
@@ -24,7 +25,7 @@ def _maps_channels_last(inputs: Sequence[Held], options: Options) -> Choice:
     )
 
 
-roi_align = register(topi_ext.roi_align, Kind.ANCHOR, _as_it_lies)
+roi_align = register(topi_ext.roi_align, Kind.ANCHOR, as_it_lies)
 roi_pool = register(topi_ext.roi_pool, Kind.ANCHOR, image_to_image)
 ps_roi_align = register(topi_ext.ps_roi_align, Kind.ANCHOR)
 ps_roi_pool = register(topi_ext.ps_roi_pool, Kind.ANCHOR)

@@ -1,7 +1,7 @@
 """Graph operators for gradients. Arguments are as in `topi_ext.gradients`."""
 
 from relay_frontend.op.kinds import Kind
-from relay_frontend.op.layouts import image_to_image, images
+from relay_frontend.op.layouts import as_it_lies, image_to_image, images
 from relay_frontend.op.registry import register
 from topi_ext import gradients
 from topi_ext.gradients import convolution, normalization, pooling
@@ -25,7 +25,7 @@ deform_conv2d_data = register(gradients.deform_conv2d_data, Kind.ANCHOR, images(
 deform_conv2d_weight = register(
     gradients.deform_conv2d_weight, Kind.ANCHOR, images(0, 1, 2, 3, gives_image=False)
 )
-roi_align_input = register(gradients.roi_align_input, Kind.ANCHOR, image_to_image)
+roi_align_input = register(gradients.roi_align_input, Kind.ANCHOR, as_it_lies)
 roi_pool_input = register(gradients.roi_pool_input, Kind.ANCHOR)
 reindex_reduce_input = register(gradients.reindex_reduce_input, Kind.ANCHOR)
 max_pool_input = register(pooling.max_pool_input, Kind.ANCHOR, images(0, 1))

@@ -58,6 +58,12 @@ def images(*places: int, gives_image: bool = True) -> LayoutRule:
 image_to_image = images(0)
 
 
+def as_it_lies(inputs: Sequence[Held], options: Options) -> Choice:
+    """The kernel reorders a map in PyTorch's layout better than a copy before it would."""
+    is_plain = inputs[0].order == tuple(range(4))
+    return Choice([], options, None) if is_plain else image_to_image(inputs, options)
+
+
 def leading_order(inputs: Sequence[Held]) -> Order:
     """The order of the input that would cost the most to reorder."""
     rank = max(len(held.shape) for held in inputs)

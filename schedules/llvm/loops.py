@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from schedules.code import Code
 from schedules.estimate import estimate
 from schedules.knobs import Knobs
-from topi_ext.sizes import Shape, Size, least
+from topi_ext.sizes import Shape, Size, least, same
 
 # Fewer steps than this take less time than waking the other threads.
 _LEAST_PARALLEL_WORK = 16_384
@@ -47,9 +47,9 @@ def vector_width(extent: int, widest: int, lanes: int) -> int:
     return min(fitting, key=lambda width: (-(-extent // width) * (max(width, lanes) + 1), -width))
 
 
-def vector_start(code: Code, step: Expr, width: int, extent: int) -> Any:
+def vector_start(code: Code, step: Expr, width: int, extent: Size) -> Any:
     """Where a vector starts. The last overlaps the one before it, so that none is ragged."""
-    if extent % width == 0:
+    if same(extent % width, 0):
         return step * width
     return code.let(least(step * width, extent - width), extent - width + 1)
 

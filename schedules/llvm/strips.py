@@ -54,8 +54,9 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
 
 
 def _write_slices(nest: Nest, knobs: Knobs, cpu: Cpu) -> None:
-    """Each thread takes whole slices of the last axis, if there are enough to go round."""
-    kernel, (*others, channels) = nest.kernel, nest.shape
+    """Each thread takes whole slices of channels, if there are enough to go round."""
+    kernel, axis = nest.kernel, int(note(nest.stage, "axis"))
+    channels, spans = nest.shape[axis], [Span(0, size) for size in nest.shape]
     shares = [n for n in _SLICES if isinstance(channels, int) and channels % (n * cpu.cores) == 0]
     width = knobs.choose("slice", max((n for n in shares if n <= 32), default=0), [0, *shares])
     if not width:
@@ -63,4 +64,5 @@ def _write_slices(nest: Nest, knobs: Knobs, cpu: Cpu) -> None:
         kernel.apply_rules(InnerNest.of(whole, nest, lambda at: at))
         return
     with kernel.code.loop(channels // width, tirx.ForKind.PARALLEL) as step:
-        Strip(nest, [*(Span(0, size) for size in others), Span(step * width, width)]).write(knobs)
+        spans[axis] = Span(step * width, width)
+        Strip(nest, spans).write(knobs)

@@ -7,6 +7,7 @@ from tvm.ir import Expr
 
 from schedules.access import is_contiguous
 from schedules.code import Code
+from schedules.estimate import estimate
 from schedules.kernel import Nest
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
@@ -20,7 +21,7 @@ def in_squares(nest: Nest, knobs: Knobs) -> bool:
     kernel, code, shape, dtype = nest.kernel, nest.kernel.code, nest.shape, dtype_of(nest.stage)
     side = square_side(Cpu.of(kernel.target), dtype)
     varying = [axis for axis, size in enumerate(shape) if not is_one(size)]
-    wide = [axis for axis in varying if isinstance(shape[axis], int) and shape[axis] >= side]
+    wide = [axis for axis in varying if estimate([shape[axis]]) >= side]
     if nest.is_reduction or dtype == "bool" or len(wide) < 2 or wide[-1] != varying[-1]:
         return False
     at = [code.index(size) for size in shape]
@@ -30,7 +31,20 @@ def in_squares(nest: Nest, knobs: Knobs) -> bool:
         return False
 
     # A band of the written axis fills whole cache lines, and its reads are few enough to prefetch.
-    squares = min(knobs.choose("squares", 4, (1, 2, 4, 8)), shape[written] // side)
+    most = shape[written] // side if isinstance(shape[written], int) else 2
+    squares = min(knobs.choose("squares", 4, (1, 2, 4, 8)), most)
+    fits = tirx.all(as_index(shape[read]) >= side, as_index(shape[written]) >= squares * side)
+    with code.when(fits):
+        _write_squares(nest, knobs, read, written, squares)
+    if not isinstance(shape[read], int) or not isinstance(shape[written], int):
+        with code.when(tirx.Not(fits)), tasks(code, shape, is_worth_threads(shape, knobs)) as at:
+            nest.store(at, kernel.value(nest.stage, at))
+    return True
+
+
+def _write_squares(nest: Nest, knobs: Knobs, read: int, written: int, squares: int) -> None:
+    kernel, code, shape, dtype = nest.kernel, nest.kernel.code, nest.shape, dtype_of(nest.stage)
+    side = square_side(Cpu.of(kernel.target), dtype)
     others = replaced(replaced(shape, read, 1), written, 1)
     steps = [ceil_div(shape[written], squares * side), ceil_div(shape[read], side)]
     with tasks(code, [*others, *steps], is_worth_threads(shape, knobs)) as (*at, band, step):
@@ -49,7 +63,6 @@ def in_squares(nest: Nest, knobs: Knobs) -> bool:
                 lambda i, lane: kernel.value(nest.stage, index(lane, i)),
                 lambda i, lane, value: nest.store(index(i, lane), value),
             )
-    return True
 
 
 def square_side(cpu: Cpu, dtype: str) -> int:

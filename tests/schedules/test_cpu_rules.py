@@ -10,7 +10,10 @@ from torchvision.ops import roi_align
 
 from schedules.knobs import Knobs
 from schedules.llvm import cpu
-from tests.helpers import assert_close, assert_matches_torch
+from tests.helpers import assert_close, assert_declares, assert_matches_torch, declared
+from tests.training.gradients import rois
+from topi_ext import gradients
+from topi_ext.movement import permute
 
 # LLVM splits a vector that is wider than this machine's, so any of these runs anywhere.
 CPUS = {
@@ -65,3 +68,20 @@ def test_any_knobs_on_any_cpu(name, is_dynamic, seed, monkeypatch):
     if is_dynamic:
         other = torch.randn(3, 3, 17, 90), boxes[:1]
         assert_close(model(*other), net.requires_grad_(False)(*other))
+
+
+def test_a_transposition_of_any_size_and_one_too_small_for_its_squares():
+    swap = declared(lambda x: permute(x, (1, 0)), torch.ones(3, 3), shapes=[("rows", "columns")])
+    for shape in [(37, 41), (16, 8), (15, 40), (40, 7), (0, 20)]:
+        x = torch.randn(shape)
+        assert_close(swap(x.t(), x), x.t())
+
+
+def test_a_scatter_a_slice_of_channels_at_a_time():
+    grad, boxes = torch.randn(7, 128, 3, 3), rois(7, side=20)
+    options = 0.9, 3, 3, 2, 128, 19, 21, -1, True
+    assert_declares(
+        lambda grad, boxes: gradients.roi_align_input(grad, boxes, options[3:7], 0.9, -1, True),
+        lambda grad, boxes: torch.ops.torchvision._roi_align_backward(grad, boxes, *options),
+        *(grad, boxes),
+    )

@@ -11,7 +11,7 @@ from topi_ext.indexing import scattered
 from topi_ext.movement import channels_last, contiguous, in_layout, reshape, view
 from topi_ext.roi import BinSamples
 from topi_ext.sizes import Shape, as_index, shape_of, static
-from topi_ext.stage import check_rank, dtype_of, require_shape
+from topi_ext.stage import check_rank, dtype_of, in_slices, require_shape
 
 
 def roi_align_input(
@@ -47,7 +47,8 @@ def roi_align_input(
         (_, y_share), (_, x_share) = neighbour(at)
         return y_share * x_share * shares(at[0]) * slopes(*at[:3], at[-1])
 
-    return in_layout(scattered(shape, domain, place, value, "sum", regions.requires), layout)
+    result = in_layout(scattered(shape, domain, place, value, "sum", regions.requires), layout)
+    return in_slices(result, 1) if layout == "NCHW" else result  # both ends are reordered anyway
 
 
 def roi_pool_input(
