@@ -77,4 +77,5 @@ def attention(
 def attention_on_cpu(
     ctx: Context, *args: Any, attn_mask: Tensor, scale: Any
 ) -> list[Tensor | None]:
-    return [attention(ctx, *args[:3], attn_mask, *args[3:], scale=scale, enable_gqa=True), None]
+    arguments = *args[:3], attn_mask, *args[3:]
+    return [attention(ctx, *arguments, scale=scale, enable_gqa=True), None]
