@@ -39,11 +39,14 @@ class Blocks:
         rows_stay_cached = not by_rows and source_size * tile.itemsize <= 2 * cpu.level2_bytes
         chunks, chunk = _split(product, tile, cpu, knobs, rows_stay_cached)
         is_chunked = estimate(chunks) > 1
-        panel_bytes = max(estimate(product.depth) // estimate(chunks), 1) * tile.width * tile.itemsize
+        panel_bytes = (
+            max(estimate(product.depth) // estimate(chunks), 1) * tile.width * tile.itemsize
+        )
         fitting = max(n for n in _COUNTS if n == 1 or n * panel_bytes <= cpu.level2_bytes // 4)
         if rows_stay_cached and not is_chunked:
             fitting = 1  # each panel is prefetched during the last
         columns = ceil_div(panels, knobs.choose("panel_block", fitting, _up_to(panels)))
+        by_rows |= is_chunked and estimate([panels]) < cpu.cores  # too few columns to go round
         shares = knobs.choose("row_shares", cpu.cores if by_rows else 1, (1, cpu.cores))
         if shares == 1:
             columns = least(ceil_div(columns, cpu.cores) * cpu.cores, panels)

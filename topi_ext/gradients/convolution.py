@@ -6,10 +6,10 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.convolution import check_groups, spread, weight_shape
-from topi_ext.movement import channels_last, in_layout, view
+from topi_ext.movement import channels_last, in_layout, reshape, view
 from topi_ext.product import product
 from topi_ext.reduction import channel_sums
-from topi_ext.sizes import Ints, Shape, as_index, shape_of, static
+from topi_ext.sizes import Ints, Shape, as_index, shape_of, static, volume
 from topi_ext.stage import (
     Requirement,
     check_same_dtype,
@@ -88,13 +88,13 @@ def weight_of_columns(
     slopes: te.Tensor, column: Callable[..., Expr], rows: Shape, groups: int
 ) -> te.Tensor:
     """(O, *rows): over all pixels, `slopes` times `column(*pixel, *tap, channel)`."""
-    inputs, *kernel = rows
+    outputs = shape_of(slopes)[-1]
 
     def left(row: Sequence[Expr], pixel: Sequence[Expr], group: Expr) -> Expr:
-        return column(*pixel, *row[:-1], group * inputs + row[-1])
+        return column(*pixel, *row[1:], group * rows[0] + row[0])
 
-    total = table_of(product([*kernel, inputs], left, slopes, groups=groups))
-    return view(total, (total.ndim - 1, total.ndim - 2, *range(len(kernel))))
+    matrix = reshape(product(rows, left, slopes, groups=groups), [volume(rows), outputs])
+    return reshape(view(matrix, (1, 0)), [outputs, *rows])
 
 
 def require_grad(slopes: te.Tensor, shape: Shape, operator: str) -> list[Requirement]:
