@@ -1,11 +1,13 @@
 """`torch.compile(..., backend="topi_ext")`, against eager PyTorch."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import relay_frontend as relay
 from relay_frontend.pytorch.backend import stage
@@ -114,7 +116,104 @@ def test_attention_in_inference():
     assert_close(compiled(function)(query), function(query))
 
 
+@torch.no_grad()
+def test_fused_transformer_layers_in_inference():
+    layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+    x = torch.randn(2, 3, 8)
+
+    def function(x):
+        return layer(x), layer.self_attn(x, x, x, need_weights=False)[0]
+
+    assert_close(compiled(function, fullgraph=True)(x), function(x))
+
+
+def test_numbers_that_change_between_calls():
+    def function(x, count, scale):
+        return F.leaky_relu(x, 1 / len(x)) * count * scale
+
+    ours = compiled(function, dynamic=True)
+    for rows, *numbers in [(5, 3, 0.5), (9, 3, 0.25), (9, -4, 0.25)]:
+        x = torch.randn(rows)
+        got, want = (
+            with_gradients(lambda x, f=f, n=numbers: f(x, *n), x) for f in (ours, function)
+        )
+        assert_close(got, want)
+
+
+def test_integers_whose_product_overflows():
+    ours = compiled(lambda x, a, b, c: (x + a - b) * c, dynamic=True)
+    assert ours(torch.arange(2), 2**31, 2**31 + 1, 2**31 + 2).tolist() == [-(2**31) - 2, 0]
+
+
+def test_a_view_of_a_changed_input_that_has_gaps():
+    def function(x, weight):
+        x[0] = 2.0
+        return x[1:] * weight
+
+    x, weight = torch.randn(4, 8), torch.randn(4)
+    got, want = (
+        with_gradients(lambda weight, f=f: f(x.clone()[1:, ::2], weight), weight)
+        for f in (compiled(function), function)
+    )
+    assert_close(got, want)
+
+
+def test_dropout_in_a_checkpoint():
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x.sin()).cos(), x, use_reentrant=False)
+
+    x, states = torch.randn(9), []
+    for each in (compiled(function, fullgraph=True), function):
+        torch.manual_seed(1)
+        states.append(with_gradients(each, x))
+    assert_close(*states)
+
+
+def test_gradients_that_are_our_formulas():
+    def function(x, grid):
+        padded = F.pad(F.softshrink(x), (1, 0, 0, 2), "replicate")
+        return F.grid_sample(padded, grid, align_corners=False)
+
+    args = torch.randn(1, 2, 3, 4), torch.randn(1, 3, 2, 2)
+    assert_close(with_gradients(compiled(function), *args), with_gradients(function, *args))
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [partial(torch.optim.AdamW, amsgrad=True), partial(torch.optim.SGD, momentum=0.9)],
+)
+def test_clipping_and_stepping_lists_of_tensors(optimizer):
+    def trained(wrap):
+        torch.manual_seed(1)
+        weights = [nn.Parameter(torch.randn(size)) for size in (3, 2)]
+        owner = optimizer(weights, 0.1, weight_decay=0.1, foreach=True)
+        step = wrap(lambda: (nn.utils.clip_grad_norm_(weights, 1.0), owner.step()))
+        for _ in range(3):
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            step()
+        return [weight.detach() for weight in weights]
+
+    assert_close(trained(compiled), trained(lambda step: step))
+
+
+def test_a_refusal_names_the_layer_and_its_remedy_works():
+    class Airy(nn.Module):
+        def forward(self, x):
+            return torch.special.airy_ai(x)
+
+    module, x = nn.Sequential(nn.ReLU(), nn.Sequential(Airy())), torch.ones(4)
+    with pytest.raises(relay.UnsupportedOperatorError, match=r"airy_ai \(in 1\.0\); see custom_c"):
+        compiled(module)(x)
+    options = {"custom_convert_map": {"aten::special_airy_ai": lambda inputs, _: inputs[0]}}
+    assert_close(compiled(module, options=options)(x), x)
+
+
 def test_refusals():
+    with pytest.raises(relay.UnsupportedOperatorError, match=r"aten\.randperm"):
+        compiled(lambda x: torch.randperm(x[x > 0].shape[0]), fullgraph=True)(torch.ones(4))
+    with pytest.raises(RuntimeError, match="mode='max-autotune' is for Inductor"):
+        compiled(torch.cos, mode="max-autotune")(torch.ones(4))
     with pytest.raises(relay.UnsupportedOperatorError, match=r"aten\.histc"):
         compiled(lambda x: x.histc(3))(torch.ones(4))
     with pytest.raises(ValueError, match="dtype bfloat16"):

@@ -4,6 +4,7 @@ import inspect
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,7 @@ from torchvision import ops
 
 import relay_frontend as relay
 from relay_frontend.pytorch import functional
-from relay_frontend.pytorch.functional import building
+from relay_frontend.pytorch.functional import building, cache
 from tests.helpers import assert_close
 from tests.training.gradients import rois, with_gradients
 
@@ -89,7 +90,7 @@ def test_nms():
 
 def test_views_doubles_and_single_images():
     x, boxes = image().double().transpose(2, 3)[:, :, 1:], rois(5).double()
-    assert_close(functional.roi_align(x, boxes, 2), ops.roi_align(x, boxes, 2))
+    assert_close(functional.roi_align(x, boxes, np.array([2, 2])), ops.roi_align(x, boxes, 2))
     assert_close(functional.unfold(image()[0] * 0, (3, 2), 1, 1, (1, 2)), torch.zeros(24, 54))
 
 
@@ -157,6 +158,8 @@ def forward_mode():
         (lambda: functional.roi_align(image()[0], rois(1), 3), ValueError, "4 dimensions"),
         (lambda: functional.roi_pool(image(), [rois(1)], 3), ValueError, r"\(L, 4\) tensor"),
         (lambda: functional.unfold(image(1, 0), (3, 2), 1, 1, (1, 2)), ValueError, "does not fit"),
+        (lambda: functional.unfold(image()[0, 0], 2), ValueError, "needs 3 or 4 axes"),
+        (lambda: functional.roi_pool(image(), rois(1), 2.5), ValueError, "must be an integer"),
         (second_derivative, NotImplementedError, "roi_align has no second derivative"),
         (forward_mode, NotImplementedError, "roi_align has no forward-mode derivative"),
     ],
@@ -185,6 +188,19 @@ def test_the_cache_on_disk(tmp_path, monkeypatch):
     (entry,) = tmp_path.iterdir()
     entry.write_bytes(entry.read_bytes()[:-100])
     assert (run(), run()) == ({"compiled"}, {"loaded"})
+
+
+def test_an_entry_that_holds_another_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOPI_EXT_CACHE_DIR", str(tmp_path))
+    x, cpu = torch.arange(3.0), torch.device("cpu")
+    builds = {"sin": relay.compile(torch.sin, (x,)), "cos": relay.compile(torch.cos, (x,))}
+
+    def run(name):
+        return cache.model(name, name, cpu, 1, lambda: builds[name])(x)
+
+    run("sin"), run("cos")
+    next(tmp_path.glob("cos*")).replace(next(tmp_path.glob("sin*")))
+    assert_close(run("sin"), x.sin())
 
 
 def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch, caplog):

@@ -11,25 +11,32 @@ from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..nodes import operator_name
-from .restating import DECOMPOSITIONS
+from .formulas import DECOMPOSITIONS
+from .restating import save_draws
 from .stage import Stage
 
-_OPTIONS = {"tuning_records": None, "winograd": True}
+_OPTIONS = {"custom_convert_map": None, "tuning_records": None, "winograd": True}
 _PRODUCTS = {"aten.convolution", "aten.addmm", "aten.mm"}
 
 
 def compile_graph(
-    graph: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """The entry point. `options` may have `relay.compile`'s `tuning_records` and `winograd`."""
-    options = {**_OPTIONS, **(options or {})}
+    """The entry point. `options` are some of `relay.compile`'s keywords."""
+    options, known = {**_OPTIONS, **(options or {})}, ", ".join(_OPTIONS)
+    if mode is not None:
+        raise ValueError(f"mode={mode!r} is for Inductor; this backend's options are {known}")
     if unknown := sorted(options.keys() - _OPTIONS.keys()):
-        raise ValueError(f"unknown option {unknown[0]!r}; there are {' and '.join(_OPTIONS)}")
+        raise ValueError(f"unknown option {unknown[0]!r}; there are {known}")
     weights: set[str] = set()  # of both graphs, by their placeholders' names
     returned: list[int] = []  # how many outputs of the forward graph are not just saved
 
     def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
         returned.append(num_fwd_outputs)
+        save_draws(joint.graph)
         return default_partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
 
     def for_forward(graph: GraphModule, _: Any) -> Stage:

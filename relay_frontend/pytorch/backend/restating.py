@@ -1,12 +1,14 @@
 """Operators of AOTAutograd's graphs, restated so that they have no state and read no strides."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import torch
+from sympy import Symbol
 from torch import Tensor
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from topi_ext.movement import inverse
 
@@ -16,29 +18,29 @@ aten = torch.ops.aten
 # Their tensor argument, if any, gives only a shape.
 _DRAWS = {
     *(aten.bernoulli.p, aten.uniform.default, aten.normal_functional.default),
+    aten.normal.float_float,
     *(aten.rand, aten.randn, aten.randint, aten.randperm),
     *(aten.rand_like, aten.randn_like, aten.randint_like),
 }
 
 
-def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    """With the draw as a node of its own, made as eager PyTorch makes it on a CPU."""
-    if train is False or p == 0:
-        return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    kept = aten.bernoulli.p(x, 1 - p)
-    return x * kept * (1 / (1 - p) if p < 1 else 0), kept > 0
+def save_draws(joint: Graph) -> None:
+    """A checkpoint would draw again in the backward graph, from the generator's saved state."""
+    for node in filter(_is_draw, joint.nodes):
+        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
-DECOMPOSITIONS = {aten.native_dropout.default: _dropout}
+def hoist_draws(graph: Graph, known: Set[Symbol]) -> list[Callable[[Sizes], Tensor]]:
+    """Make each random tensor a further input, and return what draws those.
+
+    One whose size is not `known` before the graph runs stays, and is refused.
+    """
+    draws = list(filter(_is_draw, graph.nodes))
+    return [_hoisted(node) for node in draws if Layout.of(node.meta["val"]).symbols <= known]
 
 
-def hoist_draws(graph: Graph) -> list[Callable[[Sizes], Tensor]]:
-    """Make each random tensor a further input, and return what draws those."""
-    return [
-        _hoisted(node)
-        for node in list(graph.nodes)
-        if not _DRAWS.isdisjoint([node.target, getattr(node.target, "overloadpacket", None)])
-    ]
+def _is_draw(node: Node) -> bool:
+    return not _DRAWS.isdisjoint([node.target, getattr(node.target, "overloadpacket", None)])
 
 
 def _hoisted(node: Node) -> Callable[[Sizes], Tensor]:

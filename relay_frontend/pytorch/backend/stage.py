@@ -4,15 +4,20 @@ Kernels compute every value. What needs none is done here: results that are view
 random numbers, which come from PyTorch's generator as inputs so that a seed means the same.
 """
 
+import contextlib
 import copy
+import re
 import threading
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import sympy
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.fx import Graph, GraphModule, Node
 
+from ...errors import UnsupportedOperatorError
+from ..nodes import operator_name
 from .layouts import Layout, Sizes, evaluate, formula, viewed_by
 from .restating import forget_strides, hoist_draws
 from .variant import Variant
@@ -35,11 +40,12 @@ class Stage:
         self._boxed_call = True  # AOTAutograd then passes one list, for us to empty
         graph = copy.deepcopy(module.graph)
         self._options, self._kind = options, kind
-        self._draws = hoist_draws(graph)
+        self._symbols = _places_of_symbols(graph.find_nodes(op="placeholder"))
+        self._draws = hoist_draws(graph, self._symbols.keys())
         self._inputs = graph.find_nodes(op="placeholder")
         self._weights = [place for place, node in enumerate(self._inputs) if node.name in weights]
-        self._symbols = _places_of_symbols(self._inputs)
         self._results: dict[Node, tuple[int, ...] | None] = {}  # each with its order in memory
+        self._with_gaps: dict[int, Layout] = {}  # results that are viewed, and were not dense
         self._outputs = [
             self._output(value, is_saved=returned is not None and place >= returned)
             for place, value in enumerate(graph.output_node().args[0])
@@ -60,13 +66,20 @@ class Stage:
         args += [draw(sizes) for draw in self._draws]
         with self._one_at_a_time:
             results = self._variant(args).run(args) if self._results else []
+        for place, layout in self._with_gaps.items():
+            results[place] = (
+                results[place].new_empty_strided(*layout.at(sizes)).copy_(results[place])
+            )
         return [output(args, results, sizes) for output in self._outputs]
 
     def _variant(self, args: Sequence[Any]) -> Variant:
         """Another is built only if our kernels need more of the sizes than TorchDynamo checks."""
         if not (variant := next((v for v in self._variants if v.accepts(args)), None)):
             orders, is_training = list(self._results.values()), self._kind != "inference"
-            variant = Variant(self._module, args, self._weights, orders, self._options, is_training)
+            with _naming_layers(self._module.graph):
+                variant = Variant(
+                    self._module, args, self._weights, orders, self._options, is_training
+                )
             self._variants.append(variant)
         return variant
 
@@ -84,17 +97,17 @@ class Stage:
             size = self._result(node, None)
             return lambda *given: size(*given).item()
         layout, base = Layout.of(traced), viewed_by(node)
-        if base is not node and layout == Layout.of(base.meta["val"]):
+        base_layout = Layout.of(base.meta["val"])
+        if base is not node and layout == base_layout:
             return self._output(base, is_saved)
-        is_known = layout.symbols <= self._symbols.keys()
+        is_known = layout.symbols | base_layout.symbols <= self._symbols.keys()
         if base is node or not is_known or self._kind == "backward":
             # The backward graph reads an image as it lies, and is fastest with channels last.
             is_image = is_saved and traced.dim() >= 4 and not _has_views(node)
             return self._result(node, (0, *range(2, traced.dim()), 1) if is_image else layout.order)
-        whole, offset = (
-            self._output(base, False),
-            layout.offset - Layout.of(base.meta["val"]).offset,
-        )
+        whole, offset = self._output(base, False), layout.offset - base_layout.offset
+        if base in self._results and not is_non_overlapping_and_dense_or_false(base.meta["val"]):
+            self._with_gaps[list(self._results).index(base)] = base_layout
 
         def view(args: Sequence[Any], results: Sequence[Any], sizes: Sizes) -> Tensor:
             tensor = whole(args, results, sizes)
@@ -108,6 +121,24 @@ class Stage:
         self._results.setdefault(node, order)
         place = list(self._results).index(node)
         return lambda _, results, __: results[place]
+
+
+@contextlib.contextmanager
+def _naming_layers(graph: Graph) -> Iterator[None]:
+    """Export sees a flat graph, but its nodes remember the layers that TorchDynamo saw."""
+    try:
+        yield
+    except UnsupportedOperatorError as error:
+        for name, layers in error.operators.items():
+            users = (node for node in graph.nodes if operator_name(node.target) == name.split()[0])
+            layers[:] = list(map(_layer, users)) or layers
+        raise
+
+
+def _layer(node: Node) -> str:
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    source = list(stack.values())[-1][0] if stack else ""  # such as "L['self']._modules['head']"
+    return ".".join(w for w in re.findall(r"\w+", source)[2:] if w != "_modules")
 
 
 def _places_of_symbols(inputs: Sequence[Node]) -> dict[sympy.Symbol, tuple[int, int | None]]:

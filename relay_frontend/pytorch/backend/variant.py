@@ -46,7 +46,8 @@ class Variant:
         captured = capture(edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),))
         target, history = parse_target("cuda" if is_gpu else "llvm"), options["tuning_records"]
         settings = Settings(target, options["winograd"], History.of(history))
-        artifact, preparation = compile_unprepared(*import_program(captured), settings)
+        imported = import_program(captured, options["custom_convert_map"])
+        artifact, preparation = compile_unprepared(*imported, settings)
         self._model = Model(artifact, torch.get_num_threads())
         self._weight_places = [edge.weight_places.get(name) for name, _ in preparation.weights]
         self._constants = [
@@ -59,6 +60,10 @@ class Variant:
         )
 
     def accepts(self, args: Sequence[Any]) -> bool:
+        if any(args[place] != value for place, value in self._edge.fixed.items()):
+            return False
+        if any(args[place] * sign < 0 for place, sign in self._edge.signs.items()):
+            return False
         try:
             self._model._accept(self._edge.inputs(args))
         except ValueError:
@@ -80,7 +85,7 @@ class Variant:
 
 
 class _Edge(torch.nn.Module):
-    """The graph as export takes it: weights as buffers, and integers as the shape of a tensor."""
+    """The graph as export takes it: weights as buffers, and each integer as a tensor's size."""
 
     def __init__(
         self,
@@ -95,8 +100,9 @@ class _Edge(torch.nn.Module):
         self._traced = [node.meta["val"] for node in inputs]
         used = [place for place, node in enumerate(inputs) if node.users]
         self._lie = {p: memory_order(args[p].stride()) for p in used if isinstance(args[p], Tensor)}
-        self._numbers = [p for p in used if isinstance(self._traced[p], torch.SymInt)]
-        self._fixed = {p: args[p] for p in used if p not in self._lie and p not in self._numbers}
+        integers = [p for p in used if isinstance(self._traced[p], torch.SymInt)]
+        self.signs = {p: -1 if args[p] < 0 else 1 for p in integers}
+        self.fixed = {p: args[p] for p in used if p not in self._lie and p not in integers}
         self.weight_places = {
             f"weight{p}": p for p in weights if p in self._lie and not self._open_axes(p)
         }
@@ -108,18 +114,19 @@ class _Edge(torch.nn.Module):
         return args[place].detach().permute(self._lie[place])
 
     def inputs(self, args: Sequence[Any]) -> list[Tensor]:
-        numbers = torch.empty(0, *(args[place] for place in self._numbers))
-        return [numbers, *(self.as_it_lies(args, place) for place in self._data)]
+        numbers = [torch.empty(0, abs(args[place]), device="cpu") for place in self.signs]
+        return numbers + [self.as_it_lies(args, place) for place in self._data]
 
     def dynamic_shapes(self) -> list[dict[int, Any]]:
-        numbers = dict.fromkeys(range(1, len(self._numbers) + 1), Dim.AUTO)
-        return [numbers, *(dict.fromkeys(self._open_axes(p), Dim.AUTO) for p in self._data)]
+        open_axes = [[1]] * len(self.signs) + list(map(self._open_axes, self._data))
+        return [dict.fromkeys(axes, Dim.AUTO) for axes in open_axes]
 
     def forward(self, inputs: list[Tensor]) -> list[Any]:
-        numbers, *data = inputs
-        tensors = dict(zip(self._data, data))
+        tensors = dict(zip(self._data, inputs[len(self.signs) :]))
         tensors |= {place: getattr(self, name) for name, place in self.weight_places.items()}
-        args = self._fixed | dict(zip(self._numbers, numbers.shape[1:]))
+        args = self.fixed | {
+            p: sign * x.shape[1] for (p, sign), x in zip(self.signs.items(), inputs)
+        }
         args |= {place: x.permute(inverse(self._lie[place])) for place, x in tensors.items()}
         self._equate_sizes(args)
         results = self.graph(*map(args.get, range(len(self._traced))))
@@ -132,7 +139,7 @@ class _Edge(torch.nn.Module):
     def _equate_sizes(self, args: Mapping[int, Any]) -> None:
         """Tell export which sizes the first trace knew to be the same."""
         seen: dict[Any, Any] = {}
-        for place in (*self._numbers, *self._data):
+        for place in (*self.signs, *self._data):
             sides = self._traced[place], args[place]
             for old, new in zip(*(x.shape if isinstance(x, Tensor) else [x] for x in sides)):
                 torch._check(seen.setdefault(formula(old), new) == new)

@@ -82,6 +82,7 @@ def _scaled(function: str, ctx: Context, a: Operand, b: Operand, alpha: Operand)
 
 
 @converts("_to_copy", "to.dtype", "to.dtype_layout", "to.device", "to.other", "type_as")
+@converts("prims::convert_element_type")
 def cast(ctx: Context, x: Tensor, *_: Any, **__: Any) -> Tensor:
     return ctx.cast(x)
 

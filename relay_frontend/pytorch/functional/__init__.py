@@ -1,6 +1,7 @@
 """Our kernels in place of torchvision's and PyTorch's, with gradients, compiled on first use."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -66,7 +67,7 @@ def unfold(
     input: Tensor, kernel_size: _Pair, dilation: _Pair = 1, padding: _Pair = 0, stride: _Pair = 1
 ) -> Tensor:
     """As `torch.nn.functional.unfold`."""
-    if input.dim() == 3:
+    if _is_one_image(input, 3, "unfold"):
         return unfold(input[None], kernel_size, dilation, padding, stride)[0]
     return operators.unfold(input, *_window("unfold", kernel_size, dilation, padding, stride))
 
@@ -80,10 +81,16 @@ def fold(
     stride: _Pair = 1,
 ) -> Tensor:
     """As `torch.nn.functional.fold`."""
-    if input.dim() == 2:
+    if _is_one_image(input, 2, "fold"):
         return fold(input[None], output_size, kernel_size, dilation, padding, stride)[0]
     window = _window("fold", kernel_size, dilation, padding, stride)
     return operators.fold(input, *_pair(output_size, "fold: output_size"), *window)
+
+
+def _is_one_image(input: Tensor, rank: int, name: str) -> bool:
+    if input.dim() not in (rank, rank + 1):
+        raise ValueError(f"{name}: the input needs {rank} or {rank + 1} axes, not {input.shape}")
+    return input.dim() == rank
 
 
 def _rois(boxes: Tensor | Sequence[Tensor]) -> Tensor:
@@ -101,7 +108,7 @@ def _window(name: str, *options: _Pair) -> list[int]:
 
 
 def _pair(value: _Pair, what: str) -> Sequence[int]:
-    sizes = value if isinstance(value, Sequence) else (value,)
-    if len(sizes) not in (1, 2):
+    sizes: Any = value if isinstance(value, Sequence) or getattr(value, "ndim", 0) else (value,)
+    if len(sizes) not in (1, 2) or any(isinstance(size, float | str | None) for size in sizes):
         raise ValueError(f"{what} must be an integer or 2 integers, not {value!r}")
     return sizes[0], sizes[-1]

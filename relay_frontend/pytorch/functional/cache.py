@@ -26,10 +26,13 @@ def model(
     digest = hashlib.sha256(repr([details, machine, _compiler_digest()]).encode()).hexdigest()
     path = _folder() / f"{name}-{digest[:32]}.tvm"
     try:
-        return load(path, threads)
+        stored = load(path, threads)
+        if stored._artifact.labels == (digest,):
+            return stored
+        _log.info("compiling %s: %s holds another kernel", name, path)
     except (OSError, ValueError) as reason:
         _log.info("compiling %s: %s", name, reason)
-    built = build()
+    built = build()._annotated(None, [digest])
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         built.save(path)
