@@ -45,9 +45,10 @@ def multi_head(
 def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     projections, (uses_gelu, norm_first, eps) = rest[:4], rest[4:7]
     mask, mask_type = (*rest[15:], None, None)[:2]
+    options: Any = *projections, mask, False, False, mask_type
 
     def attend(x: Tensor) -> Tensor:
-        return multi_head(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
+        return multi_head(x, x, x, width, heads, *options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         activation = F.gelu if uses_gelu else torch.relu

@@ -60,7 +60,8 @@ def _grid_sample_backward(grad: Tensor, x: Tensor, grid: Tensor, mode: int, *res
             torch.where(is_inside, i, 0).long() * math.prod(sizes[axis + 1 :])
             for axis, i in enumerate(pixels)
         )
-        terms = torch.where(is_inside[..., None], slopes * math.prod(shares)[..., None], 0)
+        share: Any = math.prod(shares)
+        terms = torch.where(is_inside[..., None], slopes * share[..., None], 0)
         for_image = for_image.index_put((batch, pixel), terms, accumulate=True)
         if mode != _NEAREST:
             along = (slopes * image[batch, pixel]).sum(-1)

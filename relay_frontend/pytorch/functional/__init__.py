@@ -108,7 +108,8 @@ def _window(name: str, *options: _Pair) -> list[int]:
 
 
 def _pair(value: _Pair, what: str) -> Sequence[int]:
-    sizes: Any = value if isinstance(value, Sequence) or getattr(value, "ndim", 0) else (value,)
+    is_array = getattr(value, "ndim", 0) > 0
+    sizes: Any = value if is_array or isinstance(value, Sequence) else (value,)
     if len(sizes) not in (1, 2) or any(isinstance(size, float | str | None) for size in sizes):
         raise ValueError(f"{what} must be an integer or 2 integers, not {value!r}")
     return sizes[0], sizes[-1]
