@@ -29,7 +29,7 @@ _FIRST_CALL = """if True:
 
 
 def between_layers(name: str, target: float) -> None:
-    """Only the operator's forward and backward are timed, each straight after PyTorch's own work."""
+    """Only the operator's two passes are timed, each straight after PyTorch's own work."""
     if name == "deform_conv2d":
         layer, (x, offset) = work.deform_conv2d(2)
         args, options = (x, offset, layer.weight, layer.bias), dict[str, Any](padding=1)

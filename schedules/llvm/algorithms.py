@@ -7,6 +7,8 @@ from topi_ext.sizes import ceil_div
 
 _TRANSFORM_CYCLES = 5  # for one vector, through either transform
 _WORTH_ITS_ROUNDING = 1.1  # F(6,3) rounds four times as much as F(4,3)
+# Narrow layers gain least from it, and come early, where the rest of a network amplifies errors.
+_NARROWEST_FOR_TILES_OF_6 = 128
 
 
 def winograd_tiles(direct: Product, cpu: Cpu) -> tuple[int | None, list[int]]:
@@ -28,4 +30,5 @@ def winograd_tiles(direct: Product, cpu: Cpu) -> tuple[int | None, list[int]]:
         total = max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + transforms
         return float(total * (_WORTH_ITS_ROUNDING if tile == 6 else 1))
 
-    return min((None, 2, 4, 6), key=cycles), [2, 4, 6]
+    is_wide = min(channels, outputs) >= _NARROWEST_FOR_TILES_OF_6
+    return min((None, 2, 4, 6) if is_wide else (None, 2, 4), key=cycles), [2, 4, 6]

@@ -37,7 +37,7 @@ def reduced(op, y):
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(("declare", "reference", "weight"), CONVOLUTIONS)
 def test_a_convolution_is_a_product_that_stores_nothing_large(declare, reference, weight, layout):
-    x = torch.randn(2, 12, 9, 7)
+    x = torch.randn(2, 12, 19, 17)  # larger than the packed weight, whatever the CPU
     data, declare = nhwc(x) if layout == "NHWC" else x, partial(declare, layout=layout)
     assert_declares(declare, lambda *_: reference(x, weight), data, weight)
     inputs = placeholders([data, weight])

@@ -11,7 +11,7 @@ from ...build_module import build as build_module
 from ...runtime.model import Model
 from ..converters import CONVERTERS, Context, Refused
 from ..converters.context import is_tensor
-from .kernels import OpenSize, TensorType
+from .arguments import OpenSize, TensorType
 
 
 def build(operator: Any, arguments: Sequence[Any], device: str) -> Model:

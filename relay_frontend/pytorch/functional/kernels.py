@@ -2,25 +2,14 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from ...runtime.model import Model
 from ..dtypes import dtype_name
 from . import cache
-
-
-class TensorType(NamedTuple):
-    name: str
-    dtype: str
-    shape: tuple[int | None, ...]  # None where the size is open
-
-
-class OpenSize(NamedTuple):
-    """An integer argument that may differ from call to call."""
-
-    name: str
+from .arguments import OpenSize, TensorType
 
 
 class Kernels:
