@@ -70,8 +70,9 @@ ARITHMETIC = {
     "casts": lambda x, n: x.clamp(-9, 9)[:7].int() + x[:7].bool(),
     "relu in place": lambda x, n: F.relu6((x * 4).relu_(), inplace=True),
     "activations": lambda x, n: F.leaky_relu(x, 0.2) + x.sigmoid() + x.tanh() + F.hardsigmoid(x),
-    "smooth activations": lambda x, n: (
-        F.gelu(x[1:6]) + F.gelu(x[1:6], approximate="tanh") + F.silu(x[1:6]) + F.hardswish(x[1:6])
+    # Of finite numbers: PyTorch's GELU of infinity is NaN on some CPUs, and infinity on others.
+    "smooth activations": lambda x, n: sum(
+        f(x[2:6] * -3) for f in (F.gelu, torch.nn.GELU("tanh"), F.silu, F.hardswish)
     ),
     "constants that divide by zero": lambda x, n: (torch.ones(8) / 0).relu() + (x / 0).relu(),
     "a border that divides": lambda x, n: F.pad(x, (0, 8)).reciprocal().relu(),

@@ -46,7 +46,7 @@ def test_runs_of_pooled_pixels():
 
 @pytest.mark.parametrize(
     ("channels", "groups", "side", "algorithm"),
-    [(64, 1, 118, "winograd6"), (128, 2, 16, "winograd4")],
+    [(128, 1, 118, "winograd6"), (128, 2, 16, "winograd4")],
 )
 def test_winograd_on_large_maps_and_in_groups(channels, groups, side, algorithm):
     weight = torch.randn(channels, channels // groups, 3, 3)
