@@ -7,11 +7,13 @@ threads never launch kernels: they hand jobs to a thread of ours, which a child 
 
 import atexit
 import collections
+import contextlib
 import ctypes
 import itertools
 import os
 import re
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,6 +23,9 @@ T = TypeVar("T")
 
 MOST_THREADS = 1024
 _SHARE_ALL_GIVEN_CPUS = -3  # TVM's kSpecifyThreadShareAllCore
+# After a job as brief as this, the next starts on its caller's core. Waking another core, and then
+# the caller's again, would take several times as long as the job.
+_BRIEF_SECONDS = 30e-6
 _libc = ctypes.CDLL(None)
 _SemT = ctypes.c_long * 4  # POSIX's sem_t
 
@@ -83,10 +88,10 @@ class _Semaphore:
 class _Call:
     """A job and its outcome. Each has its own `done`, so an interrupted wait disturbs no other."""
 
-    __slots__ = ("done", "error", "job", "result")
+    __slots__ = ("done", "error", "is_local", "job", "result")
 
-    def __init__(self, job: Callable[[], Any]) -> None:
-        self.job = job
+    def __init__(self, job: Callable[[], Any], is_local: bool) -> None:
+        self.job, self.is_local = job, is_local
         self.result: Any = None
         self.error: BaseException | None = None
         self.done = _Semaphore()
@@ -100,12 +105,17 @@ class _KernelThread(threading.Thread):
         self._called = _Semaphore()
         self._count = count
         self._configure_pool = tvm_ffi.get_global_func("runtime.config_threadpool")
-        self._configured = False
+        self._configured = self._was_brief = False
 
     def call(self, job: Callable[[], T]) -> T:
-        call = _Call(job)
+        call = _Call(job, is_local=self._was_brief)
+        if call.is_local:
+            with contextlib.suppress(OSError, ValueError):  # a sandbox may number CPUs oddly
+                os.sched_setaffinity(self.native_id or 0, [_libc.sched_getcpu()])
         self._calls.append(call)
         self._called.post()
+        if call.is_local:
+            _libc.sched_yield()
         call.done.wait()
         if call.error is None:
             return call.result
@@ -127,7 +137,11 @@ class _KernelThread(threading.Thread):
         try:
             if not self._configured:
                 self._configure()
+            if call.is_local or self._was_brief:
+                os.sched_setaffinity(0, _usable_cpus())
+            self._was_brief, start = False, time.perf_counter()
             call.result = call.job()
+            self._was_brief = time.perf_counter() - start < _BRIEF_SECONDS
         except BaseException as error:
             call.error = _plain(error)
         self.busy.release()

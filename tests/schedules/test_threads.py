@@ -83,3 +83,9 @@ def test_affinity_and_an_interrupted_call():
     command = [sys.executable, "-c", textwrap.dedent(script)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stdout) == (0, "1 fresh\n"), result.stderr
+
+
+def test_a_job_after_brief_ones_has_all_the_cpus():
+    for _ in range(20):
+        threads.run(int)
+    assert threads.run(lambda: os.sched_getaffinity(0)) == os.sched_getaffinity(os.getpid())

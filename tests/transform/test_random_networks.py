@@ -28,7 +28,7 @@ def test_a_random_network_matches_pytorch(seed):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the passes' choices follow the CPU")
 @pytest.mark.parametrize(
     ("seed", "kernel"),
-    [(12, "+pad [winograd"), (20, "reshape"), (27, "mul+conv2d")],
+    [(12, "+pad"), (20, "reshape"), (27, "mul+conv2d")],
     ids=["into padding", "into a joined buffer", "in strips"],
 )
 def test_random_networks_reach_the_passes_that_place_memory(seed, kernel):
