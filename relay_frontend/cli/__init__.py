@@ -4,6 +4,7 @@ They import what they need only when they run, so `--help` is quick and `run` ne
 """
 
 import argparse
+import importlib.metadata
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -52,6 +53,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {one_line(message)}; see --help\n")
 
 
+class _Version(argparse.Action):
+    """Looked up only when asked for, since a checkout that is not installed has none."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(", ".join(f"{n} {importlib.metadata.version(n)}" for n in ("topi-ext", "apache-tvm")))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="topi-ext",
@@ -59,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="example:\n" + "\n".join(module.EXAMPLE for module in (compile, run)),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the release and exit")
     subparsers = parser.add_subparsers(dest="subcommand", required=True)
     for name, module in _SUBCOMMANDS.items():
         subparser = subparsers.add_parser(

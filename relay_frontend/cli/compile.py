@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from tqdm import tqdm
+
 import relay_frontend as relay
 
 from ..runtime.detection_outputs import detection_outputs
 from ..runtime.preprocessing import Preprocessing
 from ..runtime.signature import TensorInfo
-from . import model_options
+from . import destinations, input_shapes, model_options
 
 EXAMPLE = (
     "  topi-ext compile timm:resnet18.a1_in1k --pretrained "
@@ -43,9 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     # Whatever can be found wrong quickly is, before the long work.
-    output = arguments.output
-    if output.is_dir() or not output.parent.is_dir():
-        raise ValueError(f"cannot write {output}: it must name a file in a folder that exists")
+    output, logs = arguments.output, arguments.tuning_records or ()
+    read = Path(arguments.model), arguments.weights, arguments.preprocess, arguments.labels, *logs
+    destinations.check(output, read)
     preprocessing = arguments.preprocess and _read_preprocessing(arguments.preprocess)
     labels = arguments.labels and _read_labels(arguments.labels)
 
@@ -56,6 +58,8 @@ def main(arguments: argparse.Namespace) -> int:
         tuning_records=arguments.tuning_records,
         dump_ir=arguments.dump_ir,
     )
+    if typed := input_shapes.parse(arguments.input_shapes, arguments.input_dtypes):
+        model = model._renamed([info.name for info in typed])
     preprocessing = preprocessing or source.preprocessing
     shapes = [info.shape for info in model.outputs]
     is_detector = bool(detection_outputs(model._artifact.signature.output_structure, shapes))
@@ -69,7 +73,7 @@ def main(arguments: argparse.Namespace) -> int:
     for side, infos in (("input ", model.inputs), ("output", model.outputs)):
         for info in infos:
             print(side, info)
-    print(f"wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
+    print(f"wrote {output} ({tqdm.format_sizeof(output.stat().st_size, 'B')})")
     return 0
 
 

@@ -35,7 +35,14 @@ def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[np.ndarray]:
 
 
 def write_outputs(path: Path, outputs: Sequence[TensorInfo], values: Sequence[np.ndarray]) -> None:
-    """Save an .npz file. `np.savez` would take an output named "file" for its own argument."""
+    """Save an .npz or .npy file. `np.savez` would take an output named "file" for its argument."""
+    if path.suffix.lower() == ".npy":
+        if len(values) != 1:
+            names = [info.name for info in outputs]
+            raise ValueError(f"{path} holds one output, but the model gives {names}; use .npz")
+        with atomic_write(path) as file:
+            np.save(file, values[0])
+        return
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for info, value in zip(outputs, values):
             with archive.open(f"{info.name}.npy", "w", force_zip64=True) as member:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -100,7 +101,10 @@ def _export(
             f"shapes are known when compiling; use torch.where instead ({gist(error)})"
         ) from error
     except Exception as error:  # the user's code runs here, and may raise anything
-        raise ValueError(f"cannot capture the model: {gist(error)}") from error
+        reason = gist(error)
+        if dynamic_shapes and (symbols := re.findall(r"\bs\d+\b", reason)):
+            reason += f" ({symbols[-1]} is a dynamic size; one that a weight decides must be fixed)"
+        raise ValueError(f"cannot capture the model: {reason}") from error
     return program, declared
 
 

@@ -108,6 +108,11 @@ class Model:
         )
         return Model(artifact, self._threads)
 
+    def _renamed(self, names: Sequence[str]) -> "Model":
+        """A copy whose inputs have these names, if it takes that many tensors by position."""
+        signature = self._artifact.signature.renamed(names)
+        return Model(dataclasses.replace(self._artifact, signature=signature), self._threads)
+
     def _call_flat(self, tensors: Sequence[Any]) -> list[Any]:
         """One array for each of `outputs`, from one tensor for each of `inputs`."""
         return self._run(tensors)[0]

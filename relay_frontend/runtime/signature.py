@@ -100,6 +100,16 @@ class Signature:
         sizes = (size for info in self.inputs for size in info.shape)
         return not self.found_sizes and all(isinstance(size, int) for size in sizes)
 
+    def renamed(self, names: Sequence[str]) -> "Signature":
+        """With new names for inputs that go by position. Any other signature stays as it is."""
+        own, call = [info.name for info in self.inputs], self.input_structure
+        is_flat = own == call["keys"] == call["positional"][: len(names)]
+        if not is_flat or len(names) != len(own) or set(names) == set(own):
+            return self
+        inputs = tuple(dataclasses.replace(i, name=name) for i, name in zip(self.inputs, names))
+        call = Signature.flat(inputs, self.outputs).input_structure
+        return dataclasses.replace(self, inputs=inputs, input_structure=call)
+
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -68,6 +69,19 @@ def test_run_saves_what_pytorch_computes(folder, inputs):
     np.testing.assert_allclose(output, classifier()(torch.tensor(X)).detach(), atol=1e-5)
 
 
+def test_an_input_keeps_the_name_that_it_was_given(folder):
+    assert main(["compile", *SOURCE[:2], "image:[2,3,8,8]", "-o", "named.tvm"]) == 0
+    assert main(["run", "named.tvm", "--inputs", "other.npz", "--outputs", "out.npy"]) == 0
+    for output in (np.load("out.npy"), relay.load("named.tvm")(image=X)):
+        np.testing.assert_allclose(output, classifier()(torch.tensor(X)).detach(), atol=1e-5)
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert re.fullmatch(r"topi-ext \d\S+, apache-tvm \d\S+\n", capsys.readouterr().out)
+
+
 def test_run_prints_classes_time_and_profile(folder, capsys):
     assert main(["run", "m.tvm", "-i", "cat.jpg", "--print-top", "--print-time", "--profile"]) == 0
     lines = capsys.readouterr().out.splitlines()
@@ -95,6 +109,13 @@ def test_verify_exits_with_its_verdict(capsys, monkeypatch):
         (["run", "m.tvm", "-i", "cut.jpg"], "cut.jpg: image file is truncated"),
         (["run", "m.tvm", "-i", "labels.txt"], "labels.txt is not an image"),
         (["run", "m.tvm", "-i", "cat.jpg", "--draw", "o.png"], "returns a dict of boxes"),
+        (["run", "m.tvm", "-i", "x.npy", "-o", "./x.npy"], "would replace x.npy"),
+        (["run", "m.tvm", "-i", "x.npy", "-o", "m.tvm"], "would replace m.tvm"),
+        (["run", "m.tvm", "-i", "cat.jpg", "--draw", "cat.jpg"], "would replace cat.jpg"),
+        (["compile", *SOURCE, "--labels", "labels.txt", "-o", "labels.txt"], "would replace"),
+        (["compile", "m.tvm", "-o", "n.tvm"], "is not a .pt2 or TorchScript file"),
+        (["compile", "code/net.py:make", "-o", "n.tvm"], "not its file: net:make"),
+        (["compile", *SOURCE[:2], "x:[?,?,?,?]", "-o", "n.tvm"], "is a dynamic size"),
         (["compile", *SOURCE, "-o", "absent/m.tvm"], "cannot write absent/m.tvm"),
         (["compile", *SOURCE, "--labels", "gap.txt", "-o", "n.tvm"], "gap.txt: line 2 is empty"),
         (["compile", *SOURCE, "--preprocess", "gap.txt", "-o", "n.tvm"], "not valid JSON"),

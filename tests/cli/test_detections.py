@@ -128,7 +128,7 @@ def test_verify_counts_the_detections(capsys):
         (["-i", "empty.npy"], "axis 1 of input 'image'"),
         (["-i", "x.npy", "--draw", "out.png"], "--draw needs a photograph"),
         (["-i", "lamp.png", "--draw", "out"], "end a picture's name in .png"),
-        (["-i", "lamp.png", "--draw", "absent/out.png"], "absent/out.png: No such file"),
+        (["-i", "lamp.png", "--draw", "absent/out.png"], "cannot write absent/out.png"),
     ],
 )
 def test_an_error_is_one_line(capsys, options, message):

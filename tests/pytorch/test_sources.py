@@ -2,12 +2,14 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
+from torch.utils.serialization import config as serialization_config
 
 import relay_frontend as relay
 from relay_frontend.cli.input_shapes import parse
 from relay_frontend.pytorch.capture import capture
 from relay_frontend.pytorch.importer import import_program
 from relay_frontend.pytorch.sources import Source, load_source
+from relay_frontend.pytorch.sources.files import load_weights
 from relay_frontend.runtime.signature import Signature, TensorInfo
 from tests.pytorch import detectors
 
@@ -79,6 +81,35 @@ def test_a_pt2_file_brings_its_examples(tmp_path):
     assert source.examples(None)[0][0].shape == (2, 3)
     with pytest.raises(ValueError, match=r"must have shape \(2, 3\), got \(4, 3\)"):
         relay.compile(source.module, (torch.ones(4, 3),))
+
+
+def test_a_misspelt_name_does_not_swap_the_inputs():
+    with pytest.raises(ValueError, match=r"'rois' and 'imge', but the model takes \['image', 'r"):
+        load_source(DEMO).examples(parse("rois:[2,5] imge:[1,3,32,32]", None))
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+@pytest.mark.parametrize("form", ["export", "script", "weights"])
+def test_a_damaged_weight_is_refused(tmp_path, form):
+    module, x, path = nn.Linear(8, 8), torch.ones(1, 8), tmp_path / "m.pt2"
+    if form == "export":
+        torch.export.save(torch.export.export(module, (x,)), path)
+    elif form == "script":
+        torch.jit.save(torch.jit.trace(module, x), path)
+    else:
+        torch.save(module.state_dict(), path)
+    weight = module.weight.detach().numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(weight, weight[::-1]))
+    with pytest.raises(ValueError, match="is damaged: Bad CRC"):
+        load_weights(module, path) if form == "weights" else load_source(str(path))
+
+
+def test_weights_saved_without_checksums_load(tmp_path):
+    saved, loaded = nn.Linear(8, 8), nn.Linear(8, 8)
+    with serialization_config.patch({"save.compute_crc32": False}):
+        torch.save(saved.state_dict(), tmp_path / "w.pt")
+    load_weights(loaded, tmp_path / "w.pt")
+    assert torch.equal(loaded.weight, saved.weight)
 
 
 def test_files_that_hold_the_wrong_thing_are_named(tmp_path):

@@ -68,6 +68,13 @@ def test_a_data_loaders_workers_call_a_model_that_has_run(path):
     torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
 
 
+def test_ten_models_live_in_one_process(module, path):
+    models = [relay.load(path, threads=1 + number % 3) for number in range(10)]
+    for size, model in enumerate(models * 2, 2):
+        inputs = {NAMES[0]: torch.randn(1, 3, size, size)}
+        torch.testing.assert_close(model(inputs), module(inputs))
+
+
 def test_memory_stays_flat_and_an_idle_model_uses_no_cpu(path):
     script = """
         import resource, sys, time

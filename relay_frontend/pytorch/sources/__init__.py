@@ -44,6 +44,9 @@ def load_source(
         raise ValueError(f"--pretrained is for torchvision, timm and transformers, not for {spec}")
     elif Path(spec).is_file():
         source = from_file(Path(spec))
+    elif colon and library.endswith(".py"):
+        module = Path(library).stem
+        raise ValueError(f"name a module, not its file: {module}:{name}, from the file's folder")
     elif colon and all(part.isidentifier() for part in (*library.split("."), name)):
         source = _from_function(library, name)
     else:

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import re
 import textwrap
+import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,11 +23,9 @@ def from_file(path: Path) -> Source:
     # Operators must be registered before a graph that names them is read.
     for library in ("torchvision", "relay_frontend.pytorch.functional"):
         importlib.import_module(library)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            entries = {entry.rpartition("/")[2] for entry in archive.namelist()}
-    except zipfile.BadZipFile:
-        raise ValueError(f"{path} is damaged, or is not a .pt2 or TorchScript file") from None
+    entries = _checked_entries(path) if zipfile.is_zipfile(path) else set()
+    if not entries & {"archive_format", "serialized_exported_program.json", "data.pkl"}:
+        raise ValueError(f"{path} is damaged, or is not a .pt2 or TorchScript file")
     if "data.pkl" in entries and "constants.pkl" not in entries:
         raise ValueError(
             f"{path} was written by torch.save, and holds no graph; save the model with "
@@ -34,12 +33,27 @@ def from_file(path: Path) -> Source:
         )
     try:
         if "constants.pkl" in entries:
-            return Source(torch.jit.load(path, map_location="cpu").eval())
-        with _transformers_classes(path):
-            program = torch.export.load(path)
+            with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+                return Source(torch.jit.load(path, map_location="cpu").eval())
+        with _transformers_classes(path), open(path, "rb") as file:  # a path must end in .pt2
+            program = torch.export.load(file)
     except Exception as error:  # a damaged archive fails in any of many readers
         raise ValueError(f"cannot read {path}: {error}") from error
     return Source(program, *(program.example_inputs or ()))
+
+
+def _checked_entries(path: Path) -> set[str]:
+    """The names in an archive whose checksums hold. PyTorch writes those, but never reads them."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for entry in archive.infolist():
+                if entry.CRC:  # `set_crc32_options(False)` leaves them zero
+                    with archive.open(entry) as member:
+                        while member.read(1 << 24):
+                            pass
+            return {name.rpartition("/")[2] for name in archive.namelist()}
+    except Exception as error:  # a damaged archive fails in any of many readers
+        raise ValueError(f"{path} is damaged: {error}") from error
 
 
 @contextlib.contextmanager
@@ -67,6 +81,8 @@ def load_weights(module: Any, path: Path) -> None:
         raise ValueError(
             f"--weights needs an nn.Module, but the model is a {type(module).__name__}"
         )
+    if path.suffix != ".safetensors" and zipfile.is_zipfile(path):
+        _checked_entries(path)
     try:
         if path.suffix == ".safetensors":
             state = safetensors.torch.load_file(path)

@@ -41,6 +41,8 @@ class Source:
         parameters = positional_parameters(self.module)
         own = dict(zip(parameters, own_args)) | own_kwargs
         by_name = all(info.name in (*parameters, *own) for info in inputs)
+        if not by_name:
+            _check_order([info.name for info in inputs], parameters, [*parameters, *own_kwargs])
         templates = [own.get(info.name) for info in inputs] if by_name else list(own.values())
         templates += [None] * len(inputs)
         tensors: dict[str, torch.Tensor] = {}
@@ -56,6 +58,17 @@ class Source:
             return (), tensors, dynamic_shapes or None
         order = parameters[: len(tensors)] if by_name else tensors
         return tuple(tensors[name] for name in order), {}, dynamic_shapes or None
+
+
+def _check_order(names: list[str], positional: list[str], known: list[str]) -> None:
+    """Names of the user's own go by position, so one of the model's must stand in its place."""
+    for place, name in enumerate(names):
+        if name in known and positional[place : place + 1] != [name]:
+            unknown = next(other for other in names if other not in known)
+            raise ValueError(
+                f"--input-shapes names {name!r} and {unknown!r}, but the model takes "
+                f"{list(dict.fromkeys(known))}; use its names, or give the inputs in its order"
+            )
 
 
 def _detector_examples(
