@@ -39,6 +39,7 @@ def case():
 
 def outputs_of(lib, **inputs):
     module = graph_executor.GraphModule(lib["default"](tvm.cpu()))
+    assert module.get_num_inputs() == len(lib.inputs)
     module.run(**inputs)
     return tuple(module.get_output(i).numpy() for i in range(module.get_num_outputs()))
 

@@ -77,8 +77,11 @@ def erf(x: Expr) -> Expr:
         return tirx.erf(x)
 
     def ratio(x: Expr, square: Expr) -> Expr:
-        value = x * _polynomial(_ERF_ABOVE, square) / _polynomial(_ERF_BELOW, square)
-        return Select(square > _ERF_IS_ONE**2, Select(x < 0.0, -1.0, 1.0), value)
+        def bounded(value: Expr) -> Expr:  # rounding must not make `1 - erf(x)` negative
+            sign = Select(x < 0.0, -1.0, 1.0)
+            return Select(square > _ERF_IS_ONE**2, sign, Select(tirx.abs(value) > 1.0, sign, value))
+
+        return let([x * _polynomial(_ERF_ABOVE, square) / _polynomial(_ERF_BELOW, square)], bounded)
 
     return let([x], lambda x: let([x * x], lambda square: ratio(x, square)))
 

@@ -151,3 +151,16 @@ def test_an_image_too_small_for_the_layers_is_refused_with_the_range():
     )
     with pytest.raises(ValueError, match="must be at least 6"):
         model(IMAGE[:, :, :1])
+
+
+def test_bounded_functions_keep_their_bounds():
+    x = torch.linspace(-20, 20, 1_000_001)
+    model = relay.compile(lambda x: (x.erf(), x.tanh(), x.sigmoid(), F.gelu(x), F.silu(x)), (x,))
+    erf, tanh, sigmoid, *gated = model(x)
+    assert erf.abs().max() == tanh.abs().max() == sigmoid.max() == 1 and sigmoid.min() > 0
+    assert all((y * x >= 0).all() and (y.abs() <= x.abs()).all() for y in gated)
+
+
+def test_padding_keeps_the_sign_of_zero():
+    x = torch.ones(2)
+    assert relay.compile(lambda x: 1 / F.pad(x, (1, 0), value=-0.0), (x,))(x)[0] == -math.inf

@@ -186,7 +186,7 @@ def diagonal_scatter(
 @converts("pad")
 def pad(ctx: Context, x: Tensor, widths: Sequence[Size], mode: str, value: Any) -> Tensor:
     if mode == "constant":
-        return constant_pad(ctx, x, widths, value or 0)
+        return constant_pad(ctx, x, widths, 0 if value is None else value)
     if mode == "circular":  # this mode crops first, and wraps what is left
         crops = [ctx.minimum(width, 0) for width in widths]
         if not all(ctx.same(crop, 0) for crop in crops):
