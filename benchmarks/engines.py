@@ -109,6 +109,7 @@ def _onnx_runtime(folder: Path, inputs: Inputs, threads: int) -> Run:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3  # it warns of each mask that it pastes
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
     feed = {info.name: array for info, array in zip(session.get_inputs(), _leaves(inputs))}
     return lambda: session.run(None, feed)

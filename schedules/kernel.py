@@ -121,6 +121,7 @@ class Kernel:
         self.code, self.target = Code(), target
         self.memory: dict[tuple[int, int], tirx.Buffer] = {}
         self.applied: list[str] = []  # the rule that took each nest
+        self.overwritable: set[tuple[int, int]] = set()  # operands; see overwriting.py
         self.rules, self._knobs, self._outputs = rules, knobs, outputs
         self._stages = stages_of(outputs)
         # The tensors are kept, or a new one could come to have the key of one that was freed.
@@ -166,6 +167,10 @@ class Kernel:
             and role_of(tensor) not in (Role.TABLE, Role.RESHAPE)
             and not self._is_anchor(tensor)
         )
+
+    def is_only_result(self, memory: tirx.Buffer) -> bool:
+        results = [self.memory.get(key_of(output)) for output in self._outputs]
+        return len(results) == 1 and memory.same_as(results[0])
 
     def stored(self, tensor: te.Tensor) -> tirx.Buffer:
         """The flat memory that holds `tensor`, which is computed now if it has not been."""

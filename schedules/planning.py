@@ -47,6 +47,7 @@ class Plan:
     knobs: Mapping[str, Setting]
     space: Mapping[str, tuple[Setting, ...]] = field(repr=False)
     unfit: Mapping[str, Setting]  # knobs that were asked for, and are not on offer
+    overwritable: tuple[int, ...]  # the operands whose memory the result may take
     packing: Packing | None = None
     is_tuned: bool = False  # whether a record matched
 
@@ -98,12 +99,16 @@ def plan_tensors(args: Sequence[te.Tensor | Var], target: Target, knobs: Knobs) 
     statuses = faults_of(outputs)
     kernel = Kernel([*outputs, *statuses], target, backend_of(target).RULES, knobs)
     function = kernel.function([*args, *statuses])
-    messages, rules = (
-        tuple(str(note(status, "message")) for status in statuses),
-        tuple(kernel.applied),
-    )
+    keys = [key_of(arg) if isinstance(arg, te.Tensor) else None for arg in args]
     return Plan(
-        function, [*args, *statuses], messages, rules, knobs.chosen, knobs.space, knobs.unfit()
+        function,
+        args=[*args, *statuses],
+        faults=tuple(str(note(status, "message")) for status in statuses),
+        rules=tuple(kernel.applied),
+        knobs=knobs.chosen,
+        space=knobs.space,
+        unfit=knobs.unfit(),
+        overwritable=tuple(i for i, key in enumerate(keys) if key in kernel.overwritable),
     )
 
 

@@ -4,15 +4,16 @@ TVM's own planner shares memory only between sizes that it can prove equal, so w
 each call would take its memory from the system again, and fault in every page.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from tvm.ir import Var
 
 from relay_frontend.op.kinds import Kind
 from relay_frontend.transform.graph import KernelCall, Node, Value
-from schedules.code import nodes_in, substituted
-from topi_ext.sizes import Size, as_index, simplified, volume
+from schedules.code import nodes_in
+from schedules.estimate import number_at
+from topi_ext.sizes import Size, as_index, volume
 
 _TYPICAL_SIZE = 256
 _MOST_WASTE = 8  # a value in a slot far too large would keep it from one that needs it
@@ -38,12 +39,21 @@ def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) ->
                 for slot, until in enumerate(busy_until)
                 if until < time and size // _MOST_WASTE <= sizes[slot] <= size * _MOST_WASTE
             ]
+            taken = (v for v in _overwritable(node, owners) if v in slots and last_use[v] == time)
+            free = [slots[v] for v in taken if made is value] or free
             if not free:
                 free, sizes, busy_until = [len(sizes)], [*sizes, size], [*busy_until, -1]
             # The slot that need not grow, and was used last, is the likeliest to be cached.
             slot = slots[value] = min(free, key=lambda s: (max(size - sizes[s], 0), -busy_until[s]))
             sizes[slot], busy_until[slot] = max(sizes[slot], size), last_use[value]
     return slots
+
+
+def _overwritable(call: Node | KernelCall, owners: Mapping[Value, Value]) -> list[Value]:
+    """What the result may overwrite, less what the kernel also reads through a view."""
+    assert isinstance(call, KernelCall) and call.plan is not None
+    read = [owners.get(value, value) for value in call.inputs]
+    return [read[i] for i in call.plan.overwritable if read.count(read[i]) == 1]
 
 
 def overlaid(nodes: Sequence[Node | KernelCall]) -> dict[Value, Value]:
@@ -57,6 +67,6 @@ def bytes_of(value: Value) -> Size:
 
 
 def _typical(size: Size) -> int:
-    values = {var: as_index(_TYPICAL_SIZE) for var in nodes_in(as_index(size), Var)}
-    typical = simplified(substituted(as_index(size), values))
+    values = {var.name: _TYPICAL_SIZE for var in nodes_in(as_index(size), Var)}
+    typical = number_at(size, values)
     return typical if isinstance(typical, int) else _TYPICAL_SIZE**2

@@ -26,10 +26,10 @@ class Blocks:
 
     rows: Any
     columns: Any
-    chunks: list[
-        Any
-    ]  # with `chunk`, the depth: the last of these and the first of those split an axis
+    # With `chunk`, the depth: the last of these and the first of those split an axis.
+    chunks: list[Any]
     chunk: list[Any]
+    turns: int  # about how many tiles a block has
 
     @classmethod
     def choose(cls, product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> "Blocks":
@@ -56,7 +56,8 @@ class Blocks:
             fitting = 8
         most_tiles = knobs.choose("tile_block", fitting, _up_to(tiles)) * shares
         rows = least(ceil_div(tiles, most_tiles) * shares, tiles)
-        return cls(greatest(rows, 1), greatest(columns, 1), chunks, chunk)
+        turns = tile.turns(product, most_tiles // shares, shares)
+        return cls(greatest(rows, 1), greatest(columns, 1), chunks, chunk, turns)
 
     def term(self, chunk: Shape, k: Shape) -> list[Any]:
         """The index into the whole depth."""

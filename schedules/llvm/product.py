@@ -16,6 +16,7 @@ from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, share
 from schedules.llvm.prefetch import fetch_reads, fetch_result, outgrows_cache
 from schedules.llvm.tile import Tile
+from schedules.overwriting import allow_overwriting
 from schedules.products import Product
 from topi_ext.scalar import add, constant
 from topi_ext.sizes import Shape, Size, ceil_div, greatest, least, ravel, same, shape_of, volume
@@ -55,7 +56,9 @@ class _Writer:
             estimate(shape_of(tensor)) * tile.itemsize
             for tensor in (self._packed, product.left_source())
         )
-        self._fetches_panels = knobs.choose("prefetch", int(matrix > cpu.level2_bytes // 2), (0, 1))
+        # Panels that are read just once make one stream, which the CPU fetches by itself.
+        is_cold = matrix > cpu.level2_bytes // 2 and self._blocks.turns > 1
+        self._fetches_panels = knobs.choose("prefetch", int(is_cold), (0, 1))
         self._fetches_rows = knobs.choose("fetch_rows", int(rows > 32 * cpu.level2_bytes), (0, 1))
         self._fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
 
@@ -84,6 +87,8 @@ class _Writer:
                     place = _Place(batch, group, own_turn + turn, row, first_panel, count, chunk)
                     with code.loop(count) as step:
                         self._write_tile(place, step, parts)
+        if same(product.columns % tile.lanes, 0):  # or a ragged vector is stored twice
+            allow_overwriting(self._nest)
 
     def _write_tile(self, place: _Place, step: Expr, parts: tirx.Buffer | None) -> None:
         code, product, tile, chunks = self._code, self._product, self._tile, self._blocks.chunks
@@ -124,7 +129,7 @@ class _Writer:
         following = ravel(place.chunk, blocks.chunks) + 1
         panel = place.first_panel + step + following // volume(blocks.chunks) * place.panels
         ahead = self._panels, self._panel_start(place, panel, following % volume(blocks.chunks))
-        fetch_panel = tile.panel_fetcher(code, ahead, blocks.chunk, place.turn)
+        fetch_panel = tile.panel_fetcher(code, ahead, blocks.chunk, place.turn, blocks.turns)
         steps = estimate([ceil_div(self._product.columns, tile.width * blocks.columns)])
         each = ceil_div(tile.rows, max(steps, 1)) * self._fetches_rows
         rows = [

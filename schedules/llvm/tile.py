@@ -8,6 +8,7 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from schedules.code import Code
+from schedules.estimate import estimate
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.prefetch import fetch
@@ -18,8 +19,7 @@ from topi_ext.sizes import Shape, Size, ceil_div, least, ravel, shape_of, volume
 _MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
 _FMA_LATENCY = 4  # cycles
 _LEVEL2_CYCLES_A_VECTOR = 2
-# Each call fetches this fraction of a panel that is needed soon.
-_PREFETCH_PARTS = 4
+_MOST_PREFETCH_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,11 @@ class Tile:
         across = ceil_div(columns, self.width) if isinstance(columns, int) else 100 / self.width
         return step * down * across
 
+    def turns(self, product: Product, most: int, shares: int) -> int:
+        """About how many tiles a block of at most `most` has, if `shares` threads get as many."""
+        tiles = max(ceil_div(estimate(product.row_shape), self.rows), 1)
+        return int(max(tiles // (ceil_div(tiles, most * shares) * shares), 1))
+
     def multiply(
         self,
         code: Code,
@@ -107,9 +112,13 @@ class Tile:
                 store(row, column, code.load(totals, row * self.width + column))
 
     def panel_fetcher(
-        self, code: Code, panel: tuple[tirx.Buffer, Size], depth: Shape, call: Size
+        self, code: Code, panel: tuple[tirx.Buffer, Size], depth: Shape, turn: Size, turns: int
     ) -> Callable[[Sequence[Expr], int], None]:
-        """A `prefetch` for the `call`-th of the calls that run before that panel is needed."""
-        part = max(self.width // _PREFETCH_PARTS, 1)
-        start = code.let(panel[1] + least(call, _PREFETCH_PARTS - 1) * volume(depth) * part)
+        """A `prefetch` for one of the `turns` tiles that run before that panel is needed.
+
+        Each fetches an equal part, so that memory is busy all the while.
+        """
+        parts = min(turns, _MOST_PREFETCH_PARTS)
+        part = ceil_div(self.width, parts)
+        start = code.let(panel[1] + least(turn, parts - 1) * volume(depth) * part)
         return lambda k, count: fetch(code, panel[0], start + ravel(k, depth) * part, count * part)

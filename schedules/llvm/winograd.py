@@ -11,6 +11,7 @@ from schedules.llvm.loops import share, tasks
 from schedules.llvm.prefetch import outgrows_cache
 from schedules.llvm.tile import Tile
 from schedules.llvm.winograd_transforms import Planes, Transforms, source_of
+from schedules.overwriting import allow_overwriting
 from schedules.products import Product
 from topi_ext.sizes import Shape, Size, as_index, ceil_div, greatest, least, volume
 from topi_ext.stage import Role, role_of
@@ -34,6 +35,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     is_shared = panel_block < panels  # several tasks need each transformed tile
     shares = 1 if is_shared else cpu.cores
     row_blocks = greatest(least(ceil_div(groups, group_block * shares) * shares, groups), 1)
+    turns = tile.turns(product, group_block, shares)
 
     def planes_of_task(width: int) -> Planes:
         size = plane_count * Planes.stride(group_block * tile.rows, width)
@@ -75,7 +77,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
             following = panel_start(
                 tirx.Select(panel + 1 < panel_count, panel + 1, as_index(panels))
             )
-            ahead = tile.panel_fetcher(code, (weights, following), [depth], group)
+            ahead = tile.panel_fetcher(code, (weights, following), [depth], group, turns)
             tile.multiply(
                 code, knobs, [depth], left, (weights, code.let(panel_start(panel))), ahead, store
             )
@@ -83,6 +85,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         columns = least(panel_count * tile.width, outputs - first_column)
         with code.loop(row_count) as row:
             transforms.write_output(first_row + row, first_column, columns, sums, row)
+    allow_overwriting(nest)
     return True
 
 

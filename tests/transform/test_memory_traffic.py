@@ -12,6 +12,7 @@ from torchvision.ops import SqueezeExcitation
 import relay_frontend as relay
 from relay_frontend.pytorch.seeding import seeded
 from relay_frontend.runtime.slots import Slots
+from relay_frontend.transform.plan_memory import plan_memory
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 
 
@@ -57,6 +58,52 @@ def test_a_large_map_goes_through_two_layers_in_strips(create, chain):
     net = seeded(lambda: nn.Sequential(create(), nn.Conv2d(8 if "mul" in chain else 16, 3, 3, 2)))
     model = assert_matches_torch(net, torch.randn(1, 16, 301, 250), target="llvm -num-cores=1")
     assert any(chain in name for name in kernels_of(model))
+
+
+# How a layer, its input and a residual are joined; and, unless that depends on what is copied
+# first, whether a result overwrites the residual.
+RESIDUALS = {
+    "added": (lambda layer, x, r: (layer(x) + r).relu(), True),
+    "read twice": (lambda layer, x, r: layer(x) * r + r, True),
+    "also the layer's input": (lambda layer, x, r: layer(r) + r, False),
+    "needed later": (lambda layer, x, r: layer(layer(x) + r) + r, True),
+    "transposed": (lambda layer, x, r: layer(x) + r.transpose(2, 3), None),
+    "also transposed": (lambda layer, x, r: layer(x) * r + r.transpose(2, 3), None),
+    "broadcast": (lambda layer, x, r: layer(x) + r[:1], None),
+    "shifted": (lambda layer, x, r: layer(x) + r.roll(1, 0), None),
+}
+
+
+@pytest.fixture
+def slots_of_calls(monkeypatch):
+    """Comes to hold, for each kernel whose result has a slot, its operands' slots and that one."""
+    found = []
+
+    def plan_and_note(nodes, outputs):
+        slots = plan_memory(nodes, outputs)
+        calls = (node for node in nodes if node.outputs[0] in slots)
+        found.extend(([*map(slots.get, c.inputs)], slots[c.outputs[0]]) for c in calls)
+        return slots
+
+    monkeypatch.setattr("relay_frontend.transform.write_relax.plan_memory", plan_and_note)
+    return found
+
+
+@pytest.mark.parametrize("name", RESIDUALS)
+@pytest.mark.parametrize(("channels", "window"), [(32, 1), (32, 3), (26, 1)])
+def test_a_result_overwrites_its_residual_only_where_that_is_safe(
+    name, channels, window, slots_of_calls
+):
+    (join, overwrites), x = RESIDUALS[name], torch.randn(2, 3, 20, 20)
+    first, second, layer, last = (
+        nn.Conv2d(inputs, channels, side, padding="same").requires_grad_(False)
+        for inputs, side in [(3, 1), (3, 1), (channels, window), (channels, 1)]
+    )
+    assert_matches_torch(lambda x: last(join(layer, first(x), second(x).tanh())), x)
+    if overwrites is not None:
+        assert any(result in operands for operands, result in slots_of_calls) == (
+            overwrites and channels == 32
+        )
 
 
 def test_memory_stops_growing_at_the_largest_size():
