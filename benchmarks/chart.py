@@ -16,7 +16,7 @@ def main() -> None:
     header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in table)
     names = [row[0] for row in rows]
     ratios, aims = (
-        [float(row[header.index(column)].removesuffix("x")) for row in rows]
+        [float(row[header.index(column)].strip("*x")) for row in rows]
         for column in ("our speed", "aim")
     )
     figure = Figure(figsize=(7, 1 + 0.28 * len(rows)), layout="constrained")
