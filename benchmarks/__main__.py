@@ -62,6 +62,8 @@ def main() -> int:
             )
             others += [engines.DYNAMIC] * arguments.dynamic
             case = dataclasses.replace(case, peers=tuple(arguments.peers or case.peers))
+            if (arguments.batch, arguments.threads) != (1, len(cpus)):  # the aims are for these
+                case = dataclasses.replace(case, target=None)
             right.append(race.race(case, arguments.threads, options, others))
     return 0 if all(right) else 1
 
