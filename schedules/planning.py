@@ -24,6 +24,7 @@ from topi_ext.movement import inverse, view
 from topi_ext.packing import pack_weight, unpack_panels
 from topi_ext.sizes import Shape, per_axis, shape_of
 from topi_ext.stage import Role, faults_of, key_of, note, role_of, stages_of
+from topi_ext.window import has_wide_padding
 
 _ALGORITHMS = {None: "im2col", 2: "winograd2", 4: "winograd4", 6: "winograd6"}
 
@@ -222,10 +223,13 @@ def _packed(
 def stores_padding(
     weight: Shape, options: Mapping[str, Any], target: Target, winograd: bool
 ) -> bool:
-    """Whether a convolution's kernel would begin with a padded copy of its image."""
+    """Whether a convolution's kernel would begin with a fully padded copy of its image."""
     is_depthwise = 1 < options["groups"] == weight[0] and weight[1] == 1
     may_be_winograd = winograd and _suits_winograd(weight[2:], options)
-    return target.kind.name == "llvm" and not is_depthwise and not may_be_winograd
+    is_wide = has_wide_padding(
+        *(per_axis(options[name], len(weight) - 2, name, 0) for name in ("padding", "dilation"))
+    )
+    return target.kind.name == "llvm" and not (is_depthwise or may_be_winograd or is_wide)
 
 
 def _suits_winograd(kernel: Shape, options: Mapping[str, Any]) -> bool:

@@ -7,11 +7,11 @@ from typing import Any
 from tvm import te
 from tvm.ir import Expr
 
-from schedules.inlining import bind_axes, is_read
+from schedules.inlining import Given, bind_axes, is_read
 from schedules.kernel import Kernel
 from topi_ext.packing import pack_panels
-from topi_ext.sizes import Shape, Size, shape_of, simplified, unravel, volume
-from topi_ext.stage import Role, dtype_of, note, role_of
+from topi_ext.sizes import Shape, Size, as_index, shape_of, simplified, unravel, volume
+from topi_ext.stage import Role, dtype_of, key_of, note, role_of
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,32 @@ class Product:
         """The index into the stage."""
         return [*batch, *unravel(row, self.row_shape), group * self.columns + column]
 
-    def left(self, kernel: Kernel, batch: Shape, group: Size, row: Size, k: Sequence[Expr]) -> Expr:
+    def left(
+        self,
+        kernel: Kernel,
+        batch: Shape,
+        group: Size,
+        row: Size,
+        k: Sequence[Expr],
+        given: Given | None = None,
+    ) -> Expr:
         names = bind_axes(self.stage.op.axis, self.index(batch, group, row, 0))
-        return kernel.evaluate(self._term.a, names | bind_axes(self.stage.op.reduce_axis, k))
+        return kernel.evaluate(self._term.a, names | bind_axes(self.stage.op.reduce_axis, k), given)
+
+    @property
+    def has_many_zeros(self) -> bool:
+        """Whether the rows are windows, with many taps in an image's one-pixel border of zeros."""
+        return bool(note(self._term.a.args[0], "has_many_zeros"))
+
+    def is_inside(self, kernel: Kernel, batch: Shape, row: Size, tap: Sequence[Expr]) -> Expr:
+        """Whether that tap of such a window lies in the image."""
+        padded = self.left_source()
+        sizes = shape_of(padded)[1:-1]
+
+        def test(at: Sequence[Expr]) -> Expr:
+            return te.all(*(te.all(i > 0, i < n - 1) for i, n in zip(at[1:-1], sizes)))
+
+        return self.left(kernel, batch, 0, row, [*tap, as_index(0)], {key_of(padded): test})
 
     def left_source(self) -> te.Tensor:
         """What the rows are gathered from: the first stage that does more than pick elements."""

@@ -44,7 +44,7 @@ def convolution(
     outputs, inputs, *kernel = weight_shape(operator, input, weight, bias)
     check_groups(operator, channels, inputs, outputs, groups)
     window = Window.of(operator, sizes, kernel, dilation, padding, stride)
-    columns, matrix = window.windows(image), view(weight, weight_axes(weight.ndim))
+    columns, matrix = window.windows_to_multiply(image), view(weight, weight_axes(weight.ndim))
 
     def window_element(pixel: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
         return columns(*pixel, *k[:-1], group * inputs + k[-1])

@@ -17,6 +17,7 @@ from topi_ext.sizes import (
     Shape,
     Size,
     ceil_div,
+    greatest,
     least,
     per_axis,
     shape_of,
@@ -28,6 +29,12 @@ from topi_ext.stage import Requirement, Role, over, require, stage
 
 # Written out, a sum's tests for the border are fixed, and so leave its middle to vectors.
 _MOST_WRITTEN_OUT = 9
+_NARROWEST_WIDE_PADDING = 6
+
+
+def has_wide_padding(padding: Sequence[int], dilation: Sequence[int]) -> bool:
+    """Whether many taps lie far outside the image, as in an atrous pyramid."""
+    return any(p >= _NARROWEST_WIDE_PADDING and d > 1 for p, d in zip(padding, dilation))
 
 
 @dataclass(frozen=True)
@@ -170,6 +177,23 @@ class Window:
 
         shape = [batch, *self.counts, *self.kernel, channels]
         return stage(shape, element, "windows", Role.IM2COL, requires=self.requires)
+
+    def windows_to_multiply(self, image: te.Tensor) -> te.Tensor:
+        """`windows`. One pixel of zeros stands for a wide border, which a product may skip."""
+        rank, (batch, *sizes, channels) = len(self.slides), shape_of(image)
+        before, dilation = zip(*((slide.before, slide.dilation) for slide in self.slides))
+        if not has_wide_padding(before, dilation):
+            return self.windows(image)
+        border = [0, *[1] * rank, 0]
+        padded = pad(image, border, border)
+
+        def element(n: Expr, *at: Expr) -> Expr:
+            pixel, _ = self.pixel(at[:rank], at[rank:-1])
+            near = (greatest(least(i, size) + 1, 0) for i, size in zip(pixel, sizes, strict=True))
+            return padded(n, *near, at[-1])
+
+        shape = [batch, *self.counts, *self.kernel, channels]
+        return stage(shape, element, "windows", requires=self.requires, has_many_zeros=True)
 
     def overlap_sum(self, read: Callable[[Shape, Shape], Expr], pixel: Sequence[Expr]) -> Expr:
         """The sum of `read(window, tap)` over all that lie on a pixel: `windows`, backwards."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tvm import tirx
+from tvm import te, tirx
 from tvm.ir import Expr
 
 from schedules.code import Code
@@ -19,7 +19,7 @@ from schedules.llvm.tile import Tile
 from schedules.overwriting import allow_overwriting
 from schedules.products import Product
 from topi_ext.scalar import add, constant
-from topi_ext.sizes import Shape, Size, ceil_div, greatest, least, ravel, same, shape_of, volume
+from topi_ext.sizes import Shape, Size, as_index, ceil_div, greatest, least, ravel, same, shape_of, volume
 from topi_ext.stage import Role, role_of
 
 
@@ -113,7 +113,8 @@ class _Writer:
         own = self._panels, self._panel_start(place, panel, done)
         prefetch = self._prefetcher(place, step)
         left = partial(self._left, place)
-        tile.multiply(code, self._knobs, self._blocks.chunk, left, own, prefetch, keep)
+        is_needed = partial(self._touches_image, place) if product.has_many_zeros else None
+        tile.multiply(code, self._knobs, self._blocks.chunk, left, own, prefetch, keep, is_needed)
         with code.when(is_last), code.loop(least(product.rows - place.first_row, tile.rows)) as row:
             at_row = code.let(place.first_row + row, product.rows)
 
@@ -152,6 +153,12 @@ class _Writer:
     def _left(self, place: _Place, row: Expr, k: Sequence[Expr]) -> Expr:
         at = self._row(place, row), self._blocks.term(place.chunk, k)
         return self._product.left(self._nest.kernel, place.batch, place.group, *at)
+
+    def _touches_image(self, place: _Place, outer: Sequence[Expr]) -> Expr:
+        tap = self._blocks.term(place.chunk, [*outer, 0])[:-1]
+        rows = (self._row(place, as_index(row)) for row in range(self._tile.rows))
+        kernel = self._nest.kernel
+        return te.any(*(self._product.is_inside(kernel, place.batch, row, tap) for row in rows))
 
     def _panel_start(self, place: _Place, panel: Expr, chunk: Expr) -> Expr:
         shape, blocks = shape_of(self._packed)[: len(place.batch) + 2], self._blocks

@@ -1,6 +1,7 @@
 """The GEMM core: a few rows times one panel, accumulated in registers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,10 +85,12 @@ class Tile:
         panel: tuple[tirx.Buffer, Size],
         prefetch: Callable[[Sequence[Expr], int], None],
         store: Callable[[Expr, Expr, Expr], None],
+        is_needed: Callable[[Sequence[Expr]], Expr] | None = None,
     ) -> None:
         """`store(row, column, sum)` for `left(row, k)` times the panel at (buffer, offset).
 
-        `prefetch(k, count)` comes before each `count` steps in depth.
+        `prefetch(k, count)` comes before each `count` steps in depth. The depth's last axis is
+        skipped where `is_needed`, of the index into the others, is false.
         """
         (panels, start), totals = panel, code.allocate(self.rows * self.width, self.dtype)
         with code.unrolled(self.rows * self.vectors) as vector, code.vector(self.lanes) as lane:
@@ -95,7 +98,11 @@ class Tile:
         inner = depth[-1]
         factors = [n for n in range(1, 9) if isinstance(inner, int) and inner % n == 0] or [1]
         unroll = knobs.choose("unroll", max(n for n in factors if n <= 4), factors)
-        with code.loops([*depth[:-1], inner // unroll]) as (*outer, step):
+        with (
+            code.loops(depth[:-1]) as outer,
+            code.branch(is_needed(outer)) if is_needed else nullcontext(),
+            code.loop(inner // unroll) as step,
+        ):
             prefetch([*outer, step * unroll], unroll)
             with code.unrolled(unroll) as substep, code.unrolled(self.rows) as row:
                 k = [*outer, step * unroll + substep]

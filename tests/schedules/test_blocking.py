@@ -35,6 +35,31 @@ def test_runs_of_depthwise_pixels(width, kernel, stride, padding, dilation):
     assert_declares(declare, lambda *_: nhwc(F.conv2d(x, weight, **options)), nhwc(x), weight)
 
 
+@pytest.mark.parametrize(
+    ("shape", "kernel", "options"),
+    [
+        ((1, 960, 17, 15), (3, 3), dict(padding=12, dilation=12)),
+        ((2, 24, 9, 11), (3, 3), dict(padding=36, dilation=36)),
+        ((2, 16, 13, 20), (2, 3), dict(padding=(0, 9), dilation=(1, 4), stride=(1, 2), groups=2)),
+        ((1, 5, 3, 4), (2, 2), dict(padding="same", dilation=13)),
+        ((2, 8, 50), (5,), dict(padding=32, dilation=16)),
+        ((1, 8, 4, 7, 9), (3, 3, 3), dict(padding=6, dilation=6)),
+    ],
+)
+def test_taps_that_lie_far_in_the_padding(shape, kernel, options):
+    kind = getattr(torch.nn, f"Conv{len(kernel)}d")
+    layers = kind(3, shape[1], 1), torch.nn.ReLU(), kind(shape[1], 40, kernel, **options)
+    assert_matches_torch(torch.nn.Sequential(*layers).eval(), torch.randn(shape[0], 3, *shape[2:]))
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (7, 30), (25, 13)])
+def test_taps_far_in_the_padding_of_an_image_of_any_size(sides):
+    x, weight = torch.randn(2, 6, *sides), torch.randn(20, 6, 3, 3)
+    options = dict(padding=12, dilation=12)
+    declare, expected = partial(topi_ext.conv2d, **options), partial(F.conv2d, **options)
+    assert_declares(declare, expected, x, weight, shapes=[("n", 6, "h", "w")])
+
+
 def test_runs_of_pooled_pixels():
     x = -torch.rand(1, 20, 6, 37)
     assert_declares(
