@@ -19,7 +19,18 @@ from schedules.llvm.tile import Tile
 from schedules.overwriting import allow_overwriting
 from schedules.products import Product
 from topi_ext.scalar import add, constant
-from topi_ext.sizes import Shape, Size, as_index, ceil_div, greatest, least, ravel, same, shape_of, volume
+from topi_ext.sizes import (
+    Shape,
+    Size,
+    as_index,
+    ceil_div,
+    greatest,
+    least,
+    ravel,
+    same,
+    shape_of,
+    volume,
+)
 from topi_ext.stage import Role, role_of
 
 
