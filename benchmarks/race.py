@@ -103,7 +103,9 @@ def _print_results(
             f"  {name:24}{seconds * 1e3:10.3f}{min(turns[name]) * 1e3:10.3f}"
             f"{seconds / ours:10.2f}x{errors[name]:10.1e}{peaks[name]:9.0f}"
         )
-    baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__)
+    baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__, default=None)
+    if baseline is None:  # no peer could run it
+        return
     target = "" if case.target is None else f" (target {case.target:g}x)"
     print(f"  {times[baseline] / ours:.2f}x the speed of {baseline}{target}")
 
