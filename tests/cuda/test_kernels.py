@@ -40,6 +40,18 @@ def test_conv2d(gpu, window, groups, channels, layout):
     )
 
 
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_taps_that_lie_far_in_the_padding(gpu, layout):
+    x, weight = torch.randn(2, 8, 15, 9), torch.randn(20, 8, 3, 3)
+    options = dict(padding=12, dilation=12)
+    assert_on_gpu(
+        gpu,
+        lambda *tensors: topi_ext.conv2d(*tensors, **options, layout=layout),
+        lambda *_: laid_out(layout)(F.conv2d(x, weight, **options)),
+        *(laid_out(layout)(x), weight),
+    )
+
+
 TILES = [
     (128, 128, 8, 1),
     (128, 64, 16, 2),
