@@ -11,13 +11,19 @@ else
 TORCH := torch==2.14.1 torchvision==0.29.1
 endif
 
-.PHONY: demo test lint
+# The two workers share two cores, so PyTorch's idle threads must sleep, not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+.PHONY: demo test test-all lint
 
 demo: .venv/.torch
 	$(BIN)/python -m relay_frontend.pytorch.demo
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) @tests/slow.txt
+
+test-all: .venv/.dev
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
