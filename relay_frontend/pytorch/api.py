@@ -10,7 +10,6 @@ import numpy as np
 import torch
 import tvm
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
 from schedules.targets import parse_target
 
@@ -20,6 +19,7 @@ from ..runtime.signature import Signature
 from .capture import Capture, capture, examples
 from .dtypes import dtype_name, torch_dtype
 from .importer import CustomConverters, import_program
+from .internals import tree_leaves
 
 _log = logging.getLogger("topi_ext")
 

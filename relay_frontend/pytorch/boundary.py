@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from ..runtime import structure
 from .capture import Capture
+from .internals import pytree
 
 
 @dataclass(frozen=True)

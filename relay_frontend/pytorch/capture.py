@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.utils import _pytree as pytree
 
 from .dims import Axes, as_hints, declared_axes
 from .dtypes import dtype_name
 from .empty_inputs import sizes_with_a_path_for_zero
 from .exporting import export, gist
+from .internals import GuardOnDataDependentSymNode, children_of, pytree
 from .mutation import functionalize
 from .nodes import layer_of, named_arguments, operator_name
 from .sizes import any_size
@@ -131,7 +130,7 @@ class _Function(torch.nn.Module):
         super().__init__()
         # Export then treats their weights as weights, and knows their layers' names.
         for name, module in _modules_used_by(function).items():
-            self._modules[name] = module
+            children_of(self)[name] = module
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)

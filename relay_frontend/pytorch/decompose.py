@@ -9,12 +9,18 @@ from collections.abc import Callable, Container
 from typing import Any
 
 import torch
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node, map_arg
-from torch.fx.experimental.proxy_tensor import make_fx
 
+from .internals import (
+    OpOverload,
+    core_aten_decompositions_post_autograd,
+    detect_fake_mode,
+    enable_python_dispatcher,
+    get_decompositions,
+    is_composite,
+    make_fx,
+    schema_of,
+)
 from .nodes import operator_name
 from .sizes import recording_guards
 
@@ -32,10 +38,10 @@ def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
     target, sources = node.target, node.all_input_nodes
     values = [source.meta["val"] for source in sources]
     mode = detect_fake_mode([*values, node.meta.get("val")])
-    if not isinstance(target, torch._ops.OpOverload) or mode is None or mode.shape_env is None:
+    if not isinstance(target, OpOverload) or mode is None or mode.shape_env is None:
         return None
     table = {op: rule for op, rule in _decompositions().items() if str(op) not in kept}
-    if operator_name(target) in _INEXACT or not (target in table or target._can_decompose()):
+    if operator_name(target) in _INEXACT or not (target in table or is_composite(target)):
         return None
 
     def call(*traced: Any) -> Any:
@@ -65,10 +71,10 @@ def _is_like(part: Node | None, traced: Any) -> bool:
 
 
 def _is_mutable(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable
 
 
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     operators = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]
-    return {**_core_aten_decompositions_post_autograd(), **get_decompositions(operators)}
+    return {**core_aten_decompositions_post_autograd(), **get_decompositions(operators)}

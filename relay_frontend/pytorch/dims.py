@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch.export import AdditionalInputs, Dim, ShapesCollection
-from torch.export.dynamic_shapes import _check_dynamic_shapes, _tree_map_with_path
-from torch.utils._pytree import tree_leaves
+
+from .internals import check_dynamic_shapes, tree_leaves, tree_map_with_path
 
 Axes = dict[int, Any]  # axis -> Dim, or a hint such as Dim.AUTO
 
@@ -28,7 +28,7 @@ def declared_axes(
         return [{} for _ in leaves]
 
     bound = inspect.signature(function).bind(*args, **kwargs).arguments
-    _check_dynamic_shapes(dict(bound), dynamic_shapes)
+    check_dynamic_shapes(dict(bound), dynamic_shapes)
     found: list[tuple[Any, Axes]] = []
 
     def note(_: Any, leaf: Any, shape: Any) -> None:
@@ -40,7 +40,7 @@ def declared_axes(
 
     by_name = isinstance(dynamic_shapes, dict)
     arguments = dict(bound) if by_name else type(dynamic_shapes)(bound.values())
-    _tree_map_with_path(note, arguments, dynamic_shapes, tree_name="inputs")
+    tree_map_with_path(note, arguments, dynamic_shapes, tree_name="inputs")
     _check_examples(found)
     # One tensor may be passed twice, so each entry is used once.
     return [

@@ -10,9 +10,9 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.utils import _pytree as pytree
 
 from .exporting import export
+from .internals import OpOverload, example_sizes, pytree
 from .sizes import shape_env_of
 
 
@@ -25,7 +25,7 @@ def sizes_with_a_path_for_zero(module: torch.nn.Module, program: ExportedProgram
     for symbol in symbols:
         if shape_env.var_to_range[symbol].lower > 0:
             continue
-        values = {other: shape_env.backed_var_to_val[other] for other in symbols} | {symbol: 0}
+        values = {other: example_sizes(shape_env)[other] for other in symbols} | {symbol: 0}
         leaves = [
             torch.empty(_shape(x, values), dtype=x.dtype) if isinstance(x, torch.Tensor) else x
             for x in inputs
@@ -68,7 +68,7 @@ def _work(program: ExportedProgram) -> list[Any]:
     return [
         node.target
         for node in program.graph.nodes
-        if isinstance(node.target, torch._ops.OpOverload)
+        if isinstance(node.target, OpOverload)
         and isinstance(node.meta.get("val"), torch.Tensor | tuple | list)
         and not node.target.is_view
     ]

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from .internals import FAKE_TENSOR_LOG
 from .mutation import ProtectOuterTensors
 from .sizes import IgnoreLayoutGuards
 
@@ -33,7 +34,7 @@ def _traceable_detectors() -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """Before it raises an error, export logs a traceback and prints the graph so far."""
-    log = logging.getLogger("torch._subclasses.fake_tensor")
+    log = logging.getLogger(FAKE_TENSOR_LOG)
     was_disabled, log.disabled = log.disabled, True
     try:
         with contextlib.redirect_stderr(io.StringIO()):

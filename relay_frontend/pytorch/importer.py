@@ -10,7 +10,6 @@ import torch
 import tvm
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.utils._pytree import tree_leaves
 from tvm import relax
 
 from relay_frontend.op import movement
@@ -22,6 +21,7 @@ from .capture import Capture
 from .converters import CONVERTERS, Context, Refused, is_tensor, shape_of
 from .decompose import decompose
 from .dtypes import dtype_name
+from .internals import OpOverload, schema_of, tree_leaves
 from .mutation import pure_twin
 from .nodes import ancestors, layer_of, named_arguments, operator_name, place_of
 from .symbols import Symbols
@@ -154,9 +154,9 @@ class _Importer:
 
         target = pure_twin(node) or node.target
         key = operator_name(target)
-        if isinstance(target, torch._ops.OpOverload):
+        if isinstance(target, OpOverload):
             key, named = str(target), map_arg(named_arguments(node), values.__getitem__)
-            keywords = {p.name for p in target._schema.arguments if p.kwarg_only}
+            keywords = {p.name for p in schema_of(target).arguments if p.kwarg_only}
             args = tuple(value for name, value in named.items() if name not in keywords)
             kwargs = {name: named[name] for name in named if name in keywords}
         for value in tree_leaves(_traced(node)):

@@ -5,9 +5,16 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 
+from .internals import (
+    HigherOrderOperator,
+    OpOverload,
+    get_proxy_mode,
+    is_composite,
+    overload_name,
+    schema_of,
+)
 from .nodes import name_of
 from .sizes import any_size, shape_env_of, without_guards
 
@@ -52,10 +59,10 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     return program
 
 
-def pure_twin(node: Node) -> torch._ops.OpOverload | None:
+def pure_twin(node: Node) -> OpOverload | None:
     """The out-of-place form of `node`'s operator, if nothing else can see what it overwrites."""
     target = node.target
-    if not isinstance(target, torch._ops.OpOverload) or torch.Tag.inplace not in target.tags:
+    if not isinstance(target, OpOverload) or not _is_in_place(target):
         return None
     written = node.args[0]
     assert isinstance(written, Node)
@@ -64,10 +71,14 @@ def pure_twin(node: Node) -> torch._ops.OpOverload | None:
         return None
     name = target.overloadpacket.__name__.removesuffix("_")
     packet = getattr(getattr(torch.ops, target.namespace), name, None)
-    twin = getattr(packet, target._overloadname, None)
+    twin = getattr(packet, overload_name(target), None)
     # A view's twin, or `copy`, would not keep the strides or the shape that later nodes expect.
     is_formula = twin is not None and (torch.Tag.pointwise in twin.tags or name in _ACTIVATIONS)
     return twin if is_formula else None
+
+
+def _is_in_place(operator: OpOverload) -> bool:
+    return schema_of(operator).is_mutable and operator.overloadpacket.__name__.endswith("_")
 
 
 _ACTIVATIONS = {"hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "relu6"}
@@ -77,16 +88,16 @@ _FRESH_COMPOSITES = {"conv2d", "linear", "batch_norm", "max_pool2d", "adaptive_a
 
 def _owns_memory(node: Node) -> bool:
     target = node.target
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, OpOverload):
         return False
-    if target._schema.is_mutable:
+    if schema_of(target).is_mutable:
         return pure_twin(node) is not None
-    if target._can_decompose():
+    if is_composite(target):
         return target.overloadpacket.__name__ in _FRESH_COMPOSITES
     return not target.is_view and target.overloadpacket.__name__ != "_unsafe_view"
 
 
 def _needs_tracing(node: Node) -> bool:
-    if isinstance(node.target, torch._ops.OpOverload):
-        return node.target._schema.is_mutable and pure_twin(node) is None
-    return isinstance(node.target, torch._ops.HigherOrderOperator)  # such as a `no_grad` block
+    if isinstance(node.target, OpOverload):
+        return schema_of(node.target).is_mutable and pure_twin(node) is None
+    return isinstance(node.target, HigherOrderOperator)  # such as a `no_grad` block

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-import torch
 from torch.fx import Node
+
+from .internals import OpOverload, schema_of
 
 
 def operator_name(target: Any) -> str:
     """The name that users know an operator by: "aten.relu", with no overload."""
-    if isinstance(target, torch._ops.OpOverload):
+    if isinstance(target, OpOverload):
         return str(target.overloadpacket)
     return str(getattr(target, "__name__", target))
 
@@ -28,12 +29,12 @@ def layer_of(node: Node) -> str:
 
 def named_arguments(node: Node) -> dict[str, Any]:
     """An operator's arguments by name, in the order of its schema, with defaults filled in."""
-    assert isinstance(node.target, torch._ops.OpOverload)
+    assert isinstance(node.target, OpOverload)
     return {
         parameter.name: node.args[index]
         if index < len(node.args)
         else node.kwargs.get(parameter.name, parameter.default_value)
-        for index, parameter in enumerate(node.target._schema.arguments)
+        for index, parameter in enumerate(schema_of(node.target).arguments)
     }
 
 

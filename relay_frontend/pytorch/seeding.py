@@ -13,6 +13,8 @@ from unittest import mock
 import torch
 from torch import nn
 
+from .internals import BatchNorm
+
 _CALIBRATION_BATCH, _CALIBRATION_ELEMENTS = 8, 3_000_000
 _SPREAD_OVER_PRIOR = 0.6  # of logits whose bias says that objects are rare
 _RESIDUAL_GAIN = 0.1  # at 1, a random ResNet-50 amplifies rounding 200-fold; at 0.1, 7-fold
@@ -94,7 +96,7 @@ def _measure_statistics(module: nn.Module, norms: list[Any], batch: torch.Tensor
 
 
 def _is_batch_norm(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.modules.batchnorm._BatchNorm)
+    return isinstance(layer, BatchNorm)
 
 
 def _last_norm(block: nn.Module) -> nn.Module | None:

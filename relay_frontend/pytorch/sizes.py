@@ -5,13 +5,16 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
-from torch.fx.experimental import _config
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
+from .internals import (
+    ShapeEnv,
+    detect_fake_mode,
+    sizes_may_be_0_or_1,
+    statically_known_true,
+    tree_leaves,
+)
 from .nodes import name_of
 
 _SAME_AT_ANY_SIZE = {
@@ -27,7 +30,7 @@ def shape_env_of(program: ExportedProgram) -> ShapeEnv:
 
 def any_size() -> AbstractContextManager[Any]:
     """Trace without assuming that a size is at least 2, nor that an example's 0 or 1 is fixed."""
-    return _config.patch(backed_size_oblivious=True)
+    return sizes_may_be_0_or_1()
 
 
 def without_guards(shape_env: ShapeEnv) -> AbstractContextManager[Any]:

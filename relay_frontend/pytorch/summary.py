@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from ..errors import UnsupportedOperatorError
 from .capture import capture
 from .importer import import_program
+from .internals import DisableTorchFunction
 from .output_shapes.dry_run import DryRun, runnable
 from .output_shapes.nests import blanks, resized, shapes
 
@@ -130,7 +131,7 @@ class _Counting(DryRun):
         flops = self._counter.get_total_flops() - before
         row.flops = flops if isinstance(flops, int) else None
         row.output = shapes(resized(_shown, blanks(result)))
-        with torch._C.DisableTorchFunction():
+        with DisableTorchFunction():
             row.parameters = _parameters(*layers)
         return result
 

@@ -10,15 +10,12 @@ import sympy
 import torch
 from torch.export import Dim
 from torch.fx import Node
-from torch.utils._sympy.functions import FloorDiv
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.printers import PythonPrinter
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from ..description import formula
 from ..runtime.signature import Condition
 from .boundary import Boundary, user_inputs
 from .capture import Capture
+from .internals import FloorDiv, PythonPrinter, ValueRanges, bound_sympy, int_oo
 from .nodes import operator_name
 from .sizes import shape_env_of
 

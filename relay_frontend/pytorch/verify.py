@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
-from torch.utils._pytree import tree_map_only
 
 from ..build_module import build
 from ..runtime import structure
@@ -20,6 +19,7 @@ from .boundary import Boundary, outputs_of, returning
 from .capture import Capture, examples
 from .detections import LEAST_SHARE, share_found
 from .importer import CustomConverters, import_program
+from .internals import flat_inputs, tree_map_only
 from .nodes import ancestors, place_of
 
 LIMIT = 1e-4
@@ -165,7 +165,7 @@ def _values(captured: Capture, inputs: Any) -> dict[Node, torch.Tensor]:
 
     program = captured.program
     with torch.no_grad():
-        Recorder(program.graph_module).run(*program._graph_module_flat_inputs(*inputs))
+        Recorder(program.graph_module).run(*flat_inputs(program, *inputs))
     return values
 
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import default_partition
 from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ..internals import TracingContext, aot_autograd, default_partition
 from ..nodes import operator_name
 from .formulas import DECOMPOSITIONS
 from .restating import save_draws
@@ -58,7 +57,7 @@ def _weights_of(graph: GraphModule) -> list[str]:
     """The parameters and buffers that it only reads, if it has a product to pack them for."""
     if _PRODUCTS.isdisjoint(operator_name(node.target) for node in graph.graph.nodes):
         return []
-    state = torch._guards.TracingContext.get().fw_metadata
+    state = TracingContext.get().fw_metadata
     inputs = graph.graph.find_nodes(op="placeholder")
     unchanged = (i for i in state.static_input_indices if not state.input_info[i].mutates_data)
     return [inputs[i].name for i in unchanged]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from ..internals import schema_of
 from . import attention
 
 aten = torch.ops.aten
@@ -118,8 +119,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **{
         operator: partial(_for_each, function)
         for packet, function in _FOR_EACH.items()
-        for operator in packet.op_overloads()
-        if operator not in _PACKED and not operator._schema.is_mutable
+        for operator in (getattr(packet, name) for name in packet.overloads())
+        if operator not in _PACKED and not schema_of(operator).is_mutable
     },
     aten._native_multi_head_attention.default: attention.multi_head,
     aten._transformer_encoder_layer_fwd.default: attention.encoder_layer,

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from sympy import Symbol
 from torch import Tensor
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from topi_ext.movement import inverse
 
+from ..internals import is_dense
 from .layouts import Layout, Sizes, evaluate, formula, viewed_by
 
 aten = torch.ops.aten
@@ -80,9 +80,9 @@ def forget_strides(graph: Graph) -> None:
 
 def _is_all_of_its_memory(node: Node) -> bool:
     traced, whole = node.meta["val"], viewed_by(node).meta["val"]
-    is_dense = all(map(is_non_overlapping_and_dense_or_false, (traced, whole)))
+    are_dense = is_dense(traced) and is_dense(whole)
     sizes = formula(traced.numel()), formula(traced.storage_offset())
-    return is_dense and sizes == (formula(whole.numel()), 0)
+    return are_dense and sizes == (formula(whole.numel()), 0)
 
 
 def _strided(order: Sequence[int], x: Tensor, *where: Any) -> Tensor:

@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 import sympy
 from torch import Tensor
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Graph, GraphModule, Node
 
 from ...errors import UnsupportedOperatorError
+from ..internals import is_dense
 from ..nodes import operator_name
 from .layouts import Layout, Sizes, evaluate, formula, viewed_by
 from .restating import forget_strides, hoist_draws
@@ -106,7 +106,7 @@ class Stage:
             is_image = is_saved and traced.dim() >= 4 and not _has_views(node)
             return self._result(node, (0, *range(2, traced.dim()), 1) if is_image else layout.order)
         whole, offset = self._output(base, False), layout.offset - base_layout.offset
-        if base in self._results and not is_non_overlapping_and_dense_or_false(base.meta["val"]):
+        if base in self._results and not is_dense(base.meta["val"]):
             self._with_gaps[list(self._results).index(base)] = base_layout
 
         def view(args: Sequence[Any], results: Sequence[Any], sizes: Sizes) -> Tensor:

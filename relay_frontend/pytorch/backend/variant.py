@@ -18,6 +18,7 @@ from ...runtime.model import Model
 from ...transform.settings import Settings
 from ..capture import capture
 from ..importer import import_program
+from ..internals import check
 from .layouts import formula, memory_order
 
 Order = tuple[int, ...] | None  # of a tensor's axes in memory; None for a number
@@ -142,4 +143,4 @@ class _Edge(torch.nn.Module):
         for place in (*self.signs, *self._data):
             sides = self._traced[place], args[place]
             for old, new in zip(*(x.shape if isinstance(x, Tensor) else [x] for x in sides)):
-                torch._check(seen.setdefault(formula(old), new) == new)
+                check(seen.setdefault(formula(old), new) == new)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import poolers
 
+from ..internals import DisableTorchFunction, disable_current_modes, example_sizes
 from . import operators
 
 
@@ -44,7 +45,7 @@ def pool_levels(self: Any, x: dict[str, Tensor], boxes: list[Tensor], image_shap
     if scales is None or mapper is None:
         shapes = [SimpleNamespace(shape=list(map(_in_example, m.shape[-2:]))) for m in maps]
         sizes = [list(map(_in_example, size)) for size in image_shapes]
-        with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+        with disable_current_modes(), DisableTorchFunction():
             scales, mapper = poolers._setup_scales(
                 shapes, sizes, self.canonical_scale, self.canonical_level
             )
@@ -71,7 +72,7 @@ def _named(like: Tensor, size: Any) -> Any:
 def _in_example(size: Any) -> int:
     if not isinstance(size, torch.SymInt):
         return int(size)
-    known = size.node.shape_env.backed_var_to_val | _example_values(size)
+    known = example_sizes(size.node.shape_env) | _example_values(size)
     return int(size.node.expr.xreplace(known))
 
 

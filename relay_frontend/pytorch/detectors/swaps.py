@@ -10,10 +10,10 @@ from unittest import mock
 import torch
 import torchvision
 from packaging.version import Version
-from torch._library.fake_impl import FakeImplCtx
 from torchvision.models.detection import _utils, roi_heads, rpn, ssd, transform
 from torchvision.ops import boxes, poolers
 
+from ..internals import FakeImplCtx
 from . import candidates, images, operators
 
 _OLDEST, _NEWEST = (0, 24), (0, 29)  # the releases whose code the stand-ins were written from

@@ -11,6 +11,7 @@ from ...build_module import build as build_module
 from ...runtime.model import Model
 from ..converters import CONVERTERS, Context, Refused
 from ..converters.context import is_tensor
+from ..internals import assert_
 from .arguments import OpenSize, TensorType
 
 
@@ -23,7 +24,7 @@ def build(operator: Any, arguments: Sequence[Any], device: str) -> Model:
         parameters.append(relax.Var("sizes", relax.TensorType([0, *sizes], arguments[0].dtype)))
     symbols = [size for x in parameters for size in x.ty.shape if isinstance(size, tvm.ir.Var)]
     builder, node = relax.BlockBuilder(), torch.fx.Graph().call_function(operator)
-    context = Context(builder, torch._assert, symbols)
+    context = Context(builder, assert_, symbols)
     context.start(node, node)
     with builder.function("main", parameters):
         try:

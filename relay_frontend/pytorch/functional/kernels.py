@@ -8,6 +8,7 @@ import torch
 
 from ...runtime.model import Model
 from ..dtypes import dtype_name
+from ..internals import schema_of
 from . import cache
 from .arguments import OpenSize, TensorType
 
@@ -17,8 +18,8 @@ class Kernels:
 
     def __init__(self, operator: Any, open_sizes: Mapping[str, Sequence[int]]) -> None:
         self._operator, self._open = operator, open_sizes
-        self._names = [parameter.name for parameter in operator._schema.arguments]
-        is_tensor = [str(parameter.type) == "Tensor" for parameter in operator._schema.arguments]
+        self._names = [parameter.name for parameter in schema_of(operator).arguments]
+        is_tensor = [str(parameter.type) == "Tensor" for parameter in schema_of(operator).arguments]
         self._tensors = sum(is_tensor)  # they come first
         self._sizes = [
             place

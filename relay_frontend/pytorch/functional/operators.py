@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from ..internals import is_in_forward_mode
 from .kernels import Kernels
 
 # Not `custom_op`, whose first call imports the whole of TorchDynamo.
@@ -44,7 +44,7 @@ def _operator(schema: str, **open_sizes: Sequence[int]) -> Callable[[Callable[..
         kernels = Kernels(operator, open_sizes)
 
         def run(*args: Any) -> Any:
-            if forward_ad._current_level >= 0:  # PyTorch would drop the tangents in silence
+            if is_in_forward_mode():  # PyTorch would drop the tangents in silence
                 raise NotImplementedError(f"{name} has no forward-mode derivative")
             return kernels.run(args)
 

@@ -7,20 +7,23 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import (
+from torch.export import ExportedProgram
+from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
+
+from ..exporting import gist, quietly
+from ..internals import (
     DataDependentOutputException,
+    DisableTorchFunction,
     DynamicOutputShapeException,
     FakeTensor,
     FakeTensorMode,
+    GuardOnDataDependentSymNode,
+    ShapeEnv,
+    disable_current_modes,
+    enable_python_dispatcher,
+    pop_mode_temporarily,
 )
-from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
-from torch.nn.parameter import is_lazy
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
-
-from ..exporting import gist, quietly
 from ..nodes import name_of
 from ..torchscript import Script, replay
 from .nests import Blank, blanks, leaves, mapped, read_shapes, resized, shapes
@@ -101,7 +104,7 @@ class DryRun(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = name_of(func)
         if name in _READS_VALUES and _is_real(args[0]) and not args[0].is_meta:
-            with _disable_current_modes():
+            with disable_current_modes():
                 return func(*args)
         args, kwargs = mapped(self._fake, (args, kwargs or {}))
         if func is nn.functional.embedding:  # a shape does not say that it is of integers
@@ -130,7 +133,7 @@ class DryRun(TorchFunctionMode):
         dtypes = [leaf.dtype for leaf in leaves(given) if isinstance(leaf, Blank)]
         args, kwargs = shapes(resized(self.to_user, given))
         # A rule is ordinary code: it may run real tensors, or ask for another layer's shape.
-        with _disable_current_modes(), torch.overrides._pop_mode_temporarily():
+        with disable_current_modes(), pop_mode_temporarily():
             result = read_shapes(rule(*args, **kwargs))
         floats = (dtype for dtype in dtypes if dtype and dtype.is_floating_point)
         return self._tensors(result, next(floats, self._dtype))
@@ -155,7 +158,7 @@ class DryRun(TorchFunctionMode):
         try:
             yield
         except Exception as error:
-            with torch._C.DisableTorchFunction():
+            with DisableTorchFunction():
                 given = [x for x in leaves(inputs) if torch.is_tensor(x) and not is_lazy(x)]
                 text = " and ".join(
                     dict.fromkeys(str(mapped(self.to_user, x.shape)) for x in given)

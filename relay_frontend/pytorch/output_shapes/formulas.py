@@ -9,7 +9,8 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy.printers import PythonPrinter
+
+from ..internals import PythonPrinter
 
 _PLAIN: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), lambda a, b: _floor_divide(a, b)),

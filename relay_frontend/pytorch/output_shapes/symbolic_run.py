@@ -12,9 +12,8 @@ from typing import Any
 
 import sympy
 import torch
-from torch._dynamo.source import ConstantSource
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
+from ..internals import ConstantSource, DimDynamic, ShapeEnv
 from .conditions import Condition, Point, breaking, function_of, variables
 from .dry_run import DryRun
 from .formulas import evaluate, plain

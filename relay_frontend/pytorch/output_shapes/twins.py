@@ -13,6 +13,8 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
+from ..internals import BatchNorm, buffers_of, parameters_of, undo_compile
+
 Layers = dict[nn.Module, tuple[str, nn.Module]]
 """The name and the original of each copied module."""
 
@@ -107,14 +109,12 @@ def _rebound(value: Any, memo: dict[int, Any]) -> Any:
 
 
 def _prepare(twin: nn.Module) -> None:
-    vars(twin).pop("_compiled_call_impl", None)
-    if compiled := [part for name, part in twin.named_children() if name == "_orig_mod"]:
-        vars(twin)["forward"] = compiled[0].__call__  # what `torch.compile` was given
-    if isinstance(twin, nn.modules.batchnorm._BatchNorm):
+    undo_compile(twin)
+    if isinstance(twin, BatchNorm):
         twin.training = False  # the shape is the same, and a batch of one is then allowed
     if isinstance(twin, LazyModuleMixin):
         twin.reset_parameters = lambda: None
-        for table in (twin._parameters, twin._buffers):
+        for table in (parameters_of(twin), buffers_of(twin)):
             table.update({key: _unsized(table, key) for key in table if is_lazy(table[key])})
 
 

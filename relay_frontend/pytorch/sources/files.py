@@ -12,8 +12,8 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch.utils import _pytree as pytree
 
+from ..internals import pytree
 from .source import Source
 
 _TRANSFORMERS_CLASS = re.compile(rb'type\\": \\"(transformers(?:\.[A-Za-z]\w*)+)\\"')

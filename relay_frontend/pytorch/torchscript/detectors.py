@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import Graph, Value
 
 from ..detectors import operators
+from ..internals import Graph, Value, jit_interpret_graph
 from .known import as_tensors, value_of
 
 
@@ -34,7 +34,7 @@ def stand_in_for(call: Any, body: Graph) -> Callable[..., Any] | None:
 
 def _agree(stand_in: Callable[..., Any], body: Graph, probe: Callable[[], tuple[Any, ...]]) -> bool:
     try:
-        torch.testing.assert_close(stand_in(*probe()), torch._C._jit_interpret_graph(body, probe()))
+        torch.testing.assert_close(stand_in(*probe()), jit_interpret_graph(body, probe()))
     except (AssertionError, RuntimeError):
         return False
     return True

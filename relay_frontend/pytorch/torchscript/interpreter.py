@@ -7,9 +7,20 @@ import inspect
 from typing import Any
 
 import torch
-from torch._C import Graph, Value
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from ..internals import (
+    BufferDict,
+    Graph,
+    GuardOnDataDependentSymNode,
+    ModuleDict,
+    ParameterDict,
+    Value,
+    buffers_of,
+    children_of,
+    jit_pass_inline,
+    script_method,
+    script_object,
+)
 from .detectors import Pooler, function_name, stand_in_for
 from .known import as_tensors
 from .operators import evaluate
@@ -20,8 +31,8 @@ Script = torch.jit.ScriptModule | torch.jit.ScriptFunction
 def replay(script: Any) -> torch.nn.Module:
     """A module that computes what `script` does, and shares its weights."""
     is_module = isinstance(script, torch.jit.ScriptModule)
-    root = _Mirror(script._c) if is_module else torch.nn.Module()
-    method = script._c._get_method("forward") if is_module else script
+    root = _Mirror(script_object(script)) if is_module else torch.nn.Module()
+    method = script_method(script_object(script), "forward") if is_module else script
     signature = inspect.Signature([_parameter(a) for a in method.schema.arguments[is_module:]])
 
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -45,18 +56,18 @@ class _Mirror(torch.nn.Module):
     def __init__(self, script: Any) -> None:
         super().__init__()
         self._script = lambda: script  # hidden, so that export does not look inside it
-        for table in (torch._C.ParameterDict, torch._C.BufferDict):
+        for table in (ParameterDict, BufferDict):
             for name, tensor in table(script).items():
-                self._buffers[name] = None if tensor is None else tensor.detach()
-        for name, child in torch._C.ModuleDict(script).items():
-            self._modules[name] = _Mirror(child)
+                buffers_of(self)[name] = None if tensor is None else tensor.detach()
+        for name, child in ModuleDict(script).items():
+            children_of(self)[name] = _Mirror(child)
 
     def forward(self, method: str, *args: Any) -> Any:
         return _call_method(self, method, args)
 
 
 def _call_method(module: _Mirror, method: str, args: Any) -> Any:
-    graph = module._script()._get_method(method).graph
+    graph = script_method(module._script(), method).graph
     if pooler := Pooler.of(graph):
         return pooler(*_Frame(method).compute(pooler.sources, graph, [module, *args]))
     (result,) = _run(graph, [module, *args], method)
@@ -127,7 +138,7 @@ class _Frame:
                 return _call_function(node, args[1:])
             case "prim::GetAttr":
                 module, name = args[0], node.s("name")
-                mirrored = module._buffers | module._modules
+                mirrored = buffers_of(module) | children_of(module)
                 return [mirrored[name] if name in mirrored else module._script().getattr(name)]
             case "prim::CallMethod":
                 module, method = args[0], node.s("name")
@@ -147,5 +158,5 @@ def _body_of_call(call: Any) -> Graph:
     inputs = [graph.addInput().setType(value.type()) for value in arguments]
     clone = graph.appendNode(graph.create("prim::CallFunction", [constant, *inputs], 1))
     graph.registerOutput(clone.output().setType(call.output().type()))
-    torch._C._jit_pass_inline(graph)
+    jit_pass_inline(graph)
     return graph

@@ -8,8 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ..internals import (
+    DisableTorchFunction,
+    disable_current_modes,
+    is_view,
+    parse_schema,
+    tree_leaves,
+    tree_map_only,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +92,7 @@ def fold(node: Any, args: list[Any]) -> Known | None:
 
 
 def call_operator(node: Any, args: list[Any]) -> Any:
-    schema = torch._C.parse_schema(node.schema())
+    schema = parse_schema(node.schema())
     namespace, name = schema.name.split("::")
     packet = getattr(getattr(torch.ops, namespace), name)
     named = {p.name: value for p, value in zip(schema.arguments, args) if p.kwarg_only}
@@ -103,7 +110,7 @@ def dtype_of_code(code: int) -> torch.dtype:
 @contextmanager
 def eagerly() -> Iterator[None]:
     """Step outside export's trace, to compute with real tensors."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    with disable_current_modes(), DisableTorchFunction():
         yield
 
 
@@ -113,7 +120,7 @@ def _fold_numbers(node: Any, args: list[Any], known: list[Known]) -> Known | Non
         rank = int(node.kind() in _MAKE_VECTORS or any(x.is_vector for x in known))
         if not isinstance(result, torch.Tensor) or result.dim() > rank or result.numel() > _LONGEST:
             return None
-        return Known(result, result.dtype, is_view=result._is_view())
+        return Known(result, result.dtype, is_view=is_view(result))
 
 
 def _fold_sizes(node: Any, args: list[Any], known: list[Known]) -> Known | None:
@@ -136,7 +143,7 @@ def _fold_sizes(node: Any, args: list[Any], known: list[Known]) -> Known | None:
 
 
 def _keeps_dtype(node: Any, args: list[Any]) -> bool:
-    names = (argument.name for argument in torch._C.parse_schema(node.schema()).arguments)
+    names = (argument.name for argument in parse_schema(node.schema()).arguments)
     code = dict(zip(names, args)).get("dtype")
     return code is not None and dtype_of_code(code) == args[0].dtype
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
+from ..internals import parse_schema, tree_leaves
 from .known import Known, as_tensors, call_operator, dtype_of_code, eagerly, fold, value_of
 
 
@@ -52,7 +52,7 @@ def _needs_own_container(node: Any) -> bool:
         isinstance(argument.type, torch.ListType | torch.DictType)
         and (argument.is_write or re.search(r"\bt\b", str(argument.type)))
         and "Tensor" not in str(argument.type)
-        for argument in torch._C.parse_schema(node.schema()).arguments
+        for argument in parse_schema(node.schema()).arguments
     )
 
 

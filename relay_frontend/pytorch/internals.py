@@ -1,0 +1,134 @@
+"""Every private or experimental name that we use from PyTorch: where a new release breaks us."""
+
+import importlib
+from typing import Any
+
+import torch
+
+# Each is imported when first asked for, since Dynamo and SymPy take seconds to load.
+_MODULES = {
+    "torch": ("_assert", "_check"),
+    "torch._C": (
+        *("BufferDict", "DisableTorchFunction", "Graph", "ModuleDict", "ParameterDict", "Value"),
+        *("_jit_interpret_graph", "_jit_pass_inline", "parse_schema"),
+    ),
+    "torch._decomp": ("_core_aten_decompositions_post_autograd", "get_decompositions"),
+    "torch._dispatch.python": ("enable_python_dispatcher",),
+    "torch._dynamo.backends.common": ("aot_autograd",),
+    "torch._dynamo.source": ("ConstantSource",),
+    "torch._functorch.partitioners": ("default_partition",),
+    "torch._guards": ("TracingContext", "detect_fake_mode"),
+    "torch._library.fake_impl": ("FakeImplCtx",),
+    "torch._ops": ("HigherOrderOperator", "OpOverload"),
+    "torch._subclasses.fake_tensor": (
+        *("DataDependentOutputException", "DynamicOutputShapeException"),
+        *("FakeTensor", "FakeTensorMode"),
+    ),
+    "torch.export.dynamic_shapes": ("_check_dynamic_shapes", "_tree_map_with_path"),
+    "torch.fx.experimental.proxy_tensor": ("get_proxy_mode", "make_fx"),
+    "torch.fx.experimental.symbolic_shapes": (
+        *("DimDynamic", "GuardOnDataDependentSymNode", "ShapeEnv", "statically_known_true"),
+    ),
+    "torch.nn.modules.batchnorm": ("_BatchNorm",),
+    "torch.overrides": ("_pop_mode_temporarily",),
+    "torch.utils": ("_pytree",),
+    "torch.utils._python_dispatch": ("_disable_current_modes",),
+    "torch.utils._pytree": ("tree_leaves", "tree_map_only"),
+    "torch.utils._sympy.functions": ("FloorDiv",),
+    "torch.utils._sympy.numbers": ("int_oo",),
+    "torch.utils._sympy.printers": ("PythonPrinter",),
+    "torch.utils._sympy.value_ranges": ("ValueRanges", "bound_sympy"),
+}
+# Ours are PyTorch's names with no underscore in front.
+_ORIGINS = {
+    "assert_" if name == "_assert" else name.removeprefix("_"): (module, name)
+    for module, names in _MODULES.items()
+    for name in names
+}
+
+FAKE_TENSOR_LOG = "torch._subclasses.fake_tensor"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ORIGINS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, theirs = _ORIGINS[name]
+    return getattr(importlib.import_module(module), theirs)
+
+
+def schema_of(operator: Any) -> Any:
+    return operator._schema
+
+
+def overload_name(operator: Any) -> str:
+    return str(operator._overloadname)
+
+
+def is_composite(operator: Any) -> bool:
+    """Whether PyTorch defines `operator` by others."""
+    return bool(operator._can_decompose())
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return bool(tensor._is_view())
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether the elements are known to fill their memory, in some order of the axes."""
+    common = torch._prims_common
+    test = getattr(common, "is_non_overlapping_and_dense_or_false", None)
+    return bool((test or common.is_non_overlapping_and_dense)(tensor))
+
+
+def example_sizes(shape_env: Any) -> dict[Any, Any]:
+    """Each input's symbol, and its value in the example."""
+    name = "backed_var_to_val" if hasattr(shape_env, "backed_var_to_val") else "var_to_val"
+    sizes: dict[Any, Any] = getattr(shape_env, name)
+    return sizes
+
+
+def sizes_may_be_0_or_1() -> Any:
+    """A context in which tracing takes no symbolic size to be at least 2."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)
+
+
+def is_in_forward_mode() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def flat_inputs(program: Any, args: Any, kwargs: Any) -> Any:
+    """What an exported program's graph takes: its weights, then these."""
+    return program._graph_module_flat_inputs(args, kwargs)
+
+
+def parameters_of(module: torch.nn.Module) -> dict[str, Any]:
+    """The module's own table, as the next two are: a change to it skips the module's checks."""
+    table: dict[str, Any] = module._parameters
+    return table
+
+
+def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
+    table: dict[str, Any] = module._buffers
+    return table
+
+
+def children_of(module: torch.nn.Module) -> dict[str, Any]:
+    table: dict[str, Any] = module._modules
+    return table
+
+
+def undo_compile(module: torch.nn.Module) -> None:
+    """Makes `module` run what `torch.compile` or its own `compile` was given."""
+    vars(module).pop("_compiled_call_impl", None)
+    if (original := module._modules.get("_orig_mod")) is not None:
+        vars(module)["forward"] = original.__call__
+
+
+def script_object(script: torch.jit.ScriptModule) -> Any:
+    return script._c
+
+
+def script_method(script_object: Any, name: str) -> Any:
+    return script_object._get_method(name)
