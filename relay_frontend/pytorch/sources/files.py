@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 
 from ..internals import pytree
+from . import embedded_code
 from .source import Source
 
 _TRANSFORMERS_CLASS = re.compile(rb'type\\": \\"(transformers(?:\.[A-Za-z]\w*)+)\\"')
@@ -32,11 +33,12 @@ def from_file(path: Path) -> Source:
             "torch.export.save or torch.jit.save, or name the model and give this as --weights"
         )
     try:
-        if "constants.pkl" in entries:
-            with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-                return Source(torch.jit.load(path, map_location="cpu").eval())
-        with _transformers_classes(path), open(path, "rb") as file:  # a path must end in .pt2
-            program = torch.export.load(file)
+        with open(path, "rb") as file:  # given a path, PyTorch wants it to end in .pt2
+            if "constants.pkl" in entries:
+                with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+                    return Source(embedded_code.load_script(file).eval())
+            with _transformers_classes(path):
+                program = embedded_code.load_program(file)
     except Exception as error:  # a damaged archive fails in any of many readers
         raise ValueError(f"cannot read {path}: {error}") from error
     return Source(program, *(program.example_inputs or ()))
