@@ -9,11 +9,14 @@ from pathlib import Path
 from tqdm import tqdm
 
 import relay_frontend as relay
+from schedules import destinations
 
+from .. import ir_dump
+from ..runtime import model_file
 from ..runtime.detection_outputs import detection_outputs
 from ..runtime.preprocessing import Preprocessing
 from ..runtime.signature import TensorInfo
-from . import destinations, input_shapes, model_options
+from . import input_shapes, model_options
 
 EXAMPLE = (
     "  topi-ext compile timm:resnet18.a1_in1k --pretrained "
@@ -45,9 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     # Whatever can be found wrong quickly is, before the long work.
-    output, logs = arguments.output, arguments.tuning_records or ()
-    read = Path(arguments.model), arguments.weights, arguments.preprocess, arguments.labels, *logs
-    destinations.check(output, read)
+    output = arguments.output
+    read = [*model_options.files_read(arguments), arguments.preprocess, arguments.labels]
+    destinations.check([(output, model_file.KIND)], read)
+    if arguments.dump_ir:
+        ir_dump.check_apart(arguments.dump_ir, output)
     preprocessing = arguments.preprocess and _read_preprocessing(arguments.preprocess)
     labels = arguments.labels and _read_labels(arguments.labels)
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from schedules.atomic_write import atomic_write
+from schedules import destinations
 
 EXAMPLE = "  topi-ext log monday.jsonl tuesday.jsonl --best -o best.jsonl"
 
@@ -12,7 +12,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("logs", type=Path, nargs="+", metavar="LOG")
     parser.add_argument("--best", action="store_true", help="only the records that builds apply")
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="LOG", help="write the records; it may be an input"
+        "-o",
+        "--output",
+        type=Path,
+        metavar="LOG",
+        help="add the records to this log; with --best, one that is an input is cut down",
     )
 
 
@@ -21,15 +25,18 @@ def main(arguments: argparse.Namespace) -> int:
     from schedules.tuning.records import grouped, winners
     from schedules.tuning.report import Report
 
-    distinct = {r.to_json(): r for path in arguments.logs for r in log_file.read(path)}
-    records = list(distinct.values())
+    destinations.check([(arguments.output, None)])
+    lines = {
+        line.record.to_json(): line for path in arguments.logs for line in log_file.read_lines(path)
+    }
+    records = [line.record for line in lines.values()]
     if arguments.best:
         records = list(winners(records).values())
     if arguments.output:
-        log_file.check_replaceable(arguments.output)
-        with atomic_write(arguments.output) as file:
-            file.writelines(f"{record.to_json()}\n".encode() for record in records)
-        print(f"wrote {len(records)} records to {arguments.output}")
+        chosen = [lines.pop(record.to_json()) for record in records]
+        count = log_file.merge(arguments.output, chosen, [line.record for line in lines.values()])
+        others = f", which keeps {count - len(chosen)} of its own" if count > len(chosen) else ""
+        print(f"wrote {len(chosen)} records to {arguments.output}{others}")
         return 0
     for target, threads in sorted({(r.key.target, r.key.threads) for r in records}):
         groups = grouped(r for r in records if (r.key.target, r.key.threads) == (target, threads))

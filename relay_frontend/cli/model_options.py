@@ -68,6 +68,11 @@ def add_tuning_records(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def files_read(arguments: argparse.Namespace) -> list[Path | None]:
+    logs = getattr(arguments, "tuning_records", None) or ()
+    return [Path(arguments.model), arguments.weights, *logs]
+
+
 def load(arguments: argparse.Namespace) -> tuple["Source", dict[str, Any]]:
     """The model, and the keywords that `relay.compile` and `relay.verify` take with it."""
     for log in getattr(arguments, "tuning_records", None) or ():

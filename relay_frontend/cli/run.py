@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 
 import relay_frontend as relay
+from schedules import destinations
 
 from ..runtime import drawing
 from ..runtime.detection_outputs import detection_outputs
 from ..runtime.model import Model
 from ..runtime.signature import TensorInfo
-from . import destinations, photographs, tensor_files
+from . import photographs, tensor_files
 from .photographs import Photograph
 from .terminal import show_progress
 
@@ -68,8 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    for destination in (arguments.outputs, arguments.draw):
-        destinations.check(destination, (arguments.file, arguments.inputs))
+    written = [(arguments.outputs, destinations.ARRAYS), (arguments.draw, destinations.PICTURE)]
+    destinations.check(written, (arguments.file, arguments.inputs))
     model = relay.load(arguments.file, threads=arguments.threads)
     tree, labels = model._artifact.signature.output_structure, model._artifact.labels
     detections = detection_outputs(tree, [info.shape for info in model.outputs])

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from schedules import destinations
+
 from . import model_options
 
 EXAMPLE = (
@@ -48,6 +50,8 @@ def main(arguments: argparse.Namespace) -> int:
 
     names = ("trials", "minutes", "rpc_tracker", "rpc_key", "timeout", "plot")
     options = {name: getattr(arguments, name) for name in names} | {"log_file": arguments.output}
+    written = [(arguments.output, None), (arguments.plot, None)]
+    destinations.check(written, model_options.files_read(arguments))
     check_options(**options)
 
     from ..autotvm.task import extract_from_program

@@ -40,6 +40,7 @@ class Artifact:
     faults: tuple[str, ...]
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
+    random_weights: bool = False
 
     @property
     def replays(self) -> bool:

@@ -98,13 +98,17 @@ class Model:
         return self
 
     def _annotated(
-        self, preprocessing: Preprocessing | None, labels: Sequence[str] | None
+        self,
+        preprocessing: Preprocessing | None,
+        labels: Sequence[str] | None,
+        random_weights: bool = False,
     ) -> "Model":
-        """A copy that carries this image preprocessing and these class names."""
+        """A copy that carries what a model's origin says of its images, classes and weights."""
         artifact = dataclasses.replace(
             self._artifact,
             preprocessing=preprocessing,
             labels=None if labels is None else tuple(labels),
+            random_weights=random_weights,
         )
         return Model(artifact, self._threads)
 
@@ -153,19 +157,24 @@ class Model:
         return self._check(*[(tuple(tensor.shape), tensor.dtype) for tensor in tensors])
 
     def _on_executor(self, job: Callable[[Executor], T], tensors: Sequence[Any] = ()) -> T:
-        def loaded() -> Executor:
+        def executor() -> Executor:
             if self._executor is None:
                 self._executor = Executor(self._artifact, self._device)
             return self._executor
 
         if self._executor is None:
             require_supported(self._artifact.machine)
-        return self._device.run(lambda: job(loaded()), tensors)
+        return self._device.run(lambda: job(executor()), tensors)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
     """The model saved at `path`. It is native code: load only what you would run as a program."""
-    model = Model(model_file.read(path), threads)
+    return loaded(model_file.read(path), threads)
+
+
+def loaded(artifact: Artifact, threads: int | None) -> Model:
+    """A model whose code is loaded at once, so that a machine which it does not fit shows now."""
+    model = Model(artifact, threads)
     model._on_executor(lambda _: None)
     return model
 

@@ -7,11 +7,13 @@ import os
 import struct
 import zipfile
 import zlib
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from schedules.atomic_write import atomic_write
+from schedules.destinations import Kind
 from schedules.machine import Machine
 
 from . import arrays
@@ -33,10 +35,13 @@ _PADDING_EXTRA = struct.Struct("<HHH")  # zipalign's extra field: id, length, al
 _PADDING_ID = 0xD935
 _MALFORMED = zipfile.BadZipFile, struct.error, LookupError, TypeError, AttributeError, RuntimeError
 
+# By its first member's header, so that a model which was cut short is one too.
+KIND = Kind.beginning("a compiled model", rb"PK\x03\x04.{26}" + _WEIGHTS.encode())
 
-def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
+
+def write(artifact: Artifact, path: str | os.PathLike[str], *, private: bool = False) -> None:
     """Save `artifact`. Whatever goes wrong, a file already at `path` stays whole."""
-    with atomic_write(path) as file:
+    with atomic_write(path, private=private) as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = _SEAL + bytes(_CHECKSUM_SIZE)
             table = []
@@ -55,10 +60,10 @@ def write(artifact: Artifact, path: str | os.PathLike[str]) -> None:
         _seal(file)
 
 
-def read(path: str | os.PathLike[str]) -> Artifact:
-    """The artifact saved at `path`. None of its code is loaded."""
+def read(path: str | os.PathLike[str], opener: Callable[[str, int], int] | None = None) -> Artifact:
+    """The artifact saved at `path`. None of its code is loaded. `opener` is as for `open`."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=opener) as file:
             contents = _verified_contents(file)
             with zipfile.ZipFile(file) as archive:
                 members = {info.filename: _stored(contents, info) for info in archive.infolist()}
@@ -104,6 +109,7 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
         "faults": artifact.faults,
         "preprocessing": artifact.preprocessing and dataclasses.asdict(artifact.preprocessing),
         "labels": artifact.labels,
+        **({"random_weights": True} if artifact.random_weights else {}),
     }
 
 
@@ -164,6 +170,7 @@ def _artifact(metadata: dict[str, Any], members: dict[str, np.ndarray]) -> Artif
         faults=tuple(metadata["faults"]),
         preprocessing=preprocessing and Preprocessing.from_json(json.dumps(preprocessing)),
         labels=None if labels is None else tuple(labels),
+        random_weights=metadata.get("random_weights", False),
     )
 
 

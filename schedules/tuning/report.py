@@ -44,12 +44,12 @@ class Report:
     """Print it for each kernel before and after."""
 
     rows: Sequence[Row]
+    knows_calls: bool = True  # a log does not say how often a model calls each kernel
 
     @classmethod
     def of_log(cls, groups: Mapping[Key, Sequence[Record]]) -> "Report":
-        return cls(
-            [Row(label(group[0].name, key.workload), group) for key, group in groups.items()]
-        )
+        rows = [Row(label(group[0].name, key.workload), group) for key, group in groups.items()]
+        return cls(rows, knows_calls=False)
 
     @property
     def before(self) -> float:
@@ -68,6 +68,8 @@ class Report:
             *(row.cells() for row in rows),
             ["total", "", "", "", *_timings(self.before or math.nan, self.after, True)],
         ]
+        if not self.knows_calls:
+            table = [[name, *cells] for name, _calls, *cells in table[:-1]]
         first, *widths = (max(map(len, column)) for column in zip(*table))
         return "\n".join(
             "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table

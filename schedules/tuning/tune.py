@@ -12,10 +12,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from schedules import destinations
 from schedules.machine import require_supported
 from schedules.targets import machine_of
 from schedules.tuning.job import Budget, Job
-from schedules.tuning.log_file import LogPath
+from schedules.tuning.log_file import LogPath, check_appendable
 from schedules.tuning.records import Key
 from schedules.tuning.report import Report, Row
 from schedules.tuning.runners import Runners
@@ -105,9 +106,9 @@ def check_options(
     for name, value in {"minutes": 1 if minutes is None else minutes, "timeout": timeout}.items():
         if not isinstance(value, int | float) or not 0 < value <= 1e6:
             raise ValueError(f"{name} must be a number above 0, up to a million, not {value!r}")
-    for path in map(Path, [log_file] if plot is None else [log_file, plot]):
-        if (path.exists() and not path.is_file()) or not path.parent.is_dir():
-            raise ValueError(f"cannot write {path}: it must name a file in a folder that exists")
+    plot_path = None if plot is None else Path(plot)
+    destinations.check([(Path(log_file), None), (plot_path, destinations.PICTURE)])
+    check_appendable(log_file)
     if plot is not None:
         from matplotlib.backend_bases import FigureCanvasBase
 

@@ -52,7 +52,10 @@ def test_the_old_contents_stay(model, tmp_path, monkeypatch, name, is_killed):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(relay, "load", lambda *_, **__: model)  # loading writes the code out
     log_file.append("given.jsonl", RECORDS)
-    log_file.append(name, RECORDS[:1])
+    if name == "out.npz":
+        np.savez(name, old=np.ones(1))
+    else:
+        log_file.append(name, RECORDS[:1])
     before = (tmp_path / name).read_bytes()
     child = multiprocessing.get_context("fork").Process(target=write)
     child.start()

@@ -1,6 +1,7 @@
 """Logs as editors, kills and other tools leave them."""
 
 import json
+import threading
 
 import pytest
 
@@ -107,6 +108,44 @@ def test_the_log_command_shows_merges_and_cuts_down(tmp_path, task, record, reco
     assert log_file.read(first) == [*records, best]
     assert cli.main(["log", str(first), "--best", "-o", str(first)]) == 0
     assert log_file.read(first) == [best]
+
+
+def test_a_log_does_not_say_how_often_a_model_calls_a_kernel(log, task, record, capsys):
+    log_file.append(log, [record(task, {"a": 1})])
+    assert cli.main(["log", str(log)]) == 0
+    _, heading, row, blank, _ = capsys.readouterr().out.splitlines()
+    assert heading.split()[:3] == ["kernel", "trials", "failed"]
+    assert (row.split()[-5:], blank) == (["0", "0", "200.0", "100.0", "2.00x"], "")
+
+
+@pytest.mark.parametrize("options", [[], ["--best"]])
+def test_the_output_keeps_its_own_records(tmp_path, task, record, records, lines, options):
+    given, output, best = tmp_path / "a.jsonl", tmp_path / "b.jsonl", record(task, {"a": 1})
+    noted = [line.replace("{", '{"note": "größe", ', 1) for line in (*lines, best.to_json())]
+    given.write_text(noted[-1], "utf-8")
+    output.write_text("\n".join([*noted[:-1], lines[0][:70]]), "utf-8")
+    for _ in range(2):
+        assert cli.main(["log", str(given), *options, "-o", str(output)]) == 0
+        assert output.read_text("utf-8").splitlines() == noted
+
+
+@pytest.mark.parametrize("options", [[], ["--best"]])
+def test_a_log_may_be_rewritten_while_a_job_appends(log, task, record, options):
+    winners = [record(task, {}, key=task.key._replace(threads=n)) for n in range(1, 101)]
+    log_file.append(log, [])
+    job = threading.Thread(target=lambda: [log_file.append(log, [one]) for one in winners])
+    job.start()
+    while job.is_alive():
+        assert cli.main(["log", str(log), *options, "-o", str(log)]) == 0
+    assert log_file.read(log) == winners
+
+
+@pytest.mark.parametrize("line", ["# from the old server", OLD_AUTOTVM, '{"version": 2}'])
+def test_a_line_that_is_no_record_is_not_lost(log, lines, capsys, line):
+    log.write_text(text := f"{lines[0]}\n{line}\n")
+    assert cli.main(["log", str(log), "-o", str(log)]) == 1
+    assert "would lose its line 2" in capsys.readouterr().err
+    assert log.read_text() == text
 
 
 @pytest.mark.parametrize("text", ['{"version": 2}\n', "notes\n"])

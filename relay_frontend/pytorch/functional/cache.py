@@ -5,13 +5,15 @@ import hashlib
 import logging
 import os
 import platform
+import stat
 from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 import torch
 
-from ...runtime.model import Model, load
+from ...runtime import model_file
+from ...runtime.model import Model, loaded
 
 _log = logging.getLogger("topi_ext")
 _PACKAGES = ("topi_ext", "schedules", "relay_frontend")
@@ -23,22 +25,35 @@ def model(
     """The entry for a kernel. One that is missing or damaged is built, and stored if it can be."""
     machine = [platform.machine(), torch.backends.cpu.get_cpu_capability()]
     machine += [torch.cuda.get_device_name(device)] if device.type == "cuda" else []
-    digest = hashlib.sha256(repr([details, machine, _compiler_digest()]).encode()).hexdigest()
+    # With the user in it, those who share a folder do not keep replacing each other's entries.
+    identity = [details, machine, _compiler_digest(), os.geteuid()]
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()
     path = _folder() / f"{name}-{digest[:32]}.tvm"
     try:
-        stored = load(path, threads)
-        if stored._artifact.labels == (digest,):
-            return stored
+        stored = model_file.read(path, _open_own)
+        if stored.labels == (digest,):
+            return loaded(stored, threads)
         _log.info("compiling %s: %s holds another kernel", name, path)
     except (OSError, ValueError) as reason:
         _log.info("compiling %s: %s", name, reason)
     built = build()._annotated(None, [digest])
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        built.save(path)
+        model_file.write(built._artifact, path, private=True)
     except (OSError, ValueError) as reason:
         _log.warning("%s will be compiled again by the next process: %s", name, reason)
     return Model(built._artifact, threads)
+
+
+def _open_own(path: str, flags: int) -> int:
+    """An entry is native code, so no one else may have written it. The open file is what counts."""
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)  # a pipe would wait
+    status = os.fstat(descriptor)
+    is_own = stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid()
+    if not is_own or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        os.close(descriptor)
+        raise ValueError("another user may have written it")
+    return descriptor
 
 
 def _folder() -> Path:
