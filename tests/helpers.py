@@ -8,8 +8,9 @@ from tvm import te
 
 import relay_frontend as relay
 import schedules
+from schedules.closeness import relative_errors
 
-TOLERANCE = 1e-4  # of the output's scale
+TOLERANCE = 1e-4  # of a value's scale
 
 
 def assert_close(got, want):
@@ -18,16 +19,16 @@ def assert_close(got, want):
     assert got_tree == want_tree
     for position, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
-        finite = theirs[theirs.isfinite()]
-        scale = finite.abs().max().item() if theirs.is_floating_point() and len(finite) else 0
-        torch.testing.assert_close(
-            ours,
-            theirs,
-            rtol=0,
-            atol=TOLERANCE * scale,
-            equal_nan=True,
-            msg=lambda text, position=position: f"output {position}: {text}",
-        )
+        kinds = [(tuple(side.shape), side.dtype, side.device) for side in (ours, theirs)]
+        assert kinds[0] == kinds[1], f"output {position} is {kinds[0]}, not {kinds[1]}"
+        ours, theirs = ours.numpy(force=True), theirs.numpy(force=True)
+        errors = relative_errors(ours, theirs)
+        if wrong := np.count_nonzero(errors > TOLERANCE):
+            worst = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+            raise AssertionError(
+                f"output {position}: {wrong} of {errors.size} values are wrong; the worst is "
+                f"{ours[worst]} for {theirs[worst]} at {worst}, {errors[worst]:.1e} of its scale"
+            )
 
 
 def assert_matches_torch(module, *tensors, **options):

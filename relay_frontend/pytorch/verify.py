@@ -1,6 +1,7 @@
 """Compare a compiled model with PyTorch, and find the first operator that disagrees."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,42 +10,46 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Interpreter, Node
+from torch.fx import Node
+
+from schedules.closeness import LIMIT, relative_errors
 
 from ..build_module import build
 from ..runtime import structure
 from ..runtime.detection_outputs import detection_outputs
 from .api import capture_for
-from .boundary import Boundary, outputs_of, returning
+from .boundary import outputs_of, returning
 from .capture import Capture, examples
-from .detections import LEAST_SHARE, share_found
+from .detections import LEAST_SHARE, Agreement, Comparison
 from .importer import CustomConverters, import_program
-from .internals import flat_inputs, tree_map_only
+from .internals import tree_map_only
 from .nodes import ancestors, place_of
+from .reruns import Values, nudged_runs, plain_run, widen
 
-LIMIT = 1e-4
+_LEAST_NUDGED_RUNS = 4  # fewer may leave a value's scale far too small, by chance
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Report:
-    """Each output's largest error as a share of its scale, and where a wrong one starts."""
+    """Each output's largest error as a share of a value's scale, and where a wrong one starts."""
 
     errors: dict[str, float]
     cause: str | None = None
-    detections: list[tuple[float, int]] = field(default_factory=list)
-    """For each dict of detections: the share that both sides have, and how many PyTorch has."""
+    detections: list[Agreement] = field(default_factory=list)
+    """One for each dict of detections."""
 
     @property
     def ok(self) -> bool:
         are_close = all(error <= LIMIT for error in self.errors.values())
-        return are_close and all(share >= LEAST_SHARE for share, _ in self.detections)
+        return are_close and all(image.ok for image in self.detections)
 
     def __str__(self) -> str:
         verdict = "matches PyTorch" if self.ok else f"does not match PyTorch: {self.cause}"
         rows = [f"  {name}: {_describe(error)}" for name, error in self.errors.items()]
         limit = f" (limit {LIMIT:.0e})" if self.ok and rows else ""
         rows += [
-            f"  image {number}: {_describe_detections(*found)}"
+            f"  image {number}: {_describe_detections(found)}"
             for number, found in enumerate(self.detections)
         ]
         return "\n".join([verdict + limit, *rows])
@@ -81,56 +86,69 @@ def verify(
     with torch.no_grad():
         own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
         theirs = eager(*own_args, **own_kwargs)
-    outputs = outputs_of(captured)
-    report = _compare(outputs, ours, _leaves_like(outputs.structure, theirs))
-    if report.ok:
-        return report
-    return replace(report, cause=_cause(captured, _values(captured, (args, kwargs)), run))
+    outputs, inputs = outputs_of(captured), (args, kwargs)
+    report = _judge(captured, inputs, ours, _leaves_like(outputs.structure, theirs))
+    return report if report.ok else replace(report, cause=_cause(captured, inputs, run))
 
 
-def _compare(outputs: Boundary, ours: list[torch.Tensor], theirs: list[Any]) -> Report:
-    """Detections as sets, and every other output element by element."""
-    pairs = dict(enumerate(zip(outputs.nodes, ours, theirs, strict=True)))
-    detections = []
-    for places in detection_outputs(outputs.structure, [value.shape for value in ours]):
-        mine, expected = ({key: side[i] for key, i in places.items()} for side in (ours, theirs))
-        detections.append((share_found(mine, expected), len(expected["boxes"])))
-        for place in places.values():
-            del pairs[place]
-    errors = {name: relative_error(a, b) for name, a, b in pairs.values()}
-    return Report(errors, detections=detections)
-
-
-def relative_error(ours: Any, theirs: Any) -> float:
-    """The largest difference, over the largest finite value of `theirs`.
-
-    It is infinite where the shapes, a NaN, an infinity or any integer differ.
-    """
-    ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
+def relative_error(ours: Any, theirs: Any, terms: Any = None) -> float:
+    """The largest of `relative_errors`, and infinite where the shapes differ."""
+    ours, theirs = (torch.as_tensor(side).numpy(force=True) for side in (ours, theirs))
     if ours.shape != theirs.shape:
         return math.inf
-    same = (ours == theirs) | (ours.isnan() & theirs.isnan())
-    if same.all():
-        return 0.0
-    if not theirs.is_floating_point():
-        return math.inf
-    difference = (ours.double() - theirs.double())[~same].abs().max()
-    scale = theirs.double().nan_to_num(0, 0, 0).abs().max()
-    return float((difference / scale).nan_to_num(math.inf, math.inf))
+    is_known = terms is not None and terms.shape == theirs.shape
+    return float(relative_errors(ours, theirs, terms.numpy() if is_known else None).max(initial=0))
 
 
-def _cause(
-    captured: Capture,
-    expected: dict[Node, torch.Tensor],
-    run: Callable[[list[Node]], list[torch.Tensor]],
-) -> str:
+def _judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: list[Any]) -> Report:
+    """Detections as sets, and every other output element by element."""
+    outputs = outputs_of(captured)
+    nodes = list(outputs.nodes.values())
+    dicts = detection_outputs(outputs.structure, [value.shape for value in ours])
+    in_dicts = {place for places in dicts for place in places.values()}
+    names = {place: name for place, name in enumerate(outputs.nodes) if place not in in_dicts}
+
+    def detections(side: Sequence[Any]) -> list[dict[str, Any]]:
+        return [{key: side[place] for key, place in places.items()} for places in dicts]
+
+    images = list(map(Comparison, detections(ours), detections(theirs)))
+    terms: Values = {}
+
+    def report() -> Report:
+        errors = {
+            name: relative_error(ours[place], theirs[place], terms.get(nodes[place]))
+            for place, name in names.items()
+        }
+        return Report(errors, detections=[image.agreement() for image in images])
+
+    if not names and report().ok:
+        return report()
+    plain = plain_run(captured, inputs, set(nodes))
+    elements = {node: plain[node] for place in names if (node := nodes[place]) in plain}
+    for count, run in enumerate(
+        itertools.chain([plain], nudged_runs(captured, inputs, set(nodes)))
+    ):
+        for image, again in zip(images, detections([run.get(node) for node in nodes])):
+            image.note(again)
+        if count:
+            widen(terms, elements, run)
+        if count >= _LEAST_NUDGED_RUNS and report().ok:  # another run could only excuse more
+            break
+    return report()
+
+
+def _cause(captured: Capture, inputs: Any, run: Callable[[list[Node]], list[torch.Tensor]]) -> str:
     results = set(outputs_of(captured).nodes.values())
     live = ancestors(results)
-    nodes = [node for node in expected if node in live and node.op == "call_function"]
+    expected = plain_run(captured, inputs, {node for node in live if node.op == "call_function"})
+    nodes = list(expected)
+    terms: Values = {}
+    for nudged in nudged_runs(captured, inputs, expected):
+        widen(terms, expected, nudged)
 
     def first_wrong(outputs: list[Node]) -> str | None:
         for node, value in zip(outputs, run(outputs), strict=True):
-            if (error := relative_error(value, expected[node])) > LIMIT:
+            if (error := relative_error(value, expected[node], terms.get(node))) > LIMIT:
                 return f"the first operator to disagree is {place_of(node)}, {_describe(error)}"
         return None
 
@@ -152,23 +170,6 @@ def _cause(
     return f"{causes[last]}, though only when it is fused with the operators before it"
 
 
-def _values(captured: Capture, inputs: Any) -> dict[Node, torch.Tensor]:
-    """PyTorch's value of each tensor in the graph, in order."""
-    values: dict[Node, torch.Tensor] = {}
-
-    class Recorder(Interpreter):
-        def run_node(self, node: Node) -> Any:
-            value = super().run_node(node)
-            if isinstance(value, torch.Tensor) and node.op == "call_function":
-                values[node] = value.clone()  # a later node may overwrite it
-            return value
-
-    program = captured.program
-    with torch.no_grad():
-        Recorder(program.graph_module).run(*flat_inputs(program, *inputs))
-    return values
-
-
 def _tensors(result: Any) -> list[torch.Tensor]:
     leaves = structure.describe(result, lambda value: hasattr(value, "dtype"))[1]
     return [torch.as_tensor(leaf) for leaf in leaves]
@@ -181,10 +182,20 @@ def _leaves_like(tree: structure.Tree, result: Any) -> list[Any]:
     )
 
 
-def _describe_detections(share: float, count: int) -> str:
-    if count == 0 and share == 1:
+def _describe_detections(image: Agreement) -> str:
+    if image.count == 0 and image.ok:
         return "neither finds anything, so this example shows little"
-    return f"{share:.0%} of the detections agree (limit {LEAST_SHARE:.0%}); PyTorch has {count}"
+    parts = [
+        f"{image.share:.0%} of the detections agree (limit {LEAST_SHARE:.0%})",
+        f"PyTorch has {image.count}",
+    ]
+    for kind, places in (("the lack of PyTorch's", image.missing), ("our extra", image.extra)):
+        if places:
+            listed = ", ".join(map(str, places[:_MOST_LISTED])) + ", ..." * (
+                len(places) > _MOST_LISTED
+            )
+            parts.append(f"no tie or threshold explains {kind} [{listed}]")
+    return "; ".join(parts)
 
 
 def _describe(error: float) -> str:

@@ -11,6 +11,7 @@ from tvm import te
 from tvm.target import Target
 
 from schedules.building import BuiltKernel, build
+from schedules.closeness import LIMIT, relative_errors
 from schedules.statuses import without_statuses
 from schedules.tuning import harness
 from schedules.tuning.candidate import Candidate, Contest, TensorType
@@ -18,7 +19,6 @@ from schedules.tuning.inputs import concrete_shape
 from schedules.tuning.stations import Station
 from topi_ext.packing import pack_weight
 
-TOLERANCE = 1e-4  # of the output's scale
 _TURN_SECONDS = 0.006
 _LARGEST_POOL = 128 << 20  # bytes: enough to outgrow a cache
 
@@ -41,18 +41,20 @@ def measure(
     """The seconds of one call, by candidate and round. Raises if any gives a wrong value."""
     device = station.device(Target(contest.target).get_target_device_type())
     tensors: dict[Any, Any] = {}  # shared, so that no candidate has luckier addresses
+    packed = {candidate.packing.operand for candidate in contest.candidates if candidate.packing}
     timers, expected = [], None
     for candidate, (library, arrays) in zip(contest.candidates, prepared, strict=True):
-        module, args, outputs = station.load(library), list(candidate.args), list[Any]()
+        module, args = station.load(library), list(candidate.args)
         for position, kind in enumerate(candidate.args):
             if isinstance(kind, TensorType):
                 if (position, kind) not in tensors:
                     tensors[position, kind] = tvm.runtime.empty(*kind, device)
-                args[position] = tensor = tensors[position, kind]
-                tensor.copyfrom(arrays[position] if position in arrays else _poison(kind))
-                outputs += [] if position in arrays else [tensor]
-        module["kernel"](*args)
-        results = without_statuses([tensor.numpy() for tensor in outputs], candidate.faults)
+                args[position] = tensors[position, kind]
+        results = _results(module, candidate, args, arrays)
+        if any(np.isnan(result).any() for result in expected or results):
+            # A root or a logarithm met a negative number, and any kernel can give NaN.
+            positive = {i: array if i in packed else np.abs(array) for i, array in arrays.items()}
+            results += _results(module, candidate, args, positive)
         expected = expected or results
         _check(results, expected)
         if candidate.weight is None:
@@ -64,6 +66,20 @@ def measure(
         for index in np.roll(range(len(timers)), turn):
             seconds[index, turn] = timers[index]()
     return seconds
+
+
+def _results(
+    module: Any, candidate: Candidate, args: Sequence[Any], arrays: dict[int, np.ndarray]
+) -> list[np.ndarray]:
+    outputs = []
+    for position, kind in enumerate(candidate.args):
+        if position in arrays:
+            args[position].copyfrom(np.asarray(arrays[position]))
+        elif isinstance(kind, TensorType):
+            args[position].copyfrom(_poison(kind))
+            outputs.append(args[position])
+    module["kernel"](*args)
+    return list(without_statuses([tensor.numpy() for tensor in outputs], candidate.faults))
 
 
 def _timer(module: Any, name: str, device: Any, args: Sequence[Any]) -> Callable[[], float]:
@@ -93,12 +109,10 @@ def _poison(kind: TensorType) -> np.ndarray:
 
 def _check(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
     for number, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
-        is_float = theirs.dtype.kind == "f"
-        limit = TOLERANCE * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) if is_float else 0
-        if wrong := np.count_nonzero(~np.isclose(ours, theirs, 0, limit, equal_nan=True)):
+        if wrong := np.count_nonzero(relative_errors(ours, theirs) > LIMIT):
             raise ValueError(
                 f"wrong values: {wrong} of {theirs.size} in output {number} differ from "
-                f"the default's by more than {limit:.2g}"
+                f"the default's by more than {LIMIT:.0e} of their scale"
             )
 
 

@@ -2,12 +2,14 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import relay_frontend as relay
 from relay_frontend.op import elementwise
 from relay_frontend.pytorch import verify as verifying
 from relay_frontend.pytorch.seeding import seeded
+from tests.helpers import assert_close
 
 X = torch.linspace(-2, 2, 24).view(3, 8)
 
@@ -44,6 +46,111 @@ def test_a_fault_that_shows_only_when_fused_is_found(monkeypatch):
     report = str(relay.verify(network(), (X,)))
     assert "aten.tanh (in 2)" in report
     assert "only when it is fused" in report
+
+
+def verified(monkeypatch, function, inputs, spoil):
+    """The report on a compiler whose model gives `spoil` of PyTorch's result."""
+    monkeypatch.setattr(verifying, "import_program", lambda *_: (None, None))
+    monkeypatch.setattr(verifying, "build", lambda *_, **__: lambda *x: spoil(function(*x)))
+    monkeypatch.setattr(verifying, "_cause", lambda *_: "it was spoiled")
+    return relay.verify(function, inputs)
+
+
+@pytest.mark.parametrize("kept", [7, 1])
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda x, mask: x.masked_fill(mask == 0, -1e9),
+        lambda x, mask: x + (1 - mask) * -1e9,
+        lambda x, mask: x + (1 - mask) * -1e5,
+        lambda x, mask: x * 1e-7 + (1 - mask),
+    ],
+)
+def test_a_value_is_judged_at_its_own_scale(monkeypatch, masked, kept):
+    layer, mask = nn.Linear(8, 8), (torch.arange(8) < kept).float()
+    arguments = monkeypatch, lambda x, mask: masked(layer(x), mask), (X, mask)
+    assert verified(*arguments, lambda y: y * (1 + 1e-6)).ok
+    assert not verified(*arguments, lambda y: torch.where(mask == 1, -y, y)).ok
+
+
+def test_a_fault_beside_a_mask_is_named():
+    def logits(x):
+        return x.tanh().masked_fill(torch.arange(8) == 0, -1e9)
+
+    report = relay.verify(logits, (X,), custom_convert_map={"aten::tanh": wrong_tanh})
+    assert "first operator to disagree is aten.tanh" in str(report)
+
+
+def test_values_that_cancel_or_lie_in_a_tail_pass():
+    layer = nn.Conv2d(32, 32, 3, padding=1)
+
+    def model(x):
+        y = layer(x)
+        sparse = F.interpolate(y.relu(), scale_factor=1.3, mode="bilinear")
+        return y, sparse, F.gelu(y * 4 - 4) * 1000, (y * 30).log_softmax(1), 1 - (y * 30).sigmoid()
+
+    report = relay.verify(model, (torch.randn(1, 32, 28, 28),))
+    assert report.ok, report
+
+
+def test_the_tests_helper_sees_past_a_mask():
+    logits = X.masked_fill(torch.arange(8) > 2, -1e9)
+    assert_close(logits + 1e-6, logits)
+    with pytest.raises(AssertionError, match="9 of 24 values are wrong"):
+        assert_close(torch.where(logits > -1e9, -logits, logits), logits)
+
+
+def hundred_boxes(scores):
+    corners = torch.arange(len(scores))[:, None] * 10.0 + torch.tensor([0, 0, 8, 8])
+    best = scores.topk(100)
+    places = best.indices[best.values > 0.25]
+    return {"boxes": corners[places], "labels": places * 0, "scores": scores[places]}
+
+
+def rows(*places):
+    return lambda found: {key: value[list(places)] for key, value in found.items()}
+
+
+def moved(found):
+    return found | {"boxes": torch.cat([found["boxes"][:-1], found["boxes"][-1:] + 2])}
+
+
+SCORES = torch.linspace(0.9, 0.3, 110)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (rows(*range(3, 100)), "explains the lack of PyTorch's [0, 1, 2]"),
+        (rows(*range(99)), "explains the lack of PyTorch's [99]"),
+        (rows(*range(100), 5), "explains our extra [100]"),
+        (moved, "explains the lack of PyTorch's [99]"),
+        (lambda _: hundred_boxes(SCORES * (SCORES < 0.89)), "PyTorch's [0, 1]"),
+    ],
+)
+def test_each_box_that_differs_needs_a_reason(monkeypatch, spoil, message):
+    report = verified(monkeypatch, hundred_boxes, (SCORES,), spoil)
+    assert not report.ok and message in str(report)
+
+
+@pytest.mark.parametrize("near", [0.25, float(SCORES[99])], ids=["the threshold", "a tie"])
+@pytest.mark.parametrize("error", [3e-7, -3e-7])
+def test_rounding_explains_a_box(monkeypatch, near, error):
+    mine, theirs = (SCORES * ((SCORES > 0.5) | (near > 0.25)) for _ in range(2))
+    mine[-1], theirs[-1] = near * (1 + error), near * (1 - error)
+    report = verified(monkeypatch, hundred_boxes, (theirs,), lambda _: hundred_boxes(mine))
+    assert report.ok and report.detections[0].share < 1
+
+
+def test_boxes_from_0_to_1_are_judged_at_that_scale(monkeypatch):
+    def in_shares(scores):
+        found = hundred_boxes(scores)
+        return found | {"boxes": found["boxes"] / 1000}
+
+    def shifted(found):
+        return found | {"boxes": found["boxes"] + 0.05}
+
+    assert not verified(monkeypatch, in_shares, (SCORES,), shifted).ok
 
 
 def detect(x):
