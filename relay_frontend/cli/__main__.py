@@ -1,17 +1,16 @@
 """The command as a process of its own."""
 
-import io
 import sys
 
 from . import main
+from .terminal import outliving_its_reader
 
 
 def console() -> None:
     if sys.argv[1:2] == ["run"]:
         # tvm_ffi imports torch wherever it is installed, which takes longer than the whole run.
         sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
-    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack the script of a name
-        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = map(outliving_its_reader, (sys.stdout, sys.stderr))
     sys.exit(main())
 
 

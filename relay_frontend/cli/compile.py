@@ -73,7 +73,7 @@ def main(arguments: argparse.Namespace) -> int:
     if labels and not is_detector and not any(len(labels) in shape for shape in shapes):
         outputs = ", ".join(map(str, model.outputs))
         warnings.warn(f"{len(labels)} labels match no size of the outputs: {outputs}", stacklevel=1)
-    model._annotated(preprocessing, labels or source.labels).save(output)
+    model._annotated(preprocessing, labels or source.labels, source.random_weights).save(output)
 
     for side, infos in (("input ", model.inputs), ("output", model.outputs)):
         for info in infos:

@@ -8,6 +8,8 @@ from ..runtime.signature import TensorInfo
 _NAME = r"""(?:"([^"]+)"|'([^']+)'|([^\s,"']+?))\s*:\s*"""
 _SHAPE = re.compile(_NAME + r"\[([^\[\]]*)\][\s,]*")
 _DTYPE = re.compile(_NAME + r"(\w+)(?:[\s,]+|$)")
+# As other tools spell it. Taken for a name, it would make the sizes that it marks equal.
+_ANY_SIZE = ("?", "-1", "none", "null", "any", "_")
 
 
 def parse(shapes: str | None, dtypes: str | None = None) -> list[TensorInfo] | None:
@@ -45,7 +47,7 @@ def _entries(option: str, text: str, entry: re.Pattern[str], example: str) -> di
 
 def _shape(name: str, index: int, text: str) -> tuple[int | str, ...]:
     def size(axis: int, word: str) -> int | str:
-        if word in ("?", "-1"):
+        if word.lower() in _ANY_SIZE:
             return f"input{index}_axis{axis}"
         if re.fullmatch(r"[0-9]{1,18}", word):
             return int(word)

@@ -72,6 +72,12 @@ def main(arguments: argparse.Namespace) -> int:
     written = [(arguments.outputs, destinations.ARRAYS), (arguments.draw, destinations.PICTURE)]
     destinations.check(written, (arguments.file, arguments.inputs))
     model = relay.load(arguments.file, threads=arguments.threads)
+    if model._artifact.random_weights:
+        logging.getLogger("topi_ext").warning(
+            "%s has random weights, so its outputs mean nothing; "
+            "compile it with --pretrained or --weights FILE",
+            arguments.file,
+        )
     tree, labels = model._artifact.signature.output_structure, model._artifact.labels
     detections = detection_outputs(tree, [info.shape for info in model.outputs])
     if arguments.draw:

@@ -1,10 +1,13 @@
-"""Progress, counts and warnings, as the command line shows them on stderr."""
+"""The command line's streams, and the progress, counts and warnings that it shows on stderr."""
 
 import contextlib
+import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -13,6 +16,31 @@ _BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}]"
 
 def one_line(text: object) -> str:
     return " ".join(line.strip() for line in str(text).splitlines() if line.strip())
+
+
+def outliving_its_reader(stream: TextIO) -> TextIO:
+    """`stream`, but silent once a reader such as `head` has left, so that the work is finished."""
+    if not isinstance(stream, io.TextIOWrapper):  # the process was started without it
+        return stream
+    return io.TextIOWrapper(
+        io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False)),
+        stream.encoding,
+        errors="backslashreplace",  # the locale may lack the script of a name
+        line_buffering=True,
+    )
+
+
+class _Outlet(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            # What is left in the buffer would fail again when the process ends.
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise
+            return super().write(data)
 
 
 @contextlib.contextmanager

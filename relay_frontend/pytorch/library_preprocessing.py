@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,25 +17,31 @@ def of_timm(model: Any) -> _Published:
     """From a timm model's `pretrained_cfg`."""
     from timm import data
 
-    labels = model.pretrained_cfg.get("label_names")
-    if labels is None and model.num_classes and (subset := data.infer_imagenet_subset(model)):
-        labels = data.ImageNetInfo(subset).label_descriptions()
-    labels = tuple(map(str, labels)) if labels else None
+    names = model.pretrained_cfg.get("label_names")
+    descriptions = model.pretrained_cfg.get("label_descriptions") or {}
+    if names or descriptions:
+        described = {str(name): str(text) for name, text in descriptions.items()}
+        labels = tuple(described.get(name, name) for name in _by_index(names, model.num_classes))
+    elif model.num_classes and (subset := data.infer_imagenet_subset(model)):
+        labels = tuple(data.ImageNetInfo(subset).label_descriptions())
+    else:
+        labels = ()
+    return _timm_preprocessing(data.resolve_model_data_config(model)), labels or None
 
-    config = data.resolve_model_data_config(model)
+
+def _timm_preprocessing(config: dict[str, Any]) -> Preprocessing | None:
     _, height, width = config["input_size"]
     scaled = math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"])
     squash = config["crop_mode"] == "squash"
     if not squash and (config["crop_mode"] == "border" or height != width):
-        return _not_reproducible(f"timm's {config['crop_mode']} crop to {height}x{width}"), labels
-    preprocessing = Preprocessing(
+        return _not_reproducible(f"timm's {config['crop_mode']} crop to {height}x{width}")
+    return Preprocessing(
         resize=scaled if squash else scaled[0],
         interpolation=config["interpolation"],
         crop=(height, width),
         mean=tuple(config["mean"]),
         std=tuple(config["std"]),
     )
-    return preprocessing, labels
 
 
 def of_torchvision(weights: Any) -> _Published:
@@ -60,9 +67,9 @@ def of_transformers(name: str, config: Any) -> _Published:
     """From the image processor that is published as `name`, and the model's configuration."""
     from transformers import AutoImageProcessor
 
-    labels = tuple(str(label) for _, label in sorted((config.id2label or {}).items())) or None
+    labels = _by_index(config.id2label, len(config.id2label or ())) or None
     try:
-        processor = AutoImageProcessor.from_pretrained(name, backend="pil")
+        processor = AutoImageProcessor.from_pretrained(name, backend="pil", trust_remote_code=False)
     except (OSError, ValueError):  # the model takes no images, or came without a processor
         return None, labels
     # Any processor may override any step, so only a trial shows that its settings tell it all.
@@ -73,6 +80,13 @@ def of_transformers(name: str, config: Any) -> _Published:
     except (AttributeError, TypeError, ValueError):
         pass
     return _not_reproducible(type(processor).__name__), labels
+
+
+def _by_index(names: Any, count: int) -> tuple[str, ...]:
+    """From a list, or a dict by index. A class that has no name goes by its number."""
+    pairs = names.items() if isinstance(names, Mapping) else enumerate(names or ())
+    named = {str(index): str(name) for index, name in pairs}
+    return tuple(named.get(str(index), str(index)) for index in range(count))
 
 
 def _from_settings(processor: Any) -> Preprocessing:

@@ -4,11 +4,14 @@ import dataclasses
 import json
 import math
 import os
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
+
+from .pixel_formats import as_shown
 
 _INTERPOLATIONS = {resampling.name.lower(): resampling for resampling in Image.Resampling}
 _MODES = {1: "L", 3: "RGB"}
@@ -109,12 +112,15 @@ class Preprocessing:
 
 
 def open_photograph(path: str | os.PathLike[str]) -> Image.Image:
-    """The photograph at `path` with 8 bits a channel, turned upright as its EXIF says."""
-    with Image.open(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversions clip to white
-        return Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
-    return image.convert("RGBA") if image.mode == "P" else image  # else its transparency warns
+    """The photograph at `path`: upright, over white, and with 8 bits a channel."""
+    try:
+        # Pillow warns from half its limit, which a phone's camera passes.
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            with Image.open(path) as stored:
+                return as_shown(stored)
+    except Image.DecompressionBombError:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise ValueError(f"it has more than {limit:,} pixels; scale it down first") from None
 
 
 def _resized(image: Image.Image, resize: int | tuple[int, int]) -> tuple[int, int]:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -88,6 +89,33 @@ def test_run_prints_classes_time_and_profile(folder, capsys):
     assert {line.split(maxsplit=2)[2] for line in lines[1:4]} == {"cat, tabby", "犬", "bird"}
     assert "ms a call" in lines[4]
     assert any(line.endswith("stem") for line in lines[5:])
+
+
+def test_random_weights_have_no_class_names_and_run_says_so(folder, capsys):
+    assert main(["compile", "timm:test_vit", "-o", "random.tvm"]) == 0
+    capsys.readouterr()
+    assert main(["run", "random.tvm", "-i", "cat.jpg", "--print-top"]) == 0
+    out, err = capsys.readouterr()
+    assert [len(line.split()) for line in out.splitlines()] == [3, 2, 2, 2, 2, 2]
+    assert "random.tvm has random weights" in err
+    assert main(["run", "m.tvm", "-i", "cat.jpg"]) == 0
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("closed", [["stdout"], ["stdout", "stderr"]])
+def test_a_closed_pipe_is_silent_and_the_work_is_done(folder, closed):
+    reader, writer = os.pipe()
+    os.close(reader)
+    name = f"{closed[-1]}.npy"
+    given = ["-i", "x.npy"] if closed == ["stdout"] else ["-i", "warns.png"]
+    Image.new("RGB", (9, 9)).save("warns.png", exif=b"Exif\0\0damaged!")
+    command = [sys.executable, "-m", "relay_frontend.cli", "run", "m.tvm", *given, "-o", name]
+    streams = {"stderr": subprocess.PIPE} | dict.fromkeys(closed, writer)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run(command, **streams, env=environment, timeout=120)
+    os.close(writer)
+    assert (result.returncode, result.stderr or b"") == (0, b"")
+    assert np.load(name).shape[1] == 3
 
 
 def test_verify_exits_with_its_verdict(capsys, monkeypatch):

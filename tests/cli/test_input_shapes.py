@@ -17,6 +17,11 @@ def test_shapes_names_and_dtypes():
     ]
 
 
+@pytest.mark.parametrize("word", ["None", "none", "null", "Any", "_", "-1"])
+def test_other_spellings_of_any_size(word):
+    assert parse(f"x:[1,3,{word},{word}]") == parse("x:[1,3,?,?]")
+
+
 @pytest.mark.parametrize(
     ("shapes", "dtypes", "message"),
     [

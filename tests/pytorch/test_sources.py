@@ -9,7 +9,7 @@ from relay_frontend.cli.input_shapes import parse
 from relay_frontend.pytorch.capture import capture
 from relay_frontend.pytorch.importer import import_program
 from relay_frontend.pytorch.sources import Source, load_source
-from relay_frontend.pytorch.sources.files import load_weights
+from relay_frontend.pytorch.sources.weights import load_weights
 from relay_frontend.runtime.signature import Signature, TensorInfo
 from tests.pytorch import detectors
 
@@ -19,7 +19,7 @@ DEMO = "relay_frontend.pytorch.demo:model"
 def test_a_library_model_is_seeded_calibrated_and_right():
     with pytest.warns(UserWarning, match="seeded random weights"):
         source = load_source("torchvision:resnet18")
-    assert (source.preprocessing.crop, source.labels[0]) == ((224, 224), "tench")
+    assert (source.preprocessing.crop, source.labels) == ((224, 224), None)
     args, _, _ = source.examples([TensorInfo("x", (2, 3, 64, 64), "float32")])
     scores = source.module(torch.randn(2, 3, 64, 64))
     assert (scores[0] - scores[1]).abs().max() > 0.01 * scores.abs().max()
@@ -83,9 +83,47 @@ def test_a_pt2_file_brings_its_examples(tmp_path):
         relay.compile(source.module, (torch.ones(4, 3),))
 
 
-def test_a_misspelt_name_does_not_swap_the_inputs():
-    with pytest.raises(ValueError, match=r"'rois' and 'imge', but the model takes \['image', 'r"):
-        load_source(DEMO).examples(parse("rois:[2,5] imge:[1,3,32,32]", None))
+def affine(x, scale=None, bias=None, *, gain=None):
+    return x
+
+
+def gathering(x, *others):
+    return x
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("x bais", "did you mean 'bias'"),
+        ("image bais", "did you mean 'bias'"),
+        ("image Bias", "did you mean 'bias'"),
+        ("image bias2", "did you mean 'bias'"),
+        ("image gains", "did you mean 'gain'"),
+        ("x offset", "'x' and 'offset'.* for all the inputs"),
+        ("image scale", "'scale' and 'image'"),
+        ("scale image", "'scale' and 'image'"),
+    ],
+)
+def test_names_that_could_be_meant_either_way_are_refused(names, message):
+    with pytest.raises(ValueError, match=message):
+        Source(affine).examples(parse(" ".join(f"{name}:[1]" for name in names.split())))
+
+
+@pytest.mark.parametrize(
+    ("model", "shapes", "args", "kwargs"),
+    [
+        (affine, "scale:[2] x:[1]", [1, 2], {}),
+        (affine, "x:[1] bias:[2] gain:[3]", [], {"x": 1, "bias": 2, "gain": 3}),
+        (affine, "image:[1] factor:[2]", [1, 2], {}),
+        (affine, "x0:[1] scale_1:[2]", [1, 2], {}),
+        (gathering, "x:[1] a:[2] b:[3]", [1, 2, 3], {}),
+        (nn.ReLU(), "inputs:[1]", [1], {}),
+    ],
+)
+def test_inputs_go_by_the_models_names_or_in_order(model, shapes, args, kwargs):
+    found_args, found_kwargs, _ = Source(model).examples(parse(shapes))
+    assert list(map(len, found_args)) == args
+    assert {name: len(tensor) for name, tensor in found_kwargs.items()} == kwargs
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit")

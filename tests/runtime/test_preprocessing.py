@@ -32,6 +32,22 @@ def test_timm(changes):
 
 
 @pytest.mark.parametrize(
+    ("names", "descriptions", "expected"),
+    [
+        ({"2": "bird", "0": "cat", "1": "dog"}, None, ("cat", "dog", "bird")),
+        ({1: "dog"}, None, ("0", "dog", "2")),
+        (["n1", "n2", "n3"], {"n3": "bird", "n1": "cat"}, ("cat", "n2", "bird")),
+        ({"0": "n1", "1": "n2", "2": "n3"}, {"n2": "dog"}, ("n1", "dog", "n3")),
+        (None, {"0": "cat", "1": "dog", "2": "bird"}, ("cat", "dog", "bird")),
+    ],
+)
+def test_timms_own_class_names(names, descriptions, expected):
+    overlay = {"label_names": names, "label_descriptions": descriptions, "num_classes": 3}
+    model = timm.create_model("test_resnet", pretrained_cfg_overlay=overlay)
+    assert library_preprocessing.of_timm(model)[1] == expected
+
+
+@pytest.mark.parametrize(
     "name", ["resnet50", "efficientnet_b1", "swin_t", "fcn_resnet50", "fasterrcnn_resnet50_fpn"]
 )
 def test_torchvision(name):

@@ -1,5 +1,6 @@
 """The model that a command line names: a file, a library's model or the user's own function."""
 
+import dataclasses
 import os
 import sys
 import warnings
@@ -9,9 +10,10 @@ import torch
 from torch.export import ExportedProgram
 
 from ..seeding import calibrate, fixed_seed
-from .files import from_file, load_weights
+from .files import from_file
 from .libraries import LIBRARIES, imported
 from .source import Source
+from .weights import load_weights
 
 __all__ = ["Source", "load_source"]
 
@@ -31,18 +33,11 @@ def load_source(
     library, colon, name = spec.partition(":")
     if library in LIBRARIES and colon:
         with fixed_seed():
-            source = LIBRARIES[library](name, pretrained)
-        if values_matter and not pretrained and weights is None:
-            examples = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]
-            calibrate(source.module, examples[0].shape if examples else None)
-            warnings.warn(
-                f"{spec} has seeded random weights, so its outputs mean nothing; "
-                "give --pretrained or --weights FILE",
-                stacklevel=2,
-            )
-    elif pretrained:
+            source = LIBRARIES[library](name, pretrained, weights)
+        return source if pretrained or weights else _untrained(spec, source, values_matter)
+    if pretrained:
         raise ValueError(f"--pretrained is for torchvision, timm and transformers, not for {spec}")
-    elif Path(spec).is_file():
+    if Path(spec).is_file():
         source = from_file(Path(spec))
     elif colon and library.endswith(".py"):
         module = Path(library).stem
@@ -54,6 +49,18 @@ def load_source(
     if weights is not None:
         load_weights(source.module, weights)
     return source
+
+
+def _untrained(spec: str, source: Source, values_matter: bool) -> Source:
+    if values_matter:
+        examples = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]
+        calibrate(source.module, examples[0].shape if examples else None)
+        warnings.warn(
+            f"{spec} has seeded random weights, so its outputs mean nothing; "
+            "give --pretrained or --weights FILE",
+            stacklevel=3,
+        )
+    return dataclasses.replace(source, labels=None, random_weights=True)
 
 
 def _from_function(module_name: str, name: str) -> Source:

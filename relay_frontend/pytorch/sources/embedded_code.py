@@ -31,7 +31,9 @@ _ARITHMETIC = (
     *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.keyword, ast.Load),
 )
 _NUMERIC_BUILTINS = ("abs", "bool", "float", "int", "len", "max", "min", "pow", "round")
-_SIZE_FUNCTION = re.compile(r"math\.[a-z]\w*|torch\._?sym_\w+|L\b.*\.(size|stride|storage_offset)")
+_SIZE_FUNCTION = re.compile(
+    r"math\.[a-z]\w*|torch\._?sym_\w+|.+\.(size|stride|storage_offset|item|is_integer)"
+)
 
 
 def load_program(file: BinaryIO) -> ExportedProgram:

@@ -1,17 +1,12 @@
-"""Models and weights that PyTorch has saved."""
+"""Models that PyTorch has saved."""
 
 import contextlib
 import importlib
 import re
-import textwrap
 import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import safetensors.torch
-import torch
 
 from ..internals import pytree
 from . import embedded_code
@@ -24,7 +19,7 @@ def from_file(path: Path) -> Source:
     # Operators must be registered before a graph that names them is read.
     for library in ("torchvision", "relay_frontend.pytorch.functional"):
         importlib.import_module(library)
-    entries = _checked_entries(path) if zipfile.is_zipfile(path) else set()
+    entries = checked_entries(path) if zipfile.is_zipfile(path) else set()
     if not entries & {"archive_format", "serialized_exported_program.json", "data.pkl"}:
         raise ValueError(f"{path} is damaged, or is not a .pt2 or TorchScript file")
     if "data.pkl" in entries and "constants.pkl" not in entries:
@@ -44,7 +39,7 @@ def from_file(path: Path) -> Source:
     return Source(program, *(program.example_inputs or ()))
 
 
-def _checked_entries(path: Path) -> set[str]:
+def checked_entries(path: Path) -> set[str]:
     """The names in an archive whose checksums hold. PyTorch writes those, but never reads them."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -76,26 +71,3 @@ def _transformers_classes(path: Path) -> Iterator[None]:
     finally:
         for name in absent:
             del known[name]
-
-
-def load_weights(module: Any, path: Path) -> None:
-    if not isinstance(module, torch.nn.Module):
-        raise ValueError(
-            f"--weights needs an nn.Module, but the model is a {type(module).__name__}"
-        )
-    if path.suffix != ".safetensors" and zipfile.is_zipfile(path):
-        _checked_entries(path)
-    try:
-        if path.suffix == ".safetensors":
-            state = safetensors.torch.load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:  # a damaged file fails in any of many readers
-        raise ValueError(f"{path} is damaged, or holds more than a state dict") from error
-    try:
-        module.load_state_dict(state)
-    except (RuntimeError, TypeError) as error:
-        reason = textwrap.shorten(str(error), 400)
-        raise ValueError(f"the weights in {path} do not fit the model: {reason}") from error

@@ -2,8 +2,8 @@
 
 import difflib
 import importlib
-import inspect
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,26 +12,25 @@ from ...extras import naming_extras
 from ...runtime.preprocessing import Preprocessing
 from .. import library_preprocessing
 from .source import Source
+from .weights import fitting, load_weights, read_state
 
 
-def _from_torchvision(name: str, pretrained: bool) -> Source:
+def _from_torchvision(name: str, pretrained: bool, file: Path | None) -> Source:
     from torchvision import models
 
+    from . import torchvision_builders as builders
+
     _check_name("torchvision", name, models.list_models())
-    weights = models.get_model_weights(name).DEFAULT
-    options = {"weights": weights if pretrained else None}
-    if "weights_backbone" in inspect.signature(models.get_model_builder(name)).parameters:
-        options["weights_backbone"] = None  # which would be downloaded although not asked for
-    try:
-        module = models.get_model(name, **options).eval()
-    except OSError as error:
-        raise ValueError(f"cannot download the weights of torchvision:{name}: {error}") from error
+    if file:
+        module, weights = builders.with_file(name, file)
+    else:
+        module, weights = builders.pretrained(name) if pretrained else builders.untrained(name)
     preprocessing, labels = library_preprocessing.of_torchvision(weights)
     example = _image(preprocessing)
     return Source(module, None if example is None else (example,), None, preprocessing, labels)
 
 
-def _from_timm(name: str, pretrained: bool) -> Source:
+def _from_timm(name: str, pretrained: bool, file: Path | None) -> Source:
     timm = imported("timm")
     if ":" not in name:  # "hf-hub:owner/name" is not in timm's own list
         _check_name("timm", name.partition(".")[0], timm.list_models())
@@ -39,17 +38,22 @@ def _from_timm(name: str, pretrained: bool) -> Source:
         module = timm.create_model(name, pretrained=pretrained).eval()
     except (OSError, RuntimeError) as error:
         raise ValueError(f"cannot load timm:{name}: {error}") from error
+    if file:
+        load_weights(module, file)
     example = torch.randn(1, *module.pretrained_cfg["input_size"])
     return Source(module, (example,), None, *library_preprocessing.of_timm(module))
 
 
-def _from_transformers(name: str, pretrained: bool) -> Source:
+def _from_transformers(name: str, pretrained: bool, file: Path | None) -> Source:
     transformers = imported("transformers")
     try:
-        config = transformers.AutoConfig.from_pretrained(name)
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         architecture = (config.architectures or [""])[0]
         kind = getattr(transformers, architecture, None) or transformers.MODEL_MAPPING[type(config)]
-        module = kind.from_pretrained(name, dtype=torch.float32) if pretrained else kind(config)
+        if pretrained:
+            module = kind.from_pretrained(name, dtype=torch.float32)
+        else:
+            module = _with_checkpoint(kind, config, file) if file else kind(config)
     except (OSError, KeyError) as error:
         raise ValueError(f"cannot load transformers:{name}: {error}") from error
     preprocessing, labels = library_preprocessing.of_transformers(name, config)
@@ -58,7 +62,24 @@ def _from_transformers(name: str, pretrained: bool) -> Source:
     return Source(module.eval(), None, kwargs, preprocessing, labels)
 
 
-LIBRARIES: dict[str, Callable[[str, bool], Source]] = {
+def _with_checkpoint(kind: Any, config: Any, file: Path) -> Any:
+    """Through transformers, whose checkpoints rename weights and leave out those that are tied."""
+    state = read_state(file)
+    with fitting(file):
+        module, report = kind.from_pretrained(
+            None,
+            config=config,
+            state_dict=dict(state),
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,  # so that the report names them
+            output_loading_info=True,
+        )
+        if faults := [f"{what}: {sorted(keys)}" for what, keys in report.items() if keys]:
+            raise ValueError("; ".join(faults))
+    return module
+
+
+LIBRARIES: dict[str, Callable[[str, bool, Path | None], Source]] = {
     "torchvision": _from_torchvision,
     "timm": _from_timm,
     "transformers": _from_transformers,

@@ -1,5 +1,6 @@
 """A model with what is known of its inputs, and the examples that it is captured with."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...runtime.signature import TensorInfo
 from ..capture import positional_parameters
 from ..dtypes import torch_dtype
 from ..seeding import fixed_seed, is_detector
+from . import input_names
 
 _DYNAMIC_BATCH, _DYNAMIC_SIZE = 2, 64  # the example's size where the user and the model give none
 _PHOTOGRAPH = (3, 480, 640)
@@ -25,6 +27,7 @@ class Source:
     example_kwargs: dict[str, Any] | None = None
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
+    random_weights: bool = False
 
     def examples(
         self, inputs: list[TensorInfo] | None
@@ -40,9 +43,8 @@ class Source:
 
         parameters = positional_parameters(self.module)
         own = dict(zip(parameters, own_args)) | own_kwargs
-        by_name = all(info.name in (*parameters, *own) for info in inputs)
-        if not by_name:
-            _check_order([info.name for info in inputs], parameters, [*parameters, *own_kwargs])
+        keywords = [*own_kwargs, *_keyword_parameters(self.module)]
+        by_name = input_names.are_the_models([info.name for info in inputs], parameters, keywords)
         templates = [own.get(info.name) for info in inputs] if by_name else list(own.values())
         templates += [None] * len(inputs)
         tensors: dict[str, torch.Tensor] = {}
@@ -60,15 +62,13 @@ class Source:
         return tuple(tensors[name] for name in order), {}, dynamic_shapes or None
 
 
-def _check_order(names: list[str], positional: list[str], known: list[str]) -> None:
-    """Names of the user's own go by position, so one of the model's must stand in its place."""
-    for place, name in enumerate(names):
-        if name in known and positional[place : place + 1] != [name]:
-            unknown = next(other for other in names if other not in known)
-            raise ValueError(
-                f"--input-shapes names {name!r} and {unknown!r}, but the model takes "
-                f"{list(dict.fromkeys(known))}; use its names, or give the inputs in its order"
-            )
+def _keyword_parameters(module: Any) -> list[str]:
+    """Those that cannot go by position. A saved graph or a built-in function shows none."""
+    function = getattr(module, "forward", module)
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return []
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
 
 
 def _detector_examples(
