@@ -2,18 +2,19 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tvm_ffi
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad
+from tvm.ir import Expr, TensorLoad, Var
 
 from schedules.access import is_contiguous, uses
 from schedules.code import nodes_in, substituted
 from schedules.inlining import bind_axes, bound, is_branch
 from schedules.kernel import Nest
+from schedules.long_sums import PlainSum, Slots, is_long, summing
 from topi_ext.movement import replaced
 from topi_ext.sizes import Shape, Size, as_index, is_one, simplified
 from topi_ext.stage import dtype_of, note
@@ -63,6 +64,27 @@ class Reduction:
         names, extents = [self.sample.at[axis] for axis in axes], self.sample.extents
         return not any(uses(as_index(extent), names) for extent in extents)
 
+    @functools.cached_property
+    def is_long_sum(self) -> bool:
+        """Where data decides the length, as in RoI Align, PyTorch adds term by term too."""
+        combiner, extents = self._reduce.combiner, self.sample.extents
+        if len(combiner.result) > 1 or not isinstance(total := combiner.result[0], tirx.Add):
+            return False
+        if not all(isinstance(operand, Var) for operand in (total.a, total.b)):
+            return False
+        return is_long(self.nest.kernel.code, extents, dtype_of(total)) and not any(
+            nodes_in(as_index(extent), TensorLoad) for extent in extents
+        )
+
+    def summing(
+        self, totals: Accumulators, slots: Slots, extents: Shape
+    ) -> AbstractContextManager[PlainSum]:
+        """Loops of these `extents` that combine terms into `totals`."""
+        code = self.nest.kernel.code
+        if self.is_long_sum:
+            return summing(code, totals[0], slots, extents)
+        return nullcontext(PlainSum(code))
+
     def lane_axis(self) -> int | None:
         """The innermost static axis along which neighbouring results read neighbouring elements."""
         for axis, size in reversed(list(enumerate(self.nest.shape))):
@@ -88,16 +110,20 @@ class Reduction:
         return [simplified(self._evaluate(k.dom.extent, at)) for k in self._reduce.axis]
 
     @contextmanager
-    def term_loops(self, at: Shape, given: Mapping[int, Expr] | None = None) -> Iterator[Shape]:
+    def term_loops(
+        self, at: Shape, given: Mapping[int, Expr] | None = None, terms: PlainSum | None = None
+    ) -> Iterator[Shape]:
         """Loops over the reduction axes not `given`. An extent may depend on those before it."""
         k: list[Expr] = []
+        terms = terms or PlainSum(self.nest.kernel.code)
         with ExitStack() as nest:
             for number, axis in enumerate(self._reduce.axis):
                 if given and number in given:
                     k.append(given[number])
                 else:
                     extent = self._evaluate(axis.dom.extent, at, k)
-                    k.append(nest.enter_context(self.nest.kernel.code.loop(extent)))
+                    inner = self.sample.extents[number + 1 :]
+                    k.append(nest.enter_context(terms.loop(simplified(extent), inner)))
             yield k
 
     def terms(self, at: Shape, k: Shape) -> list[Expr]:
@@ -158,9 +184,12 @@ class Reduction:
 
     def write_serial(self, at: Shape) -> None:
         """The result at `at`, one term after another."""
-        totals = self.allocate(1)
+        code, totals = self.nest.kernel.code, self.allocate(1)
         self.reset(totals, 0, at)
-        with self.term_loops(at) as k:
+        with (
+            self.summing(totals, lambda: code.unrolled(1), self.sample.extents) as terms,
+            self.term_loops(at, terms=terms) as k,
+        ):
             self.add_term(totals, 0, at, k)
         self.finish(totals, 0, at)
 
@@ -185,7 +214,12 @@ class Reduction:
 
         with each(count) as slot:
             self.reset(totals, slot, first)
-        with code.loops(self.extents(first), most_unrolled) as k, each(count) as slot:
+        extents = self.extents(first)
+        with (
+            self.summing(totals, lambda: each(count), extents) as terms,
+            terms.loops(extents) if self.is_long_sum else code.loops(extents, most_unrolled) as k,
+            each(count) as slot,
+        ):
             self.add_term(totals, slot, index(slot), k)
         with each(count) as slot:
             store(index(slot), slot, self.result(totals, slot))

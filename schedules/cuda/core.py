@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -10,6 +11,7 @@ from tvm.ir import Expr
 from schedules.code import Code
 from schedules.cuda.threads import barrier
 from schedules.cuda.tile import QUAD, Tile
+from schedules.long_sums import summing
 from topi_ext.scalar import add, constant, mul
 from topi_ext.sizes import Size, as_index, ceil_div
 
@@ -59,12 +61,16 @@ class Core:
             ),
         )
         totals = code.allocate(tile.thread_rows * tile.thread_columns, self.dtype)
-        with code.unrolled(tile.thread_rows * tile.thread_columns) as slot:
+        slots = partial(code.unrolled, tile.thread_rows * tile.thread_columns)
+        with slots() as slot:
             code.store(totals, slot, constant(0, self.dtype))
         for operand in operands:
             self._fetch(operand, first)
             self._share(operand, 0)
-        with code.loop(steps) as step:
+        with (
+            summing(code, totals, slots, [steps, tile.depth]) as terms,
+            terms.loop(steps, [tile.depth]) as step,
+        ):
             barrier(code)
             with code.when(step + 1 < steps):
                 for operand in operands:

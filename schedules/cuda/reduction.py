@@ -45,8 +45,10 @@ def by_teams(nest: Nest, knobs: Knobs) -> bool:
         at = unravel(least(result, results - 1), nest.shape)  # spare teams must reach the barriers
         own, shared = reduction.allocate(1), reduction.allocate(gpu.block, "shared")
         reduction.reset(own, 0, at)
-        with code.loop(ceil_div(count, team)) as step, code.when(step * team + member < count):
-            reduction.add_term(own, 0, at, unravel(step * team + member, extents))
+        steps = ceil_div(count, team)
+        with reduction.summing(own, lambda: code.unrolled(1), [steps]) as own_terms:
+            with own_terms.loop(steps) as step, code.when(step * team + member < count):
+                reduction.add_term(own, 0, at, unravel(step * team + member, extents))
         code.store(shared[0], thread, reduction.result(own, 0))
         for half in (team >> n for n in range(1, team.bit_length())):
             barrier(code)

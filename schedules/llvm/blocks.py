@@ -12,7 +12,7 @@ from topi_ext.sizes import Shape, Size, ceil_div, greatest, least, shape_of
 
 _COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 _SHALLOWEST_CHUNK = 128
-_DEEPEST_SUM = 32_768  # in one piece, a longer one rounds too much
+_DEEPEST_PANEL = 32_768  # a deeper one outgrows any cache
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _split(
     is_deep = estimate(depth) > (2 * fitting if rows_stay_cached else fitting // 2)
     is_reused = estimate(product.row_shape) > 2 * tile.rows
     best = min(splits, key=lambda n: max(n, fitting // 4) / max(min(n, fitting // 4), 1))
-    is_split = (is_deep and is_reused) or estimate(depth) >= _DEEPEST_SUM
+    is_split = (is_deep and is_reused) or estimate(depth) >= _DEEPEST_PANEL
     return splits[knobs.choose("chunk", best if is_split else estimate(depth), splits)]
 
 

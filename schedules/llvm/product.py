@@ -16,9 +16,10 @@ from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, share
 from schedules.llvm.prefetch import fetch_reads, fetch_result, outgrows_cache
 from schedules.llvm.tile import Tile
+from schedules.long_sums import most_terms
 from schedules.overwriting import allow_overwriting
 from schedules.products import Product
-from topi_ext.scalar import add, constant
+from topi_ext.scalar import add, like
 from topi_ext.sizes import (
     Shape,
     Size,
@@ -32,6 +33,8 @@ from topi_ext.sizes import (
     volume,
 )
 from topi_ext.stage import Role, role_of
+
+_MOST_FLOAT32_CHUNKS = 512  # adding up this many loses 1e-5 at worst
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class _Writer:
             first_panel = code.let(share(panels, blocks.columns, column_block), panels)
             count = code.let(share(panels, blocks.columns, column_block + 1) - first_panel)
             size = turns * ceil_div(panels, blocks.columns) * tile.rows * tile.width
-            parts = code.allocate(size, tile.dtype, "global") if is_chunked else None
+            parts = code.allocate(size, self._dtype_of_parts, "global") if is_chunked else None
             with code.loops([*blocks.chunks, turns if is_chunked else 1]) as (*chunk, turn):
                 index = code.let(share(tiles, blocks.rows, row_block) + own_turn + turn)
                 with code.when(index < share(tiles, blocks.rows, row_block + 1)):
@@ -100,6 +103,12 @@ class _Writer:
                         self._write_tile(place, step, parts)
         if same(product.columns % tile.lanes, 0):  # or a ragged vector is stored twice
             allow_overwriting(self._nest)
+
+    @property
+    def _dtype_of_parts(self) -> str:
+        """That in which the sums of the chunks are added up."""
+        is_many = most_terms(self._code, self._blocks.chunks) > _MOST_FLOAT32_CHUNKS
+        return "float64" if is_many and self._tile.dtype == "float32" else self._tile.dtype
 
     def _write_tile(self, place: _Place, step: Expr, parts: tirx.Buffer | None) -> None:
         code, product, tile, chunks = self._code, self._product, self._tile, self._blocks.chunks
@@ -112,7 +121,8 @@ class _Writer:
 
         def keep(row: Expr, column: Expr, total: Expr) -> None:
             slot = start + row * tile.width + column
-            earlier = tirx.if_then_else(done > 0, code.load(sums, slot), constant(0, tile.dtype))
+            total = total.astype(str(sums.dtype))
+            earlier = tirx.if_then_else(done > 0, code.load(sums, slot), like(0, total))
             code.store(sums, slot, total if parts is None else add(total, earlier))
 
         if self._fetches_results:
@@ -131,7 +141,8 @@ class _Writer:
 
             def finish(column: Expr) -> None:
                 at = product.index(place.batch, place.group, at_row, panel * tile.width + column)
-                self._nest.store(at, code.load(sums, start + row * tile.width + column))
+                total = code.load(sums, start + row * tile.width + column)
+                self._nest.store(at, total.astype(tile.dtype))
 
             _for_columns(code, tile, panel, product.columns, finish)
 

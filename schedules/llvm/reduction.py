@@ -96,14 +96,21 @@ def along_terms(nest: Nest, knobs: Knobs) -> bool:
         totals, extent = reduction.allocate(width), reduction.extents(at)[axis]
         with code.vector(width) as lane:
             reduction.reset(totals, lane, at)
-        with code.loops(replaced(reduction.extents(at), axis, extent // width)) as k:
-            with code.vector(width) as lane:
+        steps = replaced(reduction.extents(at), axis, extent // width)
+        with reduction.summing(totals, lambda: code.vector(width), steps) as terms:
+            with terms.loops(steps) as k, code.vector(width) as lane:
                 reduction.add_term(totals, lane, at, replaced(k, axis, k[axis] * width + lane))
         for half in (width >> n for n in range(1, width.bit_length())):
             with code.vector(half) as lane:
                 reduction.combine(totals, lane, [code.load(totals[0], half + lane)])
-        with code.loops(replaced(reduction.extents(at), axis, extent % width)) as k:
-            reduction.add_term(totals, 0, at, replaced(k, axis, extent // width * width + k[axis]))
+        # In a total of its own, the rest is not rounded term by term to the vectors' larger one.
+        rest, steps = reduction.allocate(1), replaced(steps, axis, extent % width)
+        reduction.reset(rest, 0, at)
+        with reduction.summing(rest, lambda: code.unrolled(1), steps) as terms:
+            with terms.loops(steps) as k:
+                last = replaced(k, axis, extent // width * width + k[axis])
+                reduction.add_term(rest, 0, at, last)
+        reduction.combine(totals, 0, [code.load(rest[0], 0)])
         reduction.finish(totals, 0, at)
     return True
 

@@ -57,6 +57,7 @@ def _is_stencil(nest: Nest) -> bool:
         return False
     if (
         extents[-1] > _WIDEST_WINDOW
+        or reduction.is_long_sum
         or reduction.is_steered()
         or reduction.lane_axis() != len(shape) - 1
     ):

@@ -1,8 +1,9 @@
 """The GEMM core: a few rows times one panel, accumulated in registers."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from tvm import tirx
@@ -13,6 +14,7 @@ from schedules.estimate import estimate
 from schedules.knobs import Knobs
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.prefetch import fetch
+from schedules.long_sums import summing
 from schedules.products import Product
 from topi_ext.scalar import add, constant, mul
 from topi_ext.sizes import Shape, Size, ceil_div, least, ravel, shape_of, volume
@@ -93,15 +95,17 @@ class Tile:
         skipped where `is_needed`, of the index into the others, is false.
         """
         (panels, start), totals = panel, code.allocate(self.rows * self.width, self.dtype)
-        with code.unrolled(self.rows * self.vectors) as vector, code.vector(self.lanes) as lane:
-            code.store(totals, vector * self.lanes + lane, constant(0, self.dtype))
+        slots = partial(self._slots, code)
+        with slots() as slot:
+            code.store(totals, slot, constant(0, self.dtype))
         inner = depth[-1]
         factors = [n for n in range(1, 9) if isinstance(inner, int) and inner % n == 0] or [1]
         unroll = knobs.choose("unroll", max(n for n in factors if n <= 4), factors)
         with (
-            code.loops(depth[:-1]) as outer,
+            summing(code, totals, slots, depth) as terms,
+            terms.loops(depth[:-1], [inner]) as outer,
             code.branch(is_needed(outer)) if is_needed else nullcontext(),
-            code.loop(inner // unroll) as step,
+            terms.loop(inner // unroll, [unroll]) as step,
         ):
             prefetch([*outer, step * unroll], unroll)
             with code.unrolled(unroll) as substep, code.unrolled(self.rows) as row:
@@ -117,6 +121,11 @@ class Tile:
             with code.vector(self.lanes) as lane:
                 column = vector * self.lanes + lane
                 store(row, column, code.load(totals, row * self.width + column))
+
+    @contextmanager
+    def _slots(self, code: Code) -> Iterator[Expr]:
+        with code.unrolled(self.rows * self.vectors) as vector, code.vector(self.lanes) as lane:
+            yield vector * self.lanes + lane
 
     def panel_fetcher(
         self, code: Code, panel: tuple[tirx.Buffer, Size], depth: Shape, turn: Size, turns: int
