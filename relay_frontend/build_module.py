@@ -62,9 +62,12 @@ def compile_unprepared(
     params: Mapping[str, Any],
     settings: Settings,
     dump_ir: str | os.PathLike[str] | None = None,
+    *,
+    do_weights_change: bool = False,
 ) -> tuple[Artifact, Preparation]:
-    """An artifact with no weights, and what makes them."""
+    """An artifact with no weights, and what makes them from `params` or their later values."""
     target, dump, graph = settings.target, _Dump(dump_ir), read_relax(mod, params)
+    graph.do_weights_change = do_weights_change
     signature = signature_of(mod, graph)
     dump("import", mod)
     for phase, passes in GRAPH_PHASES.items():

@@ -1,21 +1,23 @@
 """A constant factor or term for each channel goes into the weights and the bias before it."""
 
-import math
-
 import numpy as np
 
 from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.movement import expand, reshape
 from relay_frontend.op.product import linear
+from relay_frontend.transform.constants import Constants
 from relay_frontend.transform.graph import Graph, Node, Value
 from relay_frontend.transform.settings import Settings
 from topi_ext.sizes import is_one, volume
 
+# Of the exponents, for folded weights: 2^32 in float32. The rest is the data's, so that no partial
+# sum overflows, which would give the result that sum's sign.
+_SHARE_OF_RANGE = 0.25
+
 
 def fold_into_weights(graph: Graph, _: Settings) -> Graph:
-    readers, non_finite = graph.readers(), _from_non_finite_numbers(graph)
-    sources = {node.outputs[0]: node.inputs for node in graph.nodes}
+    readers, constants = graph.readers(), Constants(graph.weights)
     # The results of layers with constant weights, which have one reader.
     foldable: dict[Value, Node] = {}
 
@@ -30,9 +32,13 @@ def fold_into_weights(graph: Graph, _: Settings) -> Graph:
         if len(node.inputs) != 2 or not node.outputs[0].dtype.startswith("float"):
             return None
         data, operand = sorted(node.inputs, key=lambda value: value.is_constant)
-        producer = None if non_finite.intersection(sources[node.outputs[0]]) else foldable.get(data)
+        producer = foldable.get(data)
         if producer is None or not _is_per_channel(operand, producer, node.outputs[0].dtype):
             return None
+        if node.options["function"] == "mul":
+            constants.follow(new)
+            if graph.do_weights_change or not _stays_in_range(constants, producer, operand):
+                return None
         results = _folded(new, producer, node.options["function"], operand)
         if is_read_once and isinstance(new.nodes[-1], Node):
             foldable[results[0]] = new.nodes[-1]
@@ -41,16 +47,21 @@ def fold_into_weights(graph: Graph, _: Settings) -> Graph:
     return graph.rewritten(rewrite)
 
 
-def _from_non_finite_numbers(graph: Graph) -> set[Value]:
-    """Constants that may hold an infinity, which times mixed weights would sum to NaN."""
-    found = {value for value, array in graph.weights.items() if not np.isfinite(array).all()}
-    for node in graph.nodes:
-        if isinstance(node, Node) and node.outputs[0].is_constant:
-            numbers = [node.options.get("value"), *(node.options.get("operands") or ())]
-            is_written = any(isinstance(n, float) and not math.isfinite(n) for n in numbers)
-            if is_written or found.intersection(node.inputs):
-                found.update(node.outputs)
-    return found
+def _stays_in_range(constants: Constants, producer: Node, operand: Value) -> bool:
+    """Whether the weights times this factor would neither overflow in a sum nor vanish."""
+    arrays = [constants.array(value) for value in (operand, *producer.inputs[1:])]
+    known = [array for array in arrays if array is not None and array.size]
+    if len(known) < len(arrays):
+        return False
+    factor, weight, *bias = known
+    axes, limits = tuple(range(1, weight.ndim)), np.finfo(weight.dtype)
+    peaks = np.maximum(weight.max(axes), -weight.min(axes))  # of each output channel
+    with np.errstate(all="ignore"):
+        factor = np.abs(factor).reshape(-1)
+        scaled = [np.abs(values) * factor for values in (peaks, *bias)]
+    vanishes = (scaled[0] < limits.smallest_normal) & (peaks >= limits.smallest_normal)
+    fits = all((values <= limits.max**_SHARE_OF_RANGE).all() for values in scaled)
+    return fits and not (vanishes & (factor != 0)).any()
 
 
 def _is_per_channel(operand: Value, producer: Node, dtype: str) -> bool:

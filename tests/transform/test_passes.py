@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torchvision.models.resnet import BasicBlock
+from torchvision.ops import FrozenBatchNorm2d
 
 import relay_frontend as relay
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
@@ -128,6 +129,30 @@ def test_one_build_serves_every_size():
 def test_an_infinite_factor_is_not_folded():
     linear, factor = nn.Linear(8, 4), torch.tensor([0, -torch.inf, 1, 2])
     assert_matches_torch(lambda x: linear(x) * factor, torch.randn(3, 8))
+
+
+def test_only_factors_that_turn_out_tame_are_folded():
+    linear, faint, norm = nn.Linear(8, 4), nn.Linear(8, 4, bias=False), nn.BatchNorm1d(4, eps=1e-50)
+    faint.weight.data *= 1e-25
+    norm.eval().running_var.zero_()
+    zeros, small = torch.zeros(4), torch.full((4,), 1e-37)
+
+    def net(x):
+        return (
+            (linear(x) * (1 / zeros)).sigmoid(),
+            (linear(x) * -zeros.log()).sigmoid(),
+            (linear(x * 1000) * (1 / small)).sigmoid(),
+            faint(x * 1e30) * small,
+            norm(linear(x)),
+        )
+
+    assert_matches_torch(net, torch.randn(30, 8))
+
+
+def test_a_frozen_norm_and_a_scale_are_both_folded():
+    conv, norm, scale = nn.Conv2d(4, 8, 1), FrozenBatchNorm2d(8), torch.randn(8, 1, 1)
+    model = assert_matches_torch(lambda x: norm(conv(x)) * scale.exp(), torch.randn(1, 4, 3, 3))
+    assert not any("mul" in kernel for kernel in kernels_of(model))
 
 
 def test_an_axis_other_than_the_first_may_be_empty():
