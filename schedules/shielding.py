@@ -6,6 +6,7 @@ and the quotient of an index that runs backwards.
 
 from typing import Any
 
+import numpy as np
 import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
@@ -27,6 +28,7 @@ def shield_names(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
 
     rules = [(tirx.Let, _name), (tirx.Div, _quotient), (tirx.Sub, _difference), (tirx.Cast, _cast)]
     rules += [(tirx.FloorDiv, floored), (tirx.FloorMod, floored)]
+    rules += [((tirx.LT, tirx.LE, tirx.GT, tirx.GE), _comparison)]
     return func.with_body(tvm_ffi.structural_map(func.body, rules))
 
 
@@ -52,6 +54,21 @@ def _quotient(quotient: tirx.Div) -> tirx.Div:
 def _difference(difference: tirx.Sub) -> tirx.Sub:
     a, b = difference.a, difference.b
     return tirx.Sub(_unfoldable(a), b) if _dtype(a).startswith("uint") else difference
+
+
+def _comparison(test: Any) -> Expr:
+    """The analysis reads x < 0 as x <= -1, and aborts the process if that wraps."""
+    if "int" not in _dtype(test.a) or not (_is_extreme(test.a) or _is_extreme(test.b)):
+        return test
+    return type(test)(*(_unfoldable(side) for side in (test.a, test.b)))
+
+
+def _is_extreme(value: Expr) -> bool:
+    value = value.value if isinstance(value, tirx.Broadcast) else value
+    if not isinstance(value, tirx.IntImm):
+        return False
+    limits = np.iinfo(_dtype(value))
+    return value.value in (limits.min, limits.max)
 
 
 def _cast(cast: tirx.Cast) -> tirx.Cast:

@@ -19,7 +19,7 @@ _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ALL_ZERO, _ALL_INFINITE, _ALL_ONE = -104.0, 89.0, 10.0  # where float32 results stop changing
-_LAST_POWER = 88.0  # exp of its negative is nearest to 2^-127, whose bits come out as those of 0
+_LEAST_POWER = -87.3  # half of its exp is nearest to 2^-127, whose bits come out as those of 0
 # (exp(r) - 1) / r, from the highest power down: Taylor's, and the best of five terms.
 _SERIES = tuple(1 / math.factorial(power) for power in range(7, 0, -1))
 _SHORT_SERIES = (8.29032004e-3, 0.041897998, 0.166676366, 0.49999149, 0.999999707)
@@ -46,13 +46,18 @@ def exp(x: Expr) -> Expr:
 
 
 def quick_exp(x: Expr) -> Expr:
-    """For a sigmoid or a softmax: `exp`, but 0 below 1e-38 and infinite above 2e38."""
+    """`exp`, but 0 below 2e-38: for a term that is added to 1 or more."""
     if dtype_of(x) != "float32":
         return tirx.exp(x)
 
+    def scaled(n: Expr, twice_rest: Expr) -> Expr:
+        """By half of 2^n, since the largest results have an n of 128."""
+        return (twice_rest + 2.0) * _two_to(n - 1)
+
     def of(x: Expr) -> Expr:
-        low = let([Select(x < -_LAST_POWER, -_LAST_POWER, x)], lambda x: Select(x > 88.5, 88.5, x))
-        return _split(low, lambda n, rest: (rest + 1.0) * _two_to(n), _SHORT_SERIES)
+        low = Select(x < _LEAST_POWER, _LEAST_POWER, x)
+        tame = let([low], lambda x: Select(x > _ALL_INFINITE, _ALL_INFINITE, x))
+        return _split(tame, scaled, [2 * term for term in _SHORT_SERIES])
 
     return let([x], of)
 

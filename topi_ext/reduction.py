@@ -44,6 +44,11 @@ def dtype_for_sum(dtype: str, terms: Size) -> str:
     return "float64" if dtype == "float32" and is_long else dtype
 
 
+def dtype_for_mean(dtype: str) -> str:
+    """In float64 the mean of equal numbers is exact, so that a flat map has no variance."""
+    return "float64" if dtype == "float32" else dtype
+
+
 def fold(
     data: te.Tensor,
     function: str,
@@ -66,11 +71,11 @@ def fold(
     return stage(result, combined, function, requires=requires)
 
 
-def channel_sums(image: te.Tensor) -> te.Tensor:
+def channel_sums(image: te.Tensor, dtype_of_lines: str | None = None) -> te.Tensor:
     """Over all but the last axis, in float64. Lines are summed first, so that threads share it."""
     outer = min(image.ndim - 1, 2)
     inner = range(outer, image.ndim - 1)
-    narrow = dtype_for_sum(dtype_of(image), volume(shape_of(image)[outer:-1]))
+    narrow = dtype_of_lines or dtype_for_sum(dtype_of(image), volume(shape_of(image)[outer:-1]))
     return fold(fold(image, "sum", inner, False, narrow), "sum", range(outer), False, "float64")
 
 
@@ -122,7 +127,8 @@ def reduce(data: te.Tensor, function: str, axes: Sequence[int], keepdims: bool) 
         message = f"{function}: axes {tuple(axes)} of {shape_text(data.shape)} hold no element"
         requires = [] if function == "prod" else require(count > 0, message)
         return fold(data, function, axes, keepdims, requires=requires)
-    total = fold(data, "sum", axes, keepdims, dtype_for_sum(dtype, count))
+    wide = dtype_for_mean(dtype) if function == "mean" else dtype_for_sum(dtype, count)
+    total = fold(data, "sum", axes, keepdims, wide)
 
     def element(*at: Expr) -> Expr:
         divisor = scalar.constant(count, dtype_of(total))

@@ -99,7 +99,7 @@ def rounded(x: Expr) -> Expr:
 
 
 def _wrapping(operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
-    """Through unsigned integers, since LLVM assumes that signed ones never overflow."""
+    """Through unsigned integers, since TVM's algebra assumes that signed ones never overflow."""
     dtype = dtype_of(a)
     if dtype not in ("int32", "int64"):
         return operation(a, b)

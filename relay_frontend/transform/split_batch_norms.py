@@ -23,5 +23,8 @@ def _split(graph: Graph, node: Node) -> list[Value] | None:
         return graph.emit(reshape, vector, [*vector.shape, *[1] * len(data.shape[2:])], layer=layer)
 
     scale = graph.emit(norm_scale, variance, weight, node.options["eps"], layer=layer)
+    if not mean.is_constant:  # a flat batch has a huge scale, which would magnify the rounding
+        centred = apply("sub", data, by_channel(mean))
+        return [apply("add", apply("mul", centred, by_channel(scale)), by_channel(bias))]
     shift = apply("sub", bias, apply("mul", mean, scale))
     return [apply("add", apply("mul", data, by_channel(scale)), by_channel(shift))]

@@ -28,6 +28,7 @@ from schedules.llvm.stealing import steal_work
 from schedules.llvm.tile import Tile
 from schedules.products import Product
 from schedules.shielding import shield_names
+from schedules.wrapping import in_twice_the_bits, wrap_integers
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -71,6 +72,7 @@ def lowering_passes() -> Sequence[tvm.transform.Pass]:
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
         shield_names,  # again: vectorising takes the shields off
+        wrap_integers(in_twice_the_bits),
         tirx.transform.UnrollLoop(),
         steal_work,
     ]

@@ -3,9 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from tvm import te
 
 import relay_frontend as relay
-from tests.helpers import assert_matches_torch, declared
+from tests.helpers import assert_declares, assert_matches_torch, declared
 from topi_ext.elementwise import elementwise
 
 
@@ -42,6 +43,57 @@ def test_integers_wrap_and_masks_multiply():
     assert_matches_torch(net, torch.tensor([2**31 - 1, 5], dtype=torch.int32), torch.randn(9, 32))
 
 
+OVERFLOWS = [
+    lambda a, b: (a * 2) == (b * 2),
+    lambda a, b: a * 4 == 0,
+    lambda a, b: a + b < a,
+    lambda a, b: a - b > 0,
+    lambda a, b: (a * 3) % 3,
+    lambda a, b: (a * a).sign(),
+    lambda a, b: (a * b).clamp(torch.iinfo(a.dtype).min, torch.iinfo(a.dtype).max),
+    lambda a, b: a[:, None] @ b[None] == 0,
+]
+
+
+def extremes(dtype):
+    """Two vectors, of all pairs of numbers near which arithmetic wraps."""
+    limits = torch.iinfo(dtype)
+    values = [limits.max, limits.min, limits.max // 2 + 1, -1, 0, 1, 2 ** (limits.bits // 2)]
+    return torch.cartesian_prod(*[torch.tensor(values).to(dtype)] * 2).T.contiguous()
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.uint8])
+def test_overflow_is_not_assumed_away(dtype):
+    assert_matches_torch(lambda a, b: [case(a, b) for case in OVERFLOWS], *extremes(dtype))
+
+
+def doubles_are_equal(a, b):
+    return te.compute(a.shape, lambda i: (a[i] * 2).equal(b[i] * 2).astype(a.dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_a_users_integers_wrap_too(dtype):
+    assert_declares(doubles_are_equal, lambda a, b: (a * 2 == b * 2).to(dtype), *extremes(dtype))
+
+
+def test_a_sigmoid_underflows_where_pytorchs_does():
+    def logarithms(x):
+        return x.sigmoid().log(), (-F.silu(x)).log(), F.softplus(x).log()
+
+    x = torch.tensor([-87, -88, -88.4, -88.5, -88.7, -88.75, -95])
+    assert_matches_torch(logarithms, x)
+
+
+def test_a_flat_map_has_no_variance():
+    def norms(x):
+        results = [F.instance_norm(x), F.group_norm(x, 2), F.layer_norm(x, x.shape[1:])]
+        results += [F.batch_norm(x, None, None, training=True), x - x.mean(3, keepdim=True)]
+        return [*results, x.var((2, 3)), x.std(1), x.var(3)]
+
+    x = torch.full((2, 6, 29, 31), 255.3)
+    assert not any(result.any() for result in relay.compile(norms, (x,))(x))
+
+
 CORNERS = (
     {
         "difference": lambda x, u, i: (u - u * u).long(),
@@ -71,6 +123,6 @@ def test_narrow_integers_wrap_and_zeros_keep_nan():
 )
 def test_vector_functions_are_within_a_few_ulp(function, ulps):
     corners = torch.tensor([0, 1e-30, 200, -200, torch.inf, -torch.inf, torch.nan])
-    x = torch.cat([torch.linspace(-80, 80, 40_001), torch.linspace(-4, 4, 40_001), corners])
+    x = torch.cat([torch.linspace(-88.7, 88.7, 40_001), torch.linspace(-4, 4, 40_001), corners])
     got, want = relay.compile(lambda x: function(x), (x,))(x), function(x.double())
-    torch.testing.assert_close(got.double(), want, rtol=ulps * 2**-23, atol=1e-36, equal_nan=True)
+    torch.testing.assert_close(got.double(), want, rtol=ulps * 2**-23, atol=1e-44, equal_nan=True)
