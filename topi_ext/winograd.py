@@ -12,9 +12,9 @@ from tvm.ir import Expr
 from topi_ext.movement import channels_last, in_layout, read_or, replaced
 from topi_ext.product import add_bias, product
 from topi_ext.scalar import constant
-from topi_ext.sizes import Ints, ceil_div, shape_of
+from topi_ext.sizes import Ints, ceil_div, least, same, shape_of
 from topi_ext.stage import Role, dtype_of, stage, table_of
-from topi_ext.window import Window
+from topi_ext.window import Slide, Window
 
 Transform = Callable[..., Sequence[Expr]]
 
@@ -37,13 +37,26 @@ def _input(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
 
 
 def _weight(points: Sequence[float], *taps: Expr) -> Sequence[Expr]:
-    finite = [0.0, *(sign * point for point in points for sign in (1, -1))]
-
     def at(point: float) -> Expr:
-        scale = math.prod(point - other for other in finite if other != point)
-        return _weighted([point**power / scale for power in range(3)], taps)
+        return _weighted([point**power / _scale(points, point) for power in range(3)], taps)
 
-    return [*map(at, finite), taps[2]]
+    return [*map(at, _finite(points)), taps[2]]
+
+
+def _taps(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
+    """The inverse of `_weight`."""
+    point = max(points)
+    place = _finite(points).index(point)
+    middle = (line[place] - line[place + 1]) * (_scale(points, point) / (2 * point))
+    return [line[0] * _scale(points, 0), middle, line[-1]]
+
+
+def _finite(points: Sequence[float]) -> list[float]:
+    return [0.0, *(sign * point for point in points for sign in (1, -1))]
+
+
+def _scale(points: Sequence[float], point: float) -> float:
+    return math.prod(point - other for other in _finite(points) if other != point)
 
 
 def _output(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
@@ -86,6 +99,11 @@ def transform_weight(matrix: te.Tensor, tile: int) -> te.Tensor:
     return matrix
 
 
+def restore_weight(matrix: te.Tensor) -> te.Tensor:
+    """The inverse of `transform_weight`, to the rounding of each filter's largest tap."""
+    return _both_ways(matrix, partial(_taps, _POINTS[shape_of(matrix)[0] - 2]), 3)
+
+
 def conv2d(
     input: te.Tensor, matrix: te.Tensor, bias: te.Tensor | None, padding: Ints | str, layout: str
 ) -> te.Tensor:
@@ -93,12 +111,12 @@ def conv2d(
     image = channels_last(input, layout)
     window = Window.of("conv2d", shape_of(image)[1:-1], 3, 1, padding, 1)
     (batch, *_, channels), (side, _, inputs, outputs) = shape_of(image), shape_of(matrix)
-    (top, left), tile = (slide.before for slide in window.slides), side - 2
+    tile = side - 2
     tiles = [batch, *(ceil_div(count, tile) for count in window.counts)]
 
     def patch(i: Expr, j: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
-        at = (n, y * tile + i - top, x * tile + j - left, c)
-        return read_or(image, at, constant(0, dtype_of(image)), axes=(1, 2))
+        at = map(_in_image, window.slides, (y * tile + i, x * tile + j))
+        return read_or(image, (n, *at, c), constant(0, dtype_of(image)), axes=(1, 2))
 
     patches = stage([side, side, *tiles, channels], patch, "patches")
     spread = _both_ways(patches, partial(_input, _POINTS[tile]), side)
@@ -116,3 +134,9 @@ def conv2d(
         requires=window.requires,
     )
     return in_layout(add_bias(result, bias, "conv2d"), layout)
+
+
+def _in_image(slide: Slide, position: Expr) -> Expr:
+    """Past an edge with no padding, the last pixel repeats, so that a flat patch stays flat."""
+    index: Expr = position - slide.before
+    return least(index, slide.size - 1) if same(slide.after, 0) else index

@@ -12,6 +12,7 @@ from tvm.target import Target
 
 from relay_frontend.transform.graph import KernelCall
 from relay_frontend.transform.pipeline import GRAPH_PHASES
+from relay_frontend.transform.plan_kernels import allows_winograd
 from relay_frontend.transform.read_relax import read_relax
 from relay_frontend.transform.settings import Settings
 from schedules.targets import TargetLike, parse_target
@@ -52,15 +53,16 @@ def extract_from_program(
     calls = [node for node in graph.nodes if isinstance(node, KernelCall)]
     weights = {value for call in calls for value in call.inputs if value.is_constant}
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)
-    counts = Counter(call.workload.key for call in calls)
+    keys = [(call.workload.key, allows_winograd(call, graph, settings)) for call in calls]
+    counts = Counter(keys)
     return [
         Task(
             call.workload,
             settings.target,
             {name: evaluated(size, values) for name, size in call.sizes.items()},
-            counts[key],
+            counts[key, is_allowed],
             weight_bytes,
-            winograd,
+            is_allowed,
         )
-        for key, call in {call.workload.key: call for call in calls}.items()
+        for (key, is_allowed), call in dict(zip(keys, calls)).items()
     ]

@@ -65,7 +65,8 @@ class Graph:
     nodes: list[Node | KernelCall] = field(default_factory=list)
     requires: list[Requirement] = field(default_factory=list)
     example_sizes: dict[str, int] = field(default_factory=dict)  # of the inputs' symbols
-    do_weights_change: bool = False  # if so, no pass may depend on their values
+    do_weights_change: bool = False  # if so, no pass may count on their values
+    exact_weights: frozenset[Value] = frozenset()  # of the convolutions barred from Winograd
 
     def emit(self, operator: Operator, *args: Any, layer: str, **kwargs: Any) -> Value:
         """Append an operator with one result, called as its declaration is."""

@@ -11,6 +11,7 @@ from relay_frontend.transform.copy_aliased_outputs import copy_aliased_outputs
 from relay_frontend.transform.fold_into_weights import fold_into_weights
 from relay_frontend.transform.fuse import fuse_main, fuse_prepare
 from relay_frontend.transform.graph import Graph
+from relay_frontend.transform.mark_exact_weights import mark_exact_weights
 from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
 from relay_frontend.transform.remove_dead_nodes import remove_dead_nodes
 from relay_frontend.transform.settings import Settings
@@ -20,7 +21,7 @@ from relay_frontend.transform.write_in_place import write_in_place
 GRAPH_PHASES: dict[str, list[Callable[[Graph, Settings], Graph]]] = {
     "simplify": [remove_dead_nodes, split_batch_norms, fold_into_weights, remove_dead_nodes],
     "layout": [choose_layouts, remove_dead_nodes, copy_aliased_outputs, write_in_place],
-    "fuse": [fuse_main],
+    "fuse": [mark_exact_weights, fuse_main],
     "plan": [plan_main, fuse_prepare, plan_prepare],
 }
 

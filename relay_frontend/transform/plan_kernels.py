@@ -12,17 +12,25 @@ from schedules.planning import Plan
 _log = logging.getLogger("topi_ext")
 
 
+def allows_winograd(call: KernelCall, graph: Graph, settings: Settings) -> bool:
+    return settings.winograd and graph.exact_weights.isdisjoint(call.inputs)
+
+
 def plan_main(graph: Graph, settings: Settings) -> Graph:
-    result, plans, packed = graph.emptied(), dict[str, Plan](), dict[tuple[Value, str], Value]()
+    result = graph.emptied()
+    plans: dict[tuple[str, bool], Plan] = {}
+    packed: dict[tuple[Value, str], Value] = {}
     for done, node in enumerate(graph.nodes):
         _log.debug("scheduling", extra={"progress": ("scheduling", done, len(graph.nodes))})
         if not isinstance(node, KernelCall):
             result.nodes.append(node)
             continue
-        key, inputs = node.workload.key, list(node.inputs)
+        winograd = allows_winograd(node, graph, settings)
+        key = node.workload.key, winograd
+        inputs = list(node.inputs)
         if key not in plans:
             plans[key] = schedules.plan(
-                node.workload, settings.target, winograd=settings.winograd, history=settings.history
+                node.workload, settings.target, winograd=winograd, history=settings.history
             )
         if packing := plans[key].packing:
             weight = inputs[packing.operand]

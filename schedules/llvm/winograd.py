@@ -10,6 +10,7 @@ from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import share, tasks
 from schedules.llvm.prefetch import outgrows_cache
 from schedules.llvm.tile import Tile
+from schedules.llvm.winograd_guard import Block, Guard
 from schedules.llvm.winograd_transforms import Planes, Transforms, source_of
 from schedules.overwriting import allow_overwriting
 from schedules.products import Product
@@ -42,10 +43,11 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         return Planes(code.allocate(size, tile.dtype, "global"), group_block * tile.rows, width)
 
     if is_shared:
+        guard = Guard(transforms, kernel.workspace(rows, "int32"))
         memory = kernel.workspace(plane_count * Planes.stride(rows, channels), tile.dtype)
         spread = Planes(memory, rows, channels)
         with tasks(code, [rows], parallel=True) as (row,):
-            transforms.write_input(row, spread, row)
+            guard.write_input(row, spread, row)
     blocks: Shape = [row_blocks, ceil_div(panels, panel_block)]
     with code.fused(blocks, tirx.ForKind.PARALLEL) as (row_block, column_block):
         first_group = code.let(share(groups, row_blocks, row_block))
@@ -54,17 +56,22 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         row_count = code.let(least(group_count * tile.rows, rows - first_row))
         panel_count = code.let(least(panel_block, panels - first_panel))
         if not is_shared:
+            guard = Guard(transforms, code.allocate(group_block * tile.rows, "int32"))
             spread = planes_of_task(channels)
             with code.loop(row_count) as row:
-                transforms.write_input(first_row + row, spread, row)
+                guard.write_input(first_row + row, spread, row)
         sums, panel_size = planes_of_task(panel_block * tile.width), depth * tile.width
-        with code.loops([plane_count, panel_count, group_count]) as (plane, panel, group):
-            first_channel = 0
-            if product.groups > 1:
-                first_channel = (first_panel + panel) // (panels // product.groups) * depth
+        first_slot = first_row if is_shared else 0
+        block = Block(tile, spread, first_slot, row_count, weights, first_panel, panel_count, sums)
+        direct_count = guard.count_direct(block)
+        with (
+            code.when(direct_count < row_count),
+            code.loops([plane_count, panel_count, group_count]) as (plane, panel, group),
+        ):
+            first_channel = block.first_channel(product, panel)
 
             def left(row: Expr, k: Shape) -> Expr:
-                at = least(group * tile.rows + row, row_count - 1) + (first_row if is_shared else 0)
+                at = first_slot + least(group * tile.rows + row, row_count - 1)
                 return code.load(spread.memory, spread.at(plane, at, first_channel + k[0]))
 
             def store(row: Expr, column: Expr, total: Expr) -> None:
@@ -81,10 +88,12 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
             tile.multiply(
                 code, knobs, [depth], left, (weights, code.let(panel_start(panel))), ahead, store
             )
+        with code.when(direct_count > 0):
+            guard.convolve_directly(block)
         first_column = first_panel * tile.width
         columns = least(panel_count * tile.width, outputs - first_column)
         with code.loop(row_count) as row:
-            transforms.write_output(first_row + row, first_column, columns, sums, row)
+            guard.write_output(first_row + row, first_column, columns, block, row)
     allow_overwriting(nest)
     return True
 

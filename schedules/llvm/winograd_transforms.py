@@ -43,10 +43,14 @@ class Transforms:
     def product(self) -> Product:
         return Product(source_of(self.nest.stage, 3))
 
+    @property
+    def patches(self) -> te.Tensor:
+        return source_of(self.product.left_source(), 2)
+
     def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
         """All channels of a tile, into row `slot` of `spread`."""
         kernel, code, across = self.nest.kernel, self.nest.kernel.code, self.product.left_source()
-        patches, side, (n, y, x) = source_of(across, 2), self.product.batch[0], self._locate(tile)
+        patches, side, (n, y, x) = self.patches, self.product.batch[0], self.locate(tile)
         width = vector_width(spread.channels, self.lanes, self.lanes)
         with code.loop(ceil_div(spread.channels, width)) as step:
             start = vector_start(code, step, width, spread.channels)
@@ -66,7 +70,7 @@ class Transforms:
     def write_output(self, tile: Expr, first: Expr, count: Size, sums: Planes, slot: Expr) -> None:
         """`count` channels of a tile from `first` on, out of row `slot` of `sums`."""
         nest, code, side = self.nest, self.nest.kernel.code, self.product.batch[0]
-        (n, y, x), (_, height, width, _), size = self._locate(tile), nest.shape, side - 2
+        (n, y, x), (_, height, width, _), size = self.locate(tile), nest.shape, side - 2
         with code.loop(count // self.lanes) as step:
             start = step * self.lanes
 
@@ -85,7 +89,7 @@ class Transforms:
 
             _both_ways(nest.kernel, source_of(nest.stage), self.lanes, read, write)
 
-    def _locate(self, tile: Expr) -> list[Expr]:
+    def locate(self, tile: Expr) -> list[Expr]:
         shape = self.product.row_shape
         return list(map(self.nest.kernel.code.let, unravel(tile, shape), shape))
 

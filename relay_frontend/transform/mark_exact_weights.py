@@ -1,0 +1,85 @@
+"""The convolutions that Winograd must not serve, for reasons that its guard cannot see.
+
+Winograd loses the exact zeros, signs and whole numbers that the plain formula keeps.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from relay_frontend.op.convolution import conv2d
+from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.kinds import Kind
+from relay_frontend.transform.graph import Graph, Node, Value
+from relay_frontend.transform.settings import Settings
+
+# These jump, or are singular at zero, so that an operand's last bit can change them wholly.
+_ABRUPT = {
+    *("eq", "ne", "lt", "le", "gt", "ge", "sign", "signbit", "copysign"),
+    *("floor", "ceil", "trunc", "round", "trunc_divide", "floor_divide", "fmod", "remainder"),
+    *("reciprocal", "sqrt", "rsqrt", "pow", "log", "log2", "log10", "atan2"),
+}
+_POOLS = ("avg_pool", "max_pool")
+_STEPS_BY_HAND = 16  # filters that people write hold whole numbers, or at the finest sixteenths
+
+
+def mark_exact_weights(graph: Graph, _: Settings) -> Graph:
+    nodes = [node for node in graph.nodes if isinstance(node, Node)]
+    makers = {value: node for node in nodes for value in node.outputs}
+    fragile, exact = set[Value](), set[Value]()
+    for node in reversed(nodes):
+        is_fragile = not fragile.isdisjoint(node.outputs)
+        # A sum over channels, or another layer, needs no more than the guard gives.
+        if is_fragile and (node.kind is not Kind.ANCHOR or node.operator.name in _POOLS):
+            fragile.update(node.inputs)
+        fragile.update(_fragile_inputs(node))
+        weight = node.inputs[1] if node.operator is conv2d else None
+        if weight is None or not weight.is_constant or weight.shape[2:] != [3, 3]:
+            continue
+        if is_fragile or _is_special(_sources(weight, graph, makers)):
+            exact.add(weight)
+    return replace(graph, exact_weights=frozenset(exact))
+
+
+def _fragile_inputs(node: Node) -> Sequence[Value]:
+    if node.operator is not elementwise:
+        return ()
+    function = node.options["function"]
+    if function in _ABRUPT or not node.options["dtype"].startswith("float"):
+        return node.inputs
+    divisor = (node.options.get("operands") or [None])[-1]
+    return node.inputs[-1:] if function == "div" and divisor is None else ()
+
+
+def _sources(value: Value, graph: Graph, makers: Mapping[Value, Node]) -> list[np.ndarray]:
+    """The stored arrays that a constant is made from."""
+    seen, pending = set[Value](), [value]
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            pending += makers[value].inputs if value in makers else ()
+    return [graph.weights[value] for value in seen if value in graph.weights]
+
+
+def _is_special(sources: Sequence[np.ndarray]) -> bool:
+    filters = [array for array in sources if array.ndim > 1 and array.size]
+    return (
+        all(map(_is_written_by_hand, filters))
+        or any(map(_ignores_a_tap, filters))
+        or not all(np.isfinite(array).all() for array in filters)
+    )
+
+
+def _is_written_by_hand(array: np.ndarray) -> bool:
+    # The first filter settles it quickly for trained weights.
+    parts = (part * float(_STEPS_BY_HAND) for part in (array[0], array))
+    return all((part == np.round(part)).all() for part in parts)
+
+
+def _ignores_a_tap(array: np.ndarray) -> bool:
+    """As in a masked convolution. The guard takes every pixel of a window to count."""
+    if array.shape[-2:] != (3, 3) or (array.ndim == 4 and array[0].all()):
+        return False
+    is_used = array.any(axis=0) if array.ndim == 4 else array != 0
+    return bool((is_used.any(axis=(-2, -1)) & ~is_used.all(axis=(-2, -1))).any())
