@@ -13,6 +13,7 @@ from tvm.target import Target
 from schedules import codegen, threads
 from schedules.loading import load_library
 from schedules.machine import require_supported
+from schedules.overlaps import separated
 from schedules.planning import Plan, plan
 from schedules.statuses import without_statuses
 from schedules.targets import TargetLike, machine_of, parse_target
@@ -27,16 +28,22 @@ class BuiltKernel:
         self.module = codegen.generate({"main": plan.function}, target)
         self._faults, self._target = plan.faults, target
         self._arity = len(plan.args) - len(plan.faults)
+        self._outputs = [
+            place
+            for place, arg in enumerate(plan.args[: self._arity])
+            if isinstance(arg, te.Tensor) and not isinstance(arg.op, te.PlaceholderOp)
+        ]
 
     def __call__(self, *args: Any) -> None:
         if len(args) != self._arity:
             raise TypeError(f"the kernel takes {self._arity} arguments, but got {len(args)}")
         function, device = self._function, tvm.device(self._target.get_target_device_type())
+        apart = separated(args, self._outputs)
         statuses = [tvm.runtime.empty((2,), "int64", device) for _ in self._faults]
         if self._target.kind.name == "llvm":
-            threads.run(lambda: function(*args, *statuses))
+            threads.run(lambda: function(*apart, *statuses))
         else:
-            function(*args, *statuses)
+            function(*apart, *statuses)
         if statuses:
             device.sync(tvm_ffi.get_raw_stream(device))
             without_statuses(statuses, self._faults, lambda status: status.numpy())
