@@ -15,6 +15,7 @@ from tvm.ir import Expr, StringImm, Var
 from tvm.target import Target
 
 from schedules.code import Code, nodes_in, substituted
+from schedules.externs import require_written_for
 from schedules.inlining import Given, Inliner, Reader, bind_axes
 from schedules.knobs import Knobs
 from topi_ext.sizes import Shape, as_index, is_one, ravel, same, shape_of, volume
@@ -187,9 +188,9 @@ class Kernel:
             return self.code.allocate(size, dtype, "global")
 
     def _write(self, tensor: te.Tensor) -> None:
-        if isinstance(tensor.op, te.ExternOp):
+        if isinstance(tensor.op, te.ExternOp) and role_of(tensor) != Role.GREEDY:
             self._write_extern(tensor.op)
-        elif not isinstance(tensor.op, te.ComputeOp):
+        elif not isinstance(tensor.op, te.ComputeOp | te.ExternOp):
             raise ValueError(f"cannot schedule {tensor.op.name!r}, a {type(tensor.op).__name__}")
         elif role_of(tensor) == Role.RESHAPE:
             self._write_reshape(tensor)
@@ -237,6 +238,7 @@ class Kernel:
             self.stored(copy)
 
     def _write_extern(self, op: te.ExternOp) -> None:
+        require_written_for(op, self.target)
         results = [op.output(i) for i in range(op.num_outputs)]
         for result in results:
             self._allocate(result)
@@ -298,7 +300,9 @@ class Kernel:
     def _is_anchor(self, stage: te.Tensor) -> bool:
         """Strips are only advice, which a target with no rule for them passes over."""
         role = role_of(stage)
-        return _is_reduction(stage) or (role in (Role.WINOGRAD, Role.STRIPS) and role in self.rules)
+        if role == Role.GREEDY or _is_reduction(stage):
+            return True
+        return role in (Role.WINOGRAD, Role.STRIPS) and role in self.rules
 
     def _takes_epilogue(self, stage: te.Tensor) -> bool:
         is_free = key_of(stage) not in self.memory and role_of(stage) not in _READ_BACK

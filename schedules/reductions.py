@@ -17,7 +17,7 @@ from schedules.kernel import Nest
 from schedules.long_sums import PlainSum, Slots, is_long, summing
 from topi_ext.movement import replaced
 from topi_ext.sizes import Shape, Size, as_index, is_one, simplified
-from topi_ext.stage import dtype_of, note
+from topi_ext.stage import Role, dtype_of, note, role_of
 
 Accumulators = Sequence[tirx.Buffer]  # one for each value that the reduction carries
 
@@ -224,9 +224,14 @@ class Reduction:
         with each(count) as slot:
             store(index(slot), slot, self.result(totals, slot))
 
-    @property
+    @functools.cached_property
     def _reduce(self) -> tirx.Reduce:
-        return self.nest.stage.op.body[0]
+        """A scatter chooses between each term and nothing, which is taken as its condition."""
+        body = self.nest.stage.op.body[0]
+        if role_of(self.nest.stage) != Role.SCATTER:
+            return body
+        (choice,) = body.source
+        return tirx.Reduce(body.combiner, [choice.true_value], body.axis, choice.condition, 0)
 
     def destination(self, at: Shape, k: Shape) -> list[Expr]:
         """For a scatter: the index that the term goes to. `at` gives only the unsteered axes."""

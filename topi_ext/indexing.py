@@ -12,7 +12,7 @@ from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext.movement import broadcast_read, read_or
-from topi_ext.reduction import REDUCERS
+from topi_ext.reduction import IDENTITIES, REDUCERS
 from topi_ext.scalar import constant
 from topi_ext.sizes import Shape, Size, as_index, ravel, same, shape_of, unravel, volume
 from topi_ext.stage import Requirement, Role, dtype_of, first_fault, over, require, stage
@@ -106,7 +106,10 @@ def scattered(
             source.append(at[followed[axis]] if axis in followed else k[-1].var)
         tests = [tirx.EQ(as_index(place(source)[target]), at[target]) for target in steered]
         lands = functools.reduce(tirx.And, tests, tirx.const(True, "bool"))
-        return REDUCERS[function](value(*source), axis=k or [over(1)], where=lands)
+        # Not as the reduction's `where`, which TVM's own lowering drops.
+        term = value(*source)
+        nothing = constant(IDENTITIES[function](dtype_of(term)), dtype_of(term))
+        return REDUCERS[function](tirx.Select(lands, term, nothing), axis=k or [over(1)])
 
     return stage(
         shape,

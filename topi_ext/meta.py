@@ -62,14 +62,17 @@ def reindex_reduce(y: te.Tensor, op: str, shape: Shape, indexes: Sequence[str]) 
     tvm_ffi.structural_walk([formula(probe) for formula in formulas], (Var, used.append))
     unused = [axis for axis, var in enumerate(probe) if not any(map(var.same_as, used))]
     # Axes that no index names are an ordinary reduction, and perhaps a matrix product.
-    terms = volume(sizes[axis] for axis in unused)
-    wide = dtype_for_sum(dtype, terms) if op == "add" and len(unused) == len(sizes) else dtype
-    rest = fold(y, function, unused, keepdims=True, dtype=wide) if unused else y
+    rest = fold(y, function, unused, keepdims=True) if unused else y
+    # An axis that an index merely copies adds no terms to any one result.
+    copied = [index for index in (formula(probe) for formula in formulas) if isinstance(index, Var)]
+    terms = volume(n for var, n in zip(probe, shape_of(rest)) if not any(map(var.same_as, copied)))
+    wide = dtype_for_sum(dtype, terms) if op == "add" else dtype
 
     def value(*at: Expr) -> Expr:
-        return rest(*at).astype(dtype)
+        return rest(*at).astype(wide)
 
-    return scattered(shape, shape_of(rest), lambda at: [f(at) for f in formulas], value, function)
+    total = scattered(shape, shape_of(rest), lambda at: [f(at) for f in formulas], value, function)
+    return total if wide == dtype else stage(shape, lambda *at: total(*at).astype(dtype), "cast")
 
 
 def broadcast(x: te.Tensor, shape: Shape, dims: Sequence[int] = ()) -> te.Tensor:

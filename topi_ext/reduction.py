@@ -23,20 +23,23 @@ def highest(dtype: str) -> scalar.Scalar:
     return np.inf if "float" in dtype else dtype == "bool" or int(np.iinfo(dtype).max)
 
 
-def _reducer(
-    combine: Callable[[Expr, Expr], Expr], identity: Callable[[str], scalar.Scalar]
-) -> Callable[..., Expr]:
+_COMBINERS = {"sum": scalar.add, "prod": scalar.mul, "max": scalar.maximum, "min": scalar.minimum}
+IDENTITIES: dict[str, Callable[[str], scalar.Scalar]] = {
+    "sum": lambda _: 0,
+    "prod": lambda _: 1,
+    "max": lowest,
+    "min": highest,
+}
+
+
+def _reducer(function: str) -> Callable[..., Expr]:
     return te.comm_reducer(
-        lambda a, b: combine(a, b), lambda ty: scalar.constant(identity(str(ty)), str(ty))
+        lambda a, b: _COMBINERS[function](a, b),
+        lambda ty: scalar.constant(IDENTITIES[function](str(ty)), str(ty)),
     )
 
 
-REDUCERS = {
-    "sum": _reducer(scalar.add, lambda _: 0),
-    "prod": _reducer(scalar.mul, lambda _: 1),
-    "max": _reducer(scalar.maximum, lowest),
-    "min": _reducer(scalar.minimum, highest),
-}
+REDUCERS = {function: _reducer(function) for function in _COMBINERS}
 
 
 def dtype_for_sum(dtype: str, terms: Size) -> str:

@@ -32,7 +32,8 @@ def sort(
 
     def place(*at: Expr) -> Expr:
         k = over(length)
-        return te.sum(k.var, axis=k, where=ranks(*replaced(at, axis, k.var)).equal(at[axis]))
+        lands = ranks(*replaced(at, axis, k.var)).equal(at[axis])
+        return te.sum(lands.astype("int64") * k, axis=k)
 
     ranks, message = (
         stage(shape, rank, "ranks", Role.RANKS),
@@ -78,7 +79,7 @@ def true_positions(mask: te.Tensor, totals: te.Tensor, count: Size) -> te.Tensor
     def position(slot: Expr) -> Expr:
         k = over(volume(shape))
         lands = (totals(k // _BLOCK) + within(k)).equal(slot)
-        return te.sum(flat(k).astype("int64") * k, axis=k, where=lands)
+        return te.sum(flat(k).astype("int64") * lands.astype("int64") * k, axis=k)
 
     within = stage(flat.shape, earlier, "earlier", Role.RANKS)
     return stage([count], position, "positions", Role.COMPACTION, block=_BLOCK)

@@ -17,7 +17,6 @@ from topi_ext.stage import (
     check_rank,
     dtype_of,
     let,
-    over,
     require_equal,
     stage,
     table_of,
@@ -90,12 +89,23 @@ def _survivors(
 
     conflicts = stage([count, count], conflict, "conflicts")
 
-    def survives(j: Expr) -> Expr:
-        i = over(j)
-        survived = tirx.call_pure_extern("int32", "own_earlier_result", i.var)
-        return te.min(1 - conflicts(i, j) * survived, axis=i, where=classes(i).equal(classes(j)))
+    notes = {"role": Role.GREEDY.value} | ({} if limit is None else {"limit": limit})
+    return te.extern([count], [conflicts, classes], _in_turn, "survivors", "int32", attrs=notes)
 
-    return stage([count], survives, "survivors", Role.GREEDY, limit=limit)
+
+def _in_turn(inputs: Sequence[tirx.Buffer], outputs: Sequence[tirx.Buffer]) -> tirx.Stmt:
+    """No formula can say it, since each result reads those before it."""
+    (conflicts, classes), (survives,) = inputs, outputs
+    earlier, item, zero = tirx.Var("i", "int64"), tirx.Var("j", "int64"), as_index(0)
+    is_rival = te.all(survives[earlier] > 0, classes[earlier].equal(classes[item]))
+    is_struck = te.all(is_rival, conflicts[earlier, item] > 0)
+    strike = tirx.IfThenElse(is_struck, tirx.BufferStore(survives, tirx.const(0), [item]), None)
+    turn = [
+        tirx.BufferStore(survives, tirx.const(1), [item]),
+        tirx.For(earlier, zero, item, tirx.ForKind.SERIAL, strike),
+    ]
+    count = as_index(survives.shape[0])
+    return tirx.For(item, zero, count, tirx.ForKind.SERIAL, tirx.SeqStmt(turn))
 
 
 def _iou(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:

@@ -11,25 +11,24 @@ from tvm import s_tir, te, tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from relay_frontend.op.registry import Operator
+from relay_frontend.op.scheduled import as_extern, is_scheduled, lowered_body
 from schedules.code import nodes_in, substituted
+from topi_ext.reduction import REDUCERS
 from topi_ext.sizes import Shape, as_index
 
-_REDUCERS = {
-    tirx.Add: te.sum,
-    tirx.Max: te.max,
-    tirx.Min: te.min,
-    tirx.Mul: te.comm_reducer(lambda a, b: a * b, lambda ty: tirx.const(1, str(ty))),
-}
+_PRODUCT = te.comm_reducer(lambda a, b: a * b, lambda ty: tirx.const(1, str(ty)))
+_REDUCERS = (te.sum, te.max, te.min, _PRODUCT, *REDUCERS.values())
+_OPERANDS = ("a", "b", "value", "false_value")  # where those reducers' steps hold the term
 
 
 def stock_operator(name: str, function: tirx.PrimFunc) -> Operator | None:
-    """An operator that computes what `function` does, if each of its blocks is one formula."""
-    blocks = [block for block in nodes_in(function.body, s_tir.SBlock) if block.name_hint != "root"]
-    stores = nodes_in(function.body, tirx.BufferStore)
-    is_whole = len(stores) == sum(1 + (block.init is not None) for block in blocks)
-    if not blocks or not is_whole or not all(map(_is_formula, blocks)):
-        return None
-    if len({block.body.buffer for block in blocks}) < len(blocks):
+    """An operator that computes what `function` does, by its formulas or by its own schedule."""
+    body = blocks = None
+    if is_scheduled(function):
+        body = lowered_body(function)
+    else:
+        blocks = _formula_blocks(function)
+    if body is None and not blocks:
         return None
     buffers = [param for param in function.params if tirx.is_buffer_var(param)]
     sizes = [param for param in function.params if not tirx.is_buffer_var(param)]
@@ -39,6 +38,8 @@ def stock_operator(name: str, function: tirx.PrimFunc) -> Operator | None:
         pairs = [pair for buffer, shape in given for pair in zip(buffer.shape, shape, strict=True)]
         pairs += zip(sizes, scalars, strict=True)
         names = {a: tirx.convert(b).astype(a.ty.dtype) for a, b in pairs if isinstance(a, Var)}
+        if not blocks:
+            return as_extern(name, body, buffers, names, inputs, shapes)
         tensors = dict(zip(buffers, inputs, strict=False))
         for block in blocks:
             shape = [as_index(substituted(size, names)) for size in block.body.buffer.shape]
@@ -46,6 +47,16 @@ def stock_operator(name: str, function: tirx.PrimFunc) -> Operator | None:
         return [tensors[buffer] for buffer in buffers[len(inputs) :]]
 
     return Operator(f"tvm.{name}", compute, None, None)
+
+
+def _formula_blocks(function: tirx.PrimFunc) -> list[s_tir.SBlock] | None:
+    """Its blocks, if each is one formula for a buffer of its own."""
+    blocks = [block for block in nodes_in(function.body, s_tir.SBlock) if block.name_hint != "root"]
+    stores = nodes_in(function.body, tirx.BufferStore)
+    is_whole = len(stores) == sum(1 + (block.init is not None) for block in blocks)
+    if not is_whole or not all(map(_is_formula, blocks)):
+        return None
+    return blocks if len({block.body.buffer for block in blocks}) == len(blocks) else None
 
 
 def _is_formula(block: s_tir.SBlock) -> bool:
@@ -58,14 +69,34 @@ def _is_formula(block: s_tir.SBlock) -> bool:
         [[axis.var, axis.dom.extent] for axis in spatial[: len(store.indices)]],
         [list(pair) for pair in zip(store.indices, store.buffer.shape, strict=True)],
     )
-    own = [load for load in nodes_in(store.value, TensorLoad) if load.source.same_as(store.buffer)]
     if block.init is None:
-        return covers and not own
-    reducer = _REDUCERS.get(type(store.value))
-    if not covers or reducer is None or len(own) != 1 or not own[0].same_as(store.value.a):
-        return False
-    plain = reducer(tirx.Var("x", store.value.ty), axis=te.reduce_axis((0, 2)))
-    return bool(tvm_ffi.structural_equal(plain.combiner.identity_element[0], block.init.value))
+        return covers and not _reads(store.value, store.buffer)
+    return covers and _reduction(block) is not None
+
+
+def _reduction(block: s_tir.SBlock) -> tuple[Callable[..., Expr], Expr] | None:
+    """The reducer and the term whose step the block takes, if there are such."""
+    store, parts = block.body, [block.body.value]
+    while parts:
+        term = parts.pop()
+        if _reads(term, store.buffer):
+            parts += [getattr(term, name) for name in _OPERANDS if hasattr(term, name)]
+            continue
+        parts += [term.value] if isinstance(term, tirx.Cast) else []
+        if term.ty.dtype != store.value.ty.dtype:
+            continue
+        for reducer in _REDUCERS:
+            combiner = reducer(Var("x", term.ty), axis=te.reduce_axis((0, 2))).combiner
+            total = tirx.BufferLoad(store.buffer, store.indices)
+            step = substituted(combiner.result[0], {combiner.lhs[0]: total, combiner.rhs[0]: term})
+            known = [step, combiner.identity_element[0]]
+            if tvm_ffi.structural_equal(known, [store.value, block.init.value]):
+                return reducer, term
+    return None
+
+
+def _reads(value: Expr, buffer: tirx.Buffer) -> bool:
+    return any(load.source.same_as(buffer) for load in nodes_in(value, TensorLoad))
 
 
 def _formula(
@@ -84,10 +115,10 @@ def _formula(
         def read(load: TensorLoad, mutator: Any) -> Expr:
             return tensors[load.source](*map(mutator.mutate, load.indices))
 
-        value = block.body.value if block.init is None else block.body.value.b
+        reducer, value = (block.init is not None and _reduction(block)) or (None, block.body.value)
         term = tvm_ffi.structural_mutate(
             value, [(TensorLoad, read), (Var, lambda v, _: names.get(v, v))]
         )
-        return term if block.init is None else _REDUCERS[type(block.body.value)](term, axis=axes)
+        return reducer(term, axis=axes) if reducer else term
 
     return formula
