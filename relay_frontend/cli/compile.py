@@ -103,9 +103,17 @@ def _read_labels(path: Path) -> tuple[str, ...]:
         text = _read_small_file(path).decode("utf-8-sig").rstrip()
     except UnicodeDecodeError as error:
         raise ValueError(f"{path}: save the labels as UTF-8 ({error})") from None
-    labels = tuple(line.strip() for line in re.split(r"\r\n?|\n", text))
-    if "" in labels:
-        raise ValueError(f"{path}: line {labels.index('') + 1} is empty; give one class a line")
+    if not text:
+        raise ValueError(f"{path} is empty; give one class a line")
+    labels = tuple(" ".join(line.split()) for line in re.split(r"\r\n?|\n", text))
+    for number, label in enumerate(labels, 1):
+        if not label:
+            raise ValueError(f"{path}: line {number} is empty; give one class a line")
+        if re.search(r"[\0-\x1f\x7f-\x9f]", label):
+            raise ValueError(
+                f"{path}: line {number} has a control character, in {label!r:.60}; "
+                "save the labels as plain text in UTF-8"
+            )
     return labels
 
 

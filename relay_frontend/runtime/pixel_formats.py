@@ -23,7 +23,7 @@ _DIMMEST = 1 / 8
 
 def as_shown(stored: ImageFile.ImageFile) -> Image.Image:
     """A new image, from one that has been opened and not yet loaded."""
-    key_scale = _KEY_SCALES.get(stored.tile[0][3], 1) if stored.format == "PNG" else 1
+    key_scale = _KEY_SCALES.get(str(stored.tile[0][3]), 1) if stored.format == "PNG" else 1
     stored.load()  # which turns a TIFF upright
     is_deep = stored.mode == "F" or stored.mode.startswith("I")
     image = _in_8_bits(stored) if is_deep else stored.copy()

@@ -74,6 +74,11 @@ class Preprocessing:
             raise ValueError(f"preprocessing: expected an object with keys among {names}")
         if unknown := sorted(settings.keys() - names):
             raise ValueError(f"preprocessing: unknown keys {unknown}; the keys are {names}")
+        for name in settings.keys() & {"resize", "crop"}:
+            settings[name] = _as_whole(settings[name])
+        for name in settings.keys() & {"interpolation", "crop_rounding"}:
+            if isinstance(settings[name], str):  # Pillow and torchvision spell them in capitals
+                settings[name] = settings[name].strip().lower()
         if _is_side(settings.get("crop")):
             settings["crop"] = [settings["crop"]] * 2
         values: dict[str, Any] = {
@@ -131,6 +136,13 @@ def _resized(image: Image.Image, resize: int | tuple[int, int]) -> tuple[int, in
     if resize * longer > _MAX_SIDE**2:
         raise ValueError(f"an image of {image.width}x{image.height} is too narrow to resize")
     return (resize, longer) if image.width <= image.height else (longer, resize)
+
+
+def _as_whole(value: Any) -> Any:
+    """256 for 256.0, which is what a program writes for 224 / 0.875."""
+    numbers = value if isinstance(value, list) else [value]
+    whole = [int(n) if isinstance(n, float) and n.is_integer() else n for n in numbers]
+    return whole if isinstance(value, list) else whole[0]
 
 
 def _is_side(value: object) -> bool:

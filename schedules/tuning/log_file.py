@@ -121,20 +121,24 @@ def _scan(path: LogPath, lock: bool = True) -> tuple[list[Line], list[_Fault]]:
             fcntl.flock(file, fcntl.LOCK_SH)
         for number, line in enumerate(_lines(file), 1):
             text = line.lstrip("\ufeff").strip()  # logs joined by `cat` keep each one's mark
-            is_ours = bool(text) and _OPENING.startswith(text[: len(_OPENING)])
             has_opening |= text.startswith(_OPENING)
             try:
                 if text or len(line) > LONGEST_LINE:
                     lines.append(Line(_parse(text, len(line)), text))
             except ValueError as error:
-                # Logs joined by `cat` may have a whole record after the cut.
-                is_cut_off = is_ours and str(error) == _NOT_JSON and _OPENING not in text[1:]
+                is_cut_off = str(error) == _NOT_JSON and _is_unfinished(text)
                 faults.append(_Fault(number, str(error), is_cut_off))
     if not lines and any(fault.cause == _FOREIGN for fault in faults):
         raise ValueError(f"cannot use {os.fspath(path)}: {_FOREIGN}")
     if faults and not lines and not has_opening:
         raise ValueError(f"{os.fspath(path)} is not a tuning log, which is JSON Lines in UTF-8")
     return lines, faults
+
+
+def _is_unfinished(text: str) -> bool:
+    """Whether it is only a record's beginning. After `cat`, a whole record may follow one."""
+    begins_once = _OPENING.startswith(text[: len(_OPENING)]) and _OPENING not in text[1:]
+    return begins_once and text.count("{") > text.count("}")
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -49,6 +49,7 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         (folder / "labels.txt").write_text("\ufeffcat, tabby\r\n犬\r\nbird\r\n\r\n", "utf-8")
+        (folder / "wide.txt").write_text("cat\ndog", "utf-16-le")
         (folder / "gap.txt").write_text("cat\n\ndog\n")
         (folder / "photo.json").write_text(json.dumps({"resize": 9, "crop": 8}), "utf-8-sig")
         options = ["--labels", "labels.txt", "--preprocess", "photo.json", "-o", "m.tvm"]
@@ -146,6 +147,7 @@ def test_verify_exits_with_its_verdict(capsys, monkeypatch):
         (["compile", *SOURCE[:2], "x:[?,?,?,?]", "-o", "n.tvm"], "is a dynamic size"),
         (["compile", *SOURCE, "-o", "absent/m.tvm"], "cannot write absent/m.tvm"),
         (["compile", *SOURCE, "--labels", "gap.txt", "-o", "n.tvm"], "gap.txt: line 2 is empty"),
+        (["compile", *SOURCE, "--labels", "wide.txt", "-o", "n.tvm"], "line 1 has a control"),
         (["compile", *SOURCE, "--preprocess", "gap.txt", "-o", "n.tvm"], "not valid JSON"),
         (["compile", *SOURCE, "--target", "llvm -mcpu=z80", "-o", "n.tvm"], "z80"),
     ],

@@ -96,7 +96,8 @@ def test_a_photograph_is_turned_upright(tmp_path):
 @pytest.mark.parametrize("name", ["cat.png", "cat.tiff", "cat.pgm"])
 def test_16_bit_grey_keeps_its_tones(tmp_path, name):
     grey = np.asarray(CAT.convert("L"))
-    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / name)
+    dtype = np.int32 if name == "cat.pgm" else np.uint16  # from which every Pillow writes 16 bits
+    Image.fromarray(grey.astype(dtype) * 257).save(tmp_path / name)
     np.testing.assert_array_equal(open_photograph(tmp_path / name), grey)
 
 
@@ -112,6 +113,11 @@ def test_the_region_that_the_input_shows(settings, region):
     assert Preprocessing(**settings).region(Image.new("RGB", (400, 200))) == region
 
 
+def test_settings_as_other_programs_write_them():
+    text = '{"resize": 256.0, "crop": [224.0, 200], "interpolation": "BICUBIC"}'
+    assert Preprocessing.from_json(text) == Preprocessing(256, "bicubic", (224, 200))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -119,6 +125,7 @@ def test_the_region_that_the_input_shows(settings, region):
         ("[]", "expected an object"),
         ('{"size": 3}', r"unknown keys \['size'\]"),
         ('{"resize": 0}', "resize must be .* got 0"),
+        ('{"resize": 255.5}', "resize must be .* got 255.5"),
         ('{"crop": [1, 2, 3]}', "crop must be"),
         ('{"interpolation": "cubic"}', "one of bicubic, .* got 'cubic'"),
         ('{"mean": [0, NaN, 0]}', "mean must be"),

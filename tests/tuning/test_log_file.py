@@ -140,7 +140,7 @@ def test_a_log_may_be_rewritten_while_a_job_appends(log, task, record, options):
     assert log_file.read(log) == winners
 
 
-@pytest.mark.parametrize("line", ["# from the old server", OLD_AUTOTVM, '{"version": 2}'])
+@pytest.mark.parametrize("line", ["# notes", OLD_AUTOTVM, '{"version": 2}', '{"version": 1,}'])
 def test_a_line_that_is_no_record_is_not_lost(log, lines, capsys, line):
     log.write_text(text := f"{lines[0]}\n{line}\n")
     assert cli.main(["log", str(log), "-o", str(log)]) == 1
