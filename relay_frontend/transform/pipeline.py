@@ -16,10 +16,17 @@ from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
 from relay_frontend.transform.remove_dead_nodes import remove_dead_nodes
 from relay_frontend.transform.settings import Settings
 from relay_frontend.transform.split_batch_norms import split_batch_norms
+from relay_frontend.transform.split_joins import split_joins
 from relay_frontend.transform.write_in_place import write_in_place
 
 GRAPH_PHASES: dict[str, list[Callable[[Graph, Settings], Graph]]] = {
-    "simplify": [remove_dead_nodes, split_batch_norms, fold_into_weights, remove_dead_nodes],
+    "simplify": [
+        remove_dead_nodes,
+        split_joins,
+        split_batch_norms,
+        fold_into_weights,
+        remove_dead_nodes,
+    ],
     "layout": [choose_layouts, remove_dead_nodes, copy_aliased_outputs, write_in_place],
     "fuse": [mark_exact_weights, fuse_main],
     "plan": [plan_main, fuse_prepare, plan_prepare],

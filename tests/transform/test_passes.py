@@ -161,3 +161,13 @@ def test_an_axis_other_than_the_first_may_be_empty():
 
     model = relay.compile(net, (torch.randn(2, 3, 4),), dynamic_shapes=[{1: torch.export.Dim("k")}])
     assert_close(model(torch.randn(2, 0, 4)), net(torch.randn(2, 0, 4)))
+
+
+def test_a_long_stack_takes_few_kernels_of_few_operands():
+    def net(x):
+        return torch.stack(x.unbind(1)[::-1])
+
+    x = torch.randn(3, 70, 2)
+    model = assert_matches_torch(net, x, dynamic_shapes=[{0: torch.export.Dim("n")}])
+    assert len(kernels_of(model)) <= 7
+    assert_close(model(x[:2]), net(x[:2]))
