@@ -12,9 +12,9 @@ TORCH := torch==2.14.1 torchvision==0.29.1
 endif
 
 # The two workers share two cores, so PyTorch's idle threads must sleep, not spin.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all test-oldest lint
 
 demo: .venv/.torch
 	$(BIN)/python -m relay_frontend.pytorch.demo
@@ -25,6 +25,10 @@ test: .venv/.dev
 test-all: .venv/.dev
 	$(PYTEST)
 
+test-oldest: BIN := .venv-oldest/bin
+test-oldest: .venv-oldest/.ready
+	$(PYTEST) @tests/core.txt @tests/slow.txt
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,6 +37,13 @@ lint: .venv/.dev
 # Python and TVM's runtime for aarch64. It needs apt.
 .aarch64: tests/shipping/make_aarch64_root.sh .venv/.dev
 	PYTHON=$(BIN)/python bash $< $@
+
+.venv-oldest/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(PYTHON) tests/shipping/oldest.py > $(@D)/pins.txt
+	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(@D)/pins.txt \
+		--editable . hypothesis pytest pytest-xdist scikit-image timm
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
