@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,11 @@ from tvm import relax, tirx
 from tvm.target import Target
 
 from relay_frontend.description import kernel_info, signature_of
+from relay_frontend.ir_dump import IrDump
 from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.library import prepared_weights
 from relay_frontend.runtime.model import Model
 from relay_frontend.transform import add_replay
-from relay_frontend.transform.graph import Graph
 from relay_frontend.transform.pipeline import GRAPH_PHASES, RELAX_PHASES
 from relay_frontend.transform.read_relax import read_relax
 from relay_frontend.transform.settings import Settings
@@ -66,7 +65,7 @@ def compile_unprepared(
     do_weights_change: bool = False,
 ) -> tuple[Artifact, Preparation]:
     """An artifact with no weights, and what makes them from `params` or their later values."""
-    target, dump, graph = settings.target, _Dump(dump_ir), read_relax(mod, params)
+    target, dump, graph = settings.target, IrDump(dump_ir), read_relax(mod, params)
     graph.do_weights_change = do_weights_change
     signature = signature_of(mod, graph)
     dump("import", mod)
@@ -82,24 +81,11 @@ def compile_unprepared(
     artifact = Artifact(b"", (), signature, machine_of(target), kernels, tuple(main.faults))
     probes = backend_of(target).probes(target)
     library = _library(main, target, probes, "compiling", dump, artifact.replays)
-    preparer = _library(prepare, settings.preparing, {}, "packing weights", _Dump(None))
+    preparer = _library(prepare, settings.preparing, {}, "packing weights", IrDump(None))
     weights = [(value.name, array) for value, array in graph.weights.items()]
     return dataclasses.replace(artifact, library=library), Preparation(
         preparer, weights, prepare.faults
     )
-
-
-class _Dump:
-    """Writes the IR after each phase into a folder, if there is one."""
-
-    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
-        self._folder, self._count = folder, 0
-
-    def __call__(self, phase: str, ir: Graph | tvm.IRModule) -> None:
-        if self._folder is not None:
-            Path(self._folder).mkdir(parents=True, exist_ok=True)
-            Path(self._folder, f"{self._count}-{phase}.txt").write_text(str(ir), encoding="utf-8")
-            self._count += 1
 
 
 def _library(
@@ -107,7 +93,7 @@ def _library(
     target: Target,
     extras: Mapping[str, tirx.PrimFunc],
     activity: str,
-    dump: _Dump,
+    dump: IrDump,
     replays: bool = False,
 ) -> bytes:
     """The function as a Relax executable, linked with its kernels and the `extras`."""
