@@ -3,22 +3,25 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.export import ExportedProgram
 
-from .dims import Axes, as_hints, declared_axes
+from .aliasing import aliasing_conditions
+from .dims import Axes, as_hints, declared_axes, refuse_fixed_sizes
 from .dtypes import dtype_name
 from .empty_inputs import sizes_with_a_path_for_zero
-from .exporting import export, gist
+from .exporting import Trace, export, gist
 from .internals import GuardOnDataDependentSymNode, children_of, pytree
 from .mutation import functionalize
 from .nodes import layer_of, named_arguments, operator_name
-from .sizes import any_size
+from .sizes import any_size, any_value
+from .state import refuse_state
 from .torchscript import Script, replay
 
 
@@ -31,6 +34,10 @@ class Capture:
     """The dynamic axes of each input leaf, or None if the user exported the program."""
     nonzero: frozenset[Any] = frozenset()
     """Export's symbols for the sizes at whose being 0 the model takes another path."""
+    conditions: dict[Any, str] = field(default_factory=dict)
+    """What else must hold of the sizes, in `any_value`'s symbols, and why."""
+    saved_guards: Sequence[str] = ()
+    """Those of a program that the user exported, as Python text: a file keeps no other form."""
 
 
 def capture(
@@ -46,14 +53,35 @@ def capture(
                 "an ExportedProgram's shapes were fixed when it was exported; "
                 "pass dynamic_shapes to torch.export.export instead"
             )
-        program, declared, nonzero = module, None, frozenset[Any]()
-    else:
-        args, kwargs = examples(example_args, example_kwargs)
-        module = _as_module(module)
-        program, declared = _export(module, args, kwargs, dynamic_shapes)
-        nonzero = sizes_with_a_path_for_zero(module, program)
+        captured = _of_program(module, positional_parameters(module), None)
+        return replace(captured, saved_guards=module._guards_code)
+    args, kwargs = examples(example_args, example_kwargs)
+    module = _as_module(module)
+    trace, declared = _export(module, args, kwargs, dynamic_shapes)
+    captured = _of_program(trace.program, positional_parameters(module), declared)
+    if trace.changed:
+        refuse_state(
+            module, *pytree.tree_map_only(torch.Tensor, _fresh, (args, kwargs)), trace.changed
+        )
+    zeros = sizes_with_a_path_for_zero(module, trace.program)
+    not_all_zero = {
+        any_value(sum(sizes)) > 0: "the model takes another path when these sizes are all 0"
+        for sizes in zeros
+        if len(sizes) > 1
+    }
+    return replace(
+        captured,
+        nonzero=frozenset().union(*(sizes for sizes in zeros if len(sizes) == 1)),
+        conditions=captured.conditions | not_all_zero,
+    )
+
+
+def _of_program(
+    program: ExportedProgram, parameters: list[str], declared: list[Axes] | None
+) -> Capture:
     _check_inference_mode(program)
-    return Capture(functionalize(program), positional_parameters(module), declared, nonzero)
+    conditions = aliasing_conditions(program)
+    return Capture(functionalize(program), parameters, declared, conditions=conditions)
 
 
 def positional_parameters(model: Any) -> list[str]:
@@ -82,7 +110,7 @@ def examples(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...],
 
 def _export(
     module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
-) -> tuple[ExportedProgram, list[Axes]]:
+) -> tuple[Trace, list[Axes]]:
     try:
         inspect.signature(module.forward).bind(*args, **kwargs)
     except TypeError as error:
@@ -93,18 +121,25 @@ def _export(
         declared = declared_axes(module.forward, args, kwargs, dynamic_shapes)
         hints = as_hints(pytree.tree_leaves((fresh_args, fresh_kwargs)), declared)
         with any_size():
-            program = export(module, fresh_args, fresh_kwargs, hints if len(hints) else None)
+            trace = export(module, fresh_args, fresh_kwargs, hints if len(hints) else None)
     except GuardOnDataDependentSymNode as error:
         raise ValueError(
             "cannot capture the model: its control flow depends on a tensor's values, and only "
             f"shapes are known when compiling; use torch.where instead ({gist(error)})"
+        ) from error
+    except UnsupportedOperatorException as error:
+        name = operator_name(error.func).replace(".", "::")
+        raise ValueError(
+            f"cannot capture the model: the operator {name} has no fake kernel, which gives its "
+            f"result's shape and dtype; add one with torch.library.register_fake({name!r})"
         ) from error
     except Exception as error:  # the user's code runs here, and may raise anything
         reason = gist(error)
         if dynamic_shapes and (symbols := re.findall(r"\bs\d+\b", reason)):
             reason += f" ({symbols[-1]} is a dynamic size; one that a weight decides must be fixed)"
         raise ValueError(f"cannot capture the model: {reason}") from error
-    return program, declared
+    refuse_fixed_sizes(trace.program, declared)
+    return trace, declared
 
 
 def _fresh(tensor: torch.Tensor) -> torch.Tensor:

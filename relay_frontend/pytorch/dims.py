@@ -9,10 +9,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
-from torch.export import AdditionalInputs, Dim, ShapesCollection
+from torch.export import AdditionalInputs, Dim, ExportedProgram, ShapesCollection
+from torch.export.graph_signature import InputKind
 
 from .internals import check_dynamic_shapes, tree_leaves, tree_map_with_path
+from .sizes import shape_env_of
 
 Axes = dict[int, Any]  # axis -> Dim, or a hint such as Dim.AUTO
 
@@ -56,6 +59,31 @@ def as_hints(leaves: list[Any], declared: list[Axes]) -> ShapesCollection:
         if axes:
             hints[leaf] = {axis: _hint(dim) for axis, dim in axes.items()}
     return hints
+
+
+def refuse_fixed_sizes(program: ExportedProgram, declared: list[Axes]) -> None:
+    """Export reports a dynamic size that the model fixes, except where it is fixed at 1."""
+    shape_env = shape_env_of(program)
+    facts = [part for guard in shape_env.guards for part in sympy.And.make_args(guard.expr)]
+    specs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs)
+    inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
+    for node, axes in zip(inputs, declared):
+        for axis, dim in axes.items():
+            size = sympy.sympify(node.meta["val"].shape[axis])
+            is_required = isinstance(dim, Dim) or dim.type == Dim.DYNAMIC.type
+            if is_required and any(_fixes_at_one(fact, size) for fact in facts):
+                raise ValueError(
+                    f"cannot capture the model: axis {axis} of input {node.name!r} is declared "
+                    "dynamic, but the model specialized it to the example's size, 1; use a larger "
+                    "example, or leave that axis out of dynamic_shapes"
+                )
+
+
+def _fixes_at_one(fact: Any, size: Any) -> bool:
+    if not isinstance(fact, sympy.Eq) or not size.is_Symbol or fact.free_symbols != {size}:
+        return False
+    polynomial = (fact.lhs - fact.rhs).as_poly(size)
+    return polynomial is not None and polynomial.degree() == 1 and polynomial.eval(1) == 0
 
 
 def _hint(dim: Any) -> Any:

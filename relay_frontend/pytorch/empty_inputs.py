@@ -1,9 +1,11 @@
 """Whether a graph captured for any size also holds for a size of 0.
 
-Export takes a symbolic size to be positive, so `if boxes.numel() == 0:` leaves no guard behind.
-Only a second trace, on empty tensors, shows such a branch.
+Export takes a symbolic size to be positive, so `if boxes.numel() == 0:` leaves no guard behind, and
+`max(n, 1)` becomes `n`. Only a second trace, on empty tensors, shows either.
 """
 
+import itertools
+import traceback
 from typing import Any
 
 import sympy
@@ -11,64 +13,63 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from .exporting import export
-from .internals import OpOverload, example_sizes, pytree
+from .exporting import export, needs_data
+from .fingerprints import Fingerprints, Print, shape_at
+from .internals import example_sizes, pytree
 from .sizes import shape_env_of
 
+Zeros = frozenset[sympy.Symbol]
 
-def sizes_with_a_path_for_zero(module: torch.nn.Module, program: ExportedProgram) -> frozenset[Any]:
-    """The symbols of `program`'s inputs at whose being 0 `module` computes something else."""
+_MOST_COMBINED = 4  # each combination of sizes takes a trace
+
+
+def sizes_with_a_path_for_zero(module: torch.nn.Module, program: ExportedProgram) -> list[Zeros]:
+    """The sets of input symbols at whose being 0 together `module` computes something else."""
     nodes = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs)
     inputs = [node.meta.get("val") for node, spec in nodes if spec.kind == InputKind.USER_INPUT]
-    symbols = {s for x in inputs for size in _sizes(x) for s in size.free_symbols}
-    shape_env, found = shape_env_of(program), set()
-    for symbol in symbols:
-        if shape_env.var_to_range[symbol].lower > 0:
-            continue
-        values = {other: example_sizes(shape_env)[other] for other in symbols} | {symbol: 0}
-        leaves = [
-            torch.empty(_shape(x, values), dtype=x.dtype) if isinstance(x, torch.Tensor) else x
-            for x in inputs
-        ]
-        args, kwargs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
+    sizes = (sympy.sympify(size) for x in inputs for size in getattr(x, "shape", ()))
+    symbols = sorted({symbol for size in sizes for symbol in size.free_symbols}, key=str)
+    shape_env = shape_env_of(program)
+    example = {symbol: example_sizes(shape_env)[symbol] for symbol in symbols}
+    found: list[Zeros] = []
+
+    def still_computes(*zeros: sympy.Symbol) -> bool:
+        """Whether the graph is right there, and has a result that is not empty."""
+        values = example | dict.fromkeys(zeros, sympy.S.Zero)
         try:
-            empty = export(module, args, kwargs)
-        except Exception:  # PyTorch has no answer at this size for ours to differ from
-            continue
-        ours, theirs = _results(program, values), _results(empty, {})
-        is_all_empty = all(0 in shape for shape, _ in theirs)
-        if not _agree(ours, theirs) or not (is_all_empty or _work(empty) == _work(program)):
-            found.add(symbol)
-    return frozenset(found)
+            empty = _export_at(module, program, inputs, values)
+        except Exception as error:  # the user's code runs here, and may raise anything
+            if not _is_an_operators(error):
+                found.append(frozenset(zeros))
+            return False
+        fingerprints, labels = Fingerprints(), range(len(inputs))
+        results = fingerprints.of_results(program, labels, values)
+        is_alike = empty.call_spec.out_spec == program.call_spec.out_spec
+        if not is_alike or results != fingerprints.of_results(empty, labels, {}):
+            found.append(frozenset(zeros))
+            return False
+        return any(not isinstance(x, Print) or x.elements is not None for x in results)
+
+    free = [s for s in symbols if shape_env.var_to_range[s].lower <= 0 and still_computes(s)]
+    counts = range(2, len(free) + 1) if len(free) <= _MOST_COMBINED else [len(free)]
+    for zeros in (zeros for count in counts for zeros in itertools.combinations(free, count)):
+        if not any(known <= set(zeros) for known in found):
+            still_computes(*zeros)
+    return found
 
 
-def _agree(ours: list[tuple[list[Any], Any]], theirs: list[tuple[list[Any], Any]]) -> bool:
-    """None is a size that data decides."""
-    kinds = [[(len(shape), dtype) for shape, dtype in side] for side in (ours, theirs)]
-    pairs = (pair for (a, _), (b, _) in zip(ours, theirs) for pair in zip(a, b))
-    return kinds[0] == kinds[1] and all(a is None or a == b for a, b in pairs)
+def _export_at(
+    module: torch.nn.Module, program: ExportedProgram, inputs: list[Any], values: dict[Any, Any]
+) -> ExportedProgram:
+    leaves = pytree.tree_map_only(
+        torch.Tensor,
+        lambda x: torch.empty(shape_at(x, values), dtype=x.dtype, device=x.device),  # type: ignore[arg-type]
+        inputs,
+    )
+    return export(module, *pytree.tree_unflatten(leaves, program.call_spec.in_spec)).program
 
 
-def _sizes(value: Any) -> list[sympy.Expr]:
-    return [sympy.sympify(size) for size in getattr(value, "shape", ())]
-
-
-def _shape(value: Any, values: dict[Any, Any]) -> list[Any]:
-    sizes = (size.subs(values) for size in _sizes(value))
-    return [max(int(size), 0) if size.is_Integer else None for size in sizes]
-
-
-def _results(program: ExportedProgram, values: dict[Any, Any]) -> list[tuple[list[Any], Any]]:
-    results = [getattr(leaf, "meta", {}).get("val") for leaf in program.graph.output_node().args[0]]
-    return [(_shape(x, values), x.dtype) for x in results if isinstance(x, torch.Tensor)]
-
-
-def _work(program: ExportedProgram) -> list[Any]:
-    """The operators that compute. Views come and go with the sizes that a trace can see."""
-    return [
-        node.target
-        for node in program.graph.nodes
-        if isinstance(node.target, OpOverload)
-        and isinstance(node.meta.get("val"), torch.Tensor | tuple | list)
-        and not node.target.is_view
-    ]
+def _is_an_operators(error: Exception) -> bool:
+    """An operator has no answer at this size, and ours states what it needs in better words."""
+    frames = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    return "__torch_function__" in frames and not needs_data(error)

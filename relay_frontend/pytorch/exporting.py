@@ -4,23 +4,98 @@ import contextlib
 import io
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import Graph, Node
 
-from .internals import FAKE_TENSOR_LOG
+from .constants import following_constants, reads_a_constant, weights_of
+from .holders import Holder
+from .internals import FAKE_TENSOR_LOG, GuardOnDataDependentSymNode, get_proxy_mode
 from .mutation import ProtectOuterTensors
+from .preserving import Snapshot, preserved
 from .sizes import IgnoreLayoutGuards
+
+
+@dataclass(frozen=True)
+class Trace:
+    program: ExportedProgram
+    changed: list[str]
+    """What the call changed of the model's Python state, all of which has been put back."""
 
 
 def export(
     module: torch.nn.Module, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any = None
-) -> ExportedProgram:
-    with torch.no_grad(), quietly(), IgnoreLayoutGuards(), ProtectOuterTensors():
-        with _traceable_detectors():
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+) -> Trace:
+    """Following the values of constants is slow, so only a model that reads one pays for it."""
+
+    def trace(watcher: _Watcher, *contexts: contextlib.AbstractContextManager[Any]) -> Trace:
+        with contextlib.ExitStack() as stack:
+            holders = stack.enter_context(preserved(module)).holders
+            modes = IgnoreLayoutGuards(), ProtectOuterTensors()
+            tracing = torch.no_grad(), quietly(), _traceable_detectors(), *modes
+            for context in (watcher.watching(module, holders), *tracing, *contexts):
+                stack.enter_context(context)
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        return Trace(program, watcher.changed)
+
+    first = _Watcher()
+    try:
+        result = trace(first)
+        if not first.saw_a_constant_read():
+            return result
+    except Exception as error:  # the user's code runs here, and may raise anything
+        if not (needs_data(error) or first.saw_a_constant_read()):
+            raise
+    return trace(_Watcher(), following_constants(module))
+
+
+def needs_data(error: BaseException) -> bool:
+    return any(isinstance(e, GuardOnDataDependentSymNode) for e in (error, error.__cause__))
+
+
+class _Watcher:
+    """Looks on from inside export, which changes the module itself before and after the call."""
+
+    def __init__(self) -> None:
+        self.changed: list[str] = []
+        self._graph = Graph()
+        self._inputs: list[Node] = []
+
+    @contextlib.contextmanager
+    def watching(self, module: torch.nn.Module, holders: list[Holder]) -> Iterator[None]:
+        calls: list[Snapshot] = []  # a model may call itself
+
+        def enter(*_: Any) -> None:
+            _take_over_buffer_assignments()
+            if not calls and (tracing := get_proxy_mode()):
+                self._graph = tracing.tracer.graph
+                self._inputs = self._graph.find_nodes(op="placeholder")[len(weights_of(module)) :]
+            calls.append(Snapshot([] if calls else holders))
+
+        def leave(*_: Any) -> None:
+            before = calls.pop()
+            self.changed += map(str, before.changes())
+            before.restore()
+
+        with module.register_forward_pre_hook(enter, prepend=True):
+            with module.register_forward_hook(leave):
+                yield
+
+    def saw_a_constant_read(self) -> bool:
+        return reads_a_constant(self._graph, self._inputs)
+
+
+def _take_over_buffer_assignments() -> None:
+    """Export would copy an assigned buffer over another tensor. We treat it as any attribute."""
+    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    for key, hook in list(hooks.items()):
+        if getattr(hook, "__name__", "") == "_map_assigned_buffer_to_proxy":
+            del hooks[key]
 
 
 def _traceable_detectors() -> contextlib.AbstractContextManager[None]:
@@ -37,7 +112,8 @@ def quietly() -> Iterator[None]:
     log = logging.getLogger(FAKE_TENSOR_LOG)
     was_disabled, log.disabled = log.disabled, True
     try:
-        with contextlib.redirect_stderr(io.StringIO()):
+        with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
             yield
     finally:
         log.disabled = was_disabled

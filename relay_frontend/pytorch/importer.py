@@ -21,7 +21,7 @@ from .capture import Capture
 from .converters import CONVERTERS, Context, Refused, is_tensor, shape_of
 from .decompose import decompose
 from .dtypes import dtype_name
-from .internals import OpOverload, schema_of, tree_leaves
+from .internals import HigherOrderOperator, OpOverload, schema_of, tree_leaves
 from .mutation import pure_twin
 from .nodes import ancestors, layer_of, named_arguments, operator_name, place_of
 from .symbols import Symbols
@@ -169,6 +169,10 @@ class _Importer:
             result = custom(inputs, [_dtype_or_none(value) for value in inputs])
         elif key in CONVERTERS:
             result = CONVERTERS[key](self._context, *args, **kwargs)
+        elif target is torch.ops.higher_order.cond:
+            result = self._cond(node, origin, *args)
+        elif isinstance(target, HigherOrderOperator):
+            raise Refused()
         elif parts := decompose(node, _Kept(self._custom)):
             return self._inline(parts, [values[source] for source in node.all_input_nodes], origin)
         elif any(name.startswith(f"{operator_name(target)}.") for name in CONVERTERS):
@@ -183,10 +187,30 @@ class _Importer:
         self.run(parts.graph, values, ancestors(output.all_input_nodes), origin)
         return map_arg(output.args[0], values.__getitem__)
 
+    def _cond(self, node: Node, origin: Node, test: Any, *rest: Any) -> list[Any]:
+        """Both branches run, and `test` picks the results."""
+        context, (*branches, operands) = self._context, rest
+        test = context.cast(test, "bool") if is_tensor(test) else context.full((), test, "bool")
+        test = context.reshape(test, ())
+        results = []
+        for branch, is_taken in zip(
+            branches, (test, context.apply("logical_not", test, dtype="bool"))
+        ):
+            with context.only_if(is_taken):
+                results.append(self._inline(branch, list(operands), origin))
+        context.start(node, origin)
+        chosen = []
+        for a, b in zip(*results, strict=True):
+            is_pair = is_tensor(a) and is_tensor(b) and len(shape_of(a)) == len(shape_of(b))
+            if not is_pair or not all(map(context.same, shape_of(a), shape_of(b))):
+                raise Refused("whose branches do not give tensors of one shape")
+            chosen.append(context.apply("where", test, a, b, dtype=str(a.ty.dtype)))
+        return chosen
+
     def _constant(self, node: Node, origin: Node) -> relax.Expr:
         value = getattr(node.graph.owning_module, str(node.target))
         if isinstance(value, GraphModule):
-            return None  # a branch or a body, whose operator is refused
+            return value  # a branch or a body
         value = getattr(value, "constant", value)  # a fake tensor remembers a literal's value
         if value is None:
             raise Refused()

@@ -1,5 +1,6 @@
 """In-place operators: which can be read as their pure twins, and rewriting the rest away."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,9 +15,13 @@ from .internals import (
     is_composite,
     overload_name,
     schema_of,
+    tree_leaves,
 )
 from .nodes import name_of
 from .sizes import any_size, shape_env_of, without_guards
+
+_DATA: Any = torch.Tensor.data
+_WRITING_METHODS = {"__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"}
 
 
 class ProtectOuterTensors(TorchFunctionMode):
@@ -25,18 +30,53 @@ class ProtectOuterTensors(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        name = name_of(func)
-        writes = name == "__setitem__" or (name.endswith("_") and not name.startswith("_"))
-        if writes and args and _is_real(args[0]) and get_proxy_mode():
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling() or not get_proxy_mode():
+            return func(*args, **kwargs)
+        # Export follows neither reading `data` nor assigning to it.
+        if func == _DATA.__get__:
+            return args[0].detach()
+        if func == _DATA.__set__:
+            if _is_same_view(*args):  # as `y.data += 1` ends
+                return None
+            raise ValueError("it assigns to a tensor's .data, but a compiled model keeps no state")
+        if any(map(is_real, tree_leaves(_targets(name_of(func), args, kwargs)))):
             raise ValueError(
-                f"it changes a tensor from outside the model in place, with {name}, "
+                f"it changes a tensor from outside the model in place, with {name_of(func)}, "
                 "but a compiled model keeps no state"
             )
-        return func(*args, **(kwargs or {}))
+        return func(*args, **kwargs)
 
 
-def _is_real(value: Any) -> bool:
+def _targets(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """What a call of a torch function writes to."""
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    if is_in_place or name in _WRITING_METHODS or kwargs.get("inplace"):
+        return [*args, *kwargs.values()][:1]
+    return [kwargs.get("out")]
+
+
+def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
+    layouts = {str((x.shape, x.stride(), x.storage_offset(), x.dtype)) for x in (a, b)}
+    return a.untyped_storage() is b.untyped_storage() and len(layouts) == 1
+
+
+def is_real(value: Any) -> bool:
     return type(value) in (torch.Tensor, torch.nn.Parameter)
+
+
+def written_by(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments, be they tensors or nodes, whose elements an operator changes."""
+    if not isinstance(target, OpOverload) or not schema_of(target).is_mutable:
+        return []
+    if torch.Tag.inplace_view in target.tags:
+        return []
+    written = [
+        args[place] if place < len(args) else kwargs.get(parameter.name)
+        for place, parameter in enumerate(schema_of(target).arguments)
+        if parameter.alias_info and parameter.alias_info.is_write
+    ]
+    return [leaf for leaf in tree_leaves(written) if leaf is not None]
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
@@ -45,7 +85,15 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     if any(_needs_tracing(node) for node in program.graph.nodes):
         # This trace meets no branch that export did not, and its new guards are about strides.
         with any_size(), without_guards(shape_env_of(program)):
-            program = program.run_decompositions({})
+            try:
+                program = program.run_decompositions({})
+            except RuntimeError as error:
+                if "is mutated" not in str(error):
+                    raise
+                raise ValueError(
+                    "the model changes a constant tensor in place, but a compiled model keeps no "
+                    "state; change a clone() instead"
+                ) from error
     changed = [
         str(spec.target)
         for spec in program.graph_signature.output_specs
@@ -74,13 +122,18 @@ def pure_twin(node: Node) -> OpOverload | None:
     twin = getattr(packet, overload_name(target), None)
     # A view's twin, or `copy`, would not keep the strides or the shape that later nodes expect.
     is_formula = twin is not None and (torch.Tag.pointwise in twin.tags or name in _ACTIVATIONS)
-    return twin if is_formula else None
+    return twin if is_formula and name not in _GIVE_BOOL else None
 
 
 def _is_in_place(operator: OpOverload) -> bool:
     return schema_of(operator).is_mutable and operator.overloadpacket.__name__.endswith("_")
 
 
+# In place, these write 0 and 1 in their operand's dtype.
+_GIVE_BOOL = {
+    *("eq", "ne", "lt", "le", "gt", "ge"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+}
 _ACTIVATIONS = {"hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "relu6"}
 # Composite operators may return their input although their schema does not say so.
 _FRESH_COMPOSITES = {"conv2d", "linear", "batch_norm", "max_pool2d", "adaptive_avg_pool2d"}

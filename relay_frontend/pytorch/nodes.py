@@ -7,6 +7,12 @@ from torch.fx import Node
 
 from .internals import OpOverload, schema_of
 
+_SHAPE_ONLY = {
+    **dict.fromkeys(("empty_like", "zeros_like", "ones_like", "full_like"), 0),
+    **dict.fromkeys(("new_empty", "new_zeros", "new_ones", "new_full"), 0),
+    **dict.fromkeys(("type_as", "view_as", "reshape_as", "expand_as"), 1),
+}
+
 
 def operator_name(target: Any) -> str:
     """The name that users know an operator by: "aten.relu", with no overload."""
@@ -36,6 +42,11 @@ def named_arguments(node: Node) -> dict[str, Any]:
         else node.kwargs.get(parameter.name, parameter.default_value)
         for index, parameter in enumerate(schema_of(node.target).arguments)
     }
+
+
+def shape_only_argument(target: Any) -> int | None:
+    """The place of the tensor, if any, of which an operator reads the shape and dtype alone."""
+    return _SHAPE_ONLY.get(name_of(target))
 
 
 def place_of(node: Node) -> str:

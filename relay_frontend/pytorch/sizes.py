@@ -1,10 +1,13 @@
 """Control over what PyTorch assumes and records about symbolic sizes while it traces."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import sympy
 import torch
+import torch.nn.functional as F
 from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
@@ -33,6 +36,12 @@ def any_size() -> AbstractContextManager[Any]:
     return sizes_may_be_0_or_1()
 
 
+def any_value(size: Any) -> Any:
+    """A size in symbols that may be 0. SymPy takes export's to be positive, and simplifies so."""
+    expr = sympy.sympify(size)
+    return expr.xreplace({s: sympy.Symbol(s.name, integer=True) for s in expr.free_symbols})
+
+
 def without_guards(shape_env: ShapeEnv) -> AbstractContextManager[Any]:
     return shape_env.suppress_guards()
 
@@ -57,11 +66,57 @@ class IgnoreLayoutGuards(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # in a branch of `torch.cond`
+            return func(*args, **(kwargs or {}))
         mode = detect_fake_mode(args) if _guards_only_layout(name_of(func), args) else None
+        func = _for_any_size(func, args)
         if mode is None or mode.shape_env is None:
             return func(*args, **(kwargs or {}))
         with without_guards(mode.shape_env):
             return func(*args, **(kwargs or {}))
+
+
+def _for_any_size(func: Any, args: tuple[Any, ...]) -> Any:
+    """`func`, or an equal where its trace would depend on the example or on data."""
+    if func is torch.Tensor.contiguous and not _is_always_contiguous(args[0]):
+        return torch.ops.aten.contiguous.default  # the method leaves no node if it has no work
+    if func in _NORMS and _has_size_from_data(args[0]):
+        return _NORMS[func]
+    return func
+
+
+def _is_always_contiguous(x: torch.Tensor) -> bool:
+    if all(isinstance(number, int) for number in (*x.shape, *x.stride())):
+        return True
+    packed = (math.prod(x.shape[axis + 1 :]) for axis in range(x.dim()))
+    return all(statically_known_true(a == b) for a, b in zip(x.stride(), packed))
+
+
+def _has_size_from_data(x: torch.Tensor) -> bool:
+    return any(isinstance(size, torch.SymInt) and not size.node.has_hint() for size in x.shape)
+
+
+def _batch_norm(x: torch.Tensor, mean: Any, variance: Any, **options: Any) -> Any:
+    if options["training"]:
+        return F.batch_norm(x, mean, variance, **options)
+    arguments = options["weight"], options["bias"], mean, variance, 0.0, options["eps"]
+    return torch.ops.aten._native_batch_norm_legit_no_training(x, *arguments)[0]
+
+
+def _instance_norm(x: torch.Tensor, running_mean: Any, running_var: Any, **options: Any) -> Any:
+    if not options["use_input_stats"]:
+        return _batch_norm(x, running_mean, running_var, training=False, **options)
+    if running_mean is not None:
+        return F.instance_norm(x, running_mean, running_var, **options)
+    return torch.group_norm(x, x.shape[1], options["weight"], options["bias"], options["eps"])
+
+
+# PyTorch's own ask whether their input has no elements, or one.
+_NORMS = {
+    F.batch_norm: _batch_norm,
+    F.instance_norm: _instance_norm,
+    F.group_norm: torch.group_norm,
+}
 
 
 def _guards_only_layout(name: str, args: tuple[Any, ...]) -> bool:

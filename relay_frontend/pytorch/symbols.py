@@ -17,7 +17,7 @@ from .boundary import Boundary, user_inputs
 from .capture import Capture
 from .internals import FloorDiv, PythonPrinter, ValueRanges, bound_sympy, int_oo
 from .nodes import operator_name
-from .sizes import shape_env_of
+from .sizes import any_value, shape_env_of
 
 _TRACED = "the model was captured for other sizes"
 _DECLARED = "the sizes break a relation in dynamic_shapes"
@@ -69,6 +69,11 @@ class Symbols:
             Condition(_python(fact), reason)
             for fact, reason in self._facts().items()
             if fact.free_symbols <= self._ranges.keys() and not _always(fact, self._ranges)
+        ]
+        meaning = {any_value(symbol): ours for symbol, ours in self._meaning.items()}
+        conditions += [
+            Condition(_python(fact.xreplace(meaning)), reason)
+            for fact, reason in self._captured.conditions.items()
         ]
         conditions += [Condition(text, _TRACED) for text in self._saved_guards()]
         ranges = {
@@ -152,9 +157,6 @@ class Symbols:
         return bound_sympy(traced, ranges)
 
     def _saved_guards(self) -> list[str]:
-        """The guards of a program from a file, which keeps them only as Python text."""
-        if self._captured.declared is not None:
-            return []
         leaves = user_inputs(self._captured)
         nodes = {f"flat_args_{i}": node for i, node in enumerate(leaves)}
         nodes |= {node.name: node for node in leaves} | {str(node.target): node for node in leaves}
@@ -169,7 +171,7 @@ class Symbols:
 
         return [
             _readable(re.sub(r"L((?:\[[^\]]*\]|\.\w+)+?)\.size\(\)\[(\d+)\]", size, guard))
-            for guard in self._captured.program._guards_code
+            for guard in self._captured.saved_guards
         ]
 
 

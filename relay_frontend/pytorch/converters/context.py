@@ -1,8 +1,9 @@
 """What a converter can ask and do, beyond reading its arguments."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ class Context:
             self._declare(size)
         self.require = require
         self.layers: dict[str, str] = {}
+        self._branches: list[Tensor] = []
 
     def start(self, node: Node, origin: Node) -> None:
         """Turn to `node`, which is `origin` in the user's model or a part of it."""
@@ -105,6 +107,21 @@ class Context:
     def _declare(self, size: Size, least: int = 0) -> None:
         self._size_names.add(size.name)
         self._analyzer.update(size, tvm.sym.ConstIntBound(least, 2**62))
+
+    @contextlib.contextmanager
+    def only_if(self, is_taken: Tensor) -> Iterator[None]:
+        """What is emitted meanwhile is a branch, which runs even if it is not taken."""
+        self._branches.append(is_taken)
+        try:
+            yield
+        finally:
+            self._branches.pop()
+
+    def harmless_if_unused(self, x: Tensor, safe: int) -> Tensor:
+        """`x`, which is about to be checked, or `safe` in a branch that is not taken."""
+        for is_taken in self._branches:
+            x = self.apply("where", is_taken, x, safe, dtype=str(x.ty.dtype))
+        return x
 
     def emit_all(self, call: relax.Call) -> list[Tensor]:
         """Each result of an operator that has several."""

@@ -92,7 +92,8 @@ def _dividing(function: str) -> Callable[..., Tensor]:
         if ctx.dtype.startswith("float") or _is_empty(ctx.traced):
             return ctx.apply(function, a, b)
         if not isinstance(b, int):
-            b = ctx.emit(elementwise.checked_divisor(ctx.apply("cast", b)))
+            divisor = ctx.harmless_if_unused(ctx.apply("cast", b), 1)
+            b = ctx.emit(elementwise.checked_divisor(divisor))
         elif not int(constant(b, ctx.dtype)):
             raise ValueError("integer division by zero")
         return ctx.apply(function, a, b)

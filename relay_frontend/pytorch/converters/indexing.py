@@ -150,7 +150,7 @@ def index_add(
 
 
 def _checked(ctx: Context, index: Tensor, size: Size, wraps: bool) -> Tensor:
-    return ctx.emit(indexing.checked_index(index, size, wraps))
+    return ctx.emit(indexing.checked_index(ctx.harmless_if_unused(index, 0), size, wraps))
 
 
 def _along(ctx: Context, x: Tensor, dim: int, index: Tensor) -> _Places:

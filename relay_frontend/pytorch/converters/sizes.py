@@ -56,6 +56,11 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
         name: getattr(operator, name)
         for name in ("add", "sub", "mul", "neg", "lt", "le", "gt", "ge")
     },
+    "eq": tirx.EQ,
+    "ne": tirx.NE,
+    "and_": tirx.And,
+    "or_": tirx.Or,
+    "sym_not": tirx.Not,
     "floordiv": _floor_divide,
     "mod": lambda a, b: a - b * _floor_divide(a, b) if _is_real(a) or _is_real(b) else a % b,
     "truediv": lambda a, b: _real(a) / _real(b),

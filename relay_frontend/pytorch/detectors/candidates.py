@@ -17,6 +17,12 @@ def decode(self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Any:
     return self.decode_single(rel_codes.flatten(1), torch.cat(list(boxes))).unflatten(1, (-1, 4))
 
 
+def cast_anchors(self: Any, dtype: torch.dtype, device: torch.device) -> None:
+    """torchvision assigns them in every call, which would look like state."""
+    if any((cell.dtype, cell.device) != (dtype, device) for cell in self.cell_anchors):
+        self.cell_anchors = [cell.to(dtype=dtype, device=device) for cell in self.cell_anchors]
+
+
 def top_count(input: Tensor, orig_kval: int, axis: int) -> Any:
     return torch.sym_min(orig_kval, input.size(axis))
 

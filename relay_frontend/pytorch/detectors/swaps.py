@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 import torchvision
 from packaging.version import Version
-from torchvision.models.detection import _utils, roi_heads, rpn, ssd, transform
+from torchvision.models.detection import _utils, anchor_utils, roi_heads, rpn, ssd, transform
 from torchvision.ops import boxes, poolers
 
 from ..internals import FakeImplCtx
@@ -44,6 +44,7 @@ def _swaps() -> list[tuple[Any, str, Callable[..., Any]]]:
         (transform, "paste_masks_in_image", images.paste_masks),
         (poolers.MultiScaleRoIAlign, "forward", images.pool_levels),
         (roi_heads, "heatmaps_to_keypoints", operators.keypoints),
+        (anchor_utils.AnchorGenerator, "set_cell_anchors", candidates.cast_anchors),
         (_utils, "_topk_min", candidates.top_count),
         (_utils.BoxCoder, "decode", candidates.decode),
         _if_stock(resizer, "batch_images", images.batch_images, "max_by_axis"),
