@@ -60,9 +60,7 @@ def capture(
     trace, declared = _export(module, args, kwargs, dynamic_shapes)
     captured = _of_program(trace.program, positional_parameters(module), declared)
     if trace.changed:
-        refuse_state(
-            module, *pytree.tree_map_only(torch.Tensor, _fresh, (args, kwargs)), trace.changed
-        )
+        refuse_state(module, args, kwargs, trace.changed)
     zeros = sizes_with_a_path_for_zero(module, trace.program)
     not_all_zero = {
         any_value(sum(sizes)) > 0: "the model takes another path when these sizes are all 0"

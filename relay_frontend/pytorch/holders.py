@@ -137,12 +137,14 @@ class _Search:
         self._names |= names
         # A module that the function imports is not among its globals.
         modules = [sys.modules[name] for name in names if name in sys.modules]
-        namespaces = [function.__globals__, *map(vars, filter(None, modules))]
+        namespaces = [function.__globals__, *(module.__dict__ for module in modules if module)]
         for namespace in namespaces:
             if not _is_core(namespace.get("__name__")):
                 self.holders.append(holder := _globals(namespace, names))
                 self.pending += (found := holder.read()).items()
-                inner = (vars(x) for x in found.values() if issubclass(type(x), types.ModuleType))
+                inner = (
+                    x.__dict__ for x in found.values() if issubclass(type(x), types.ModuleType)
+                )
                 namespaces += [new for new in inner if all(new is not old for old in namespaces)]
 
     def _follow_if_named(self, path: str, attributes: Contents) -> None:

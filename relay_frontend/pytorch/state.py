@@ -20,7 +20,7 @@ _LONG_HISTORY = 2**16  # entries, in a list that every call adds to
 
 def refuse_state(module: torch.nn.Module, args: Any, kwargs: Any, changed: list[str]) -> None:
     """`changed` names what the first call of `module` changes."""
-    calls = [pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs)) for _ in range(_CALLS)]
+    calls = [pytree.tree_map_only(torch.Tensor, _blank, (args, kwargs)) for _ in range(_CALLS)]
     repeated = _Repeated(module)
     try:
         program = export(repeated, (calls,), {}).program
@@ -36,6 +36,10 @@ def refuse_state(module: torch.nn.Module, args: Any, kwargs: Any, changed: list[
     first = results_of(0)
     if any(results_of(call) not in (first, []) for call in range(1, _CALLS)):
         raise ValueError(_refusal(changed))
+
+
+def _blank(example: torch.Tensor) -> torch.Tensor:
+    return example.new_empty(example.shape)
 
 
 def _refusal(changed: list[str]) -> str:

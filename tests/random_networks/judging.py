@@ -7,6 +7,8 @@ import torch
 import relay_frontend as relay
 from tests.helpers import assert_close
 
+_LIMITS = "captured for other|but must be at least|copies depends on the sizes|sizes are all 0"
+
 
 def check(network, target="llvm"):
     """Compare on each of the network's samples. Returns the model, and its refusals of sizes."""
@@ -23,7 +25,7 @@ def check(network, target="llvm"):
             model(torch.full_like(x, torch.nan), boxes)
         except ValueError as error:
             # Export may limit a dynamic size, but never so as to rule out the example.
-            if not results or not re.search("captured for other|but must be at least", str(error)):
+            if not results or not re.search(_LIMITS, str(error)):
                 raise
             refusals.append(str(error))
             continue

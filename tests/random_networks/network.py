@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torchvision.ops import roi_align
 
 from tests.helpers import TOLERANCE
+from tests.random_networks import edges
 from tests.random_networks.layers import ANY_RANK, CHAINS, CHANNELS, IMAGES
 
 SIDES = (1, 2, 3, 5, 7, 8, 9, 14, 17, 20)
@@ -23,6 +24,7 @@ class Network:
         self.weights, self.steps = {}, {}
         # Passes that keep a map in the cache only act on one that outgrows it.
         self.is_large = self.pick(*[False] * 7, True)
+        self.has_edges = seed % 4 == 1
         self.samples, self.dynamic_shapes = self._inputs()
         # Each sample also runs in float64, which shows the steps that amplify rounding.
         self._scopes = [
@@ -82,8 +84,13 @@ class Network:
         if self.is_large:
             channels, dynamic = self.pick(*CHANNELS[-6:]), ""
             example |= {"n": self.pick(1, 2), "h": self.pick(64, 67, 75), "w": self.pick(56, 61)}
+        if self.has_edges and self.pick(True, False):  # wide and large enough for Winograd
+            channels = 64
+            example |= {"n": 1, "h": self.pick(28, 30), "w": self.pick(28, 33)}
+            dynamic = self.pick("", "", "nk", "hwk")
         # Unlike any channel count, so that export has no reason to tie them to one.
-        example |= {name: {"n": 5, "k": 7, "h": 11, "w": 13}[name] for name in dynamic}
+        unlike = {"n": 5, "k": 7} | ({"h": 27, "w": 29} if channels == 64 else {"h": 11, "w": 13})
+        example |= {name: unlike[name] for name in dynamic}
         others = {"n": (0, 1, 1, 2), "k": (0, 1, 10), "h": SIDES, "w": SIDES}
         sizes = [example]
         if dynamic:
@@ -91,6 +98,8 @@ class Network:
             sizes.append(example | {name: example[name] + self.pick(1, 2, 6) for name in dynamic})
             for _ in range(2):
                 sizes.append(example | {name: self.pick(*others[name]) for name in dynamic})
+        if self.has_edges:
+            sizes += [example] * 3  # each is filled in its own way
         dims = [
             {axis: torch.export.Dim(name) for axis, name in enumerate(names) if name in dynamic}
             for names in ("nchw", "k")
@@ -102,20 +111,24 @@ class Network:
         images = torch.randint(max(n, 1), (k, 1), generator=self.generator)
         corners = (torch.rand(k, 2, 2, generator=self.generator) * 1.4 - 0.2).sort(dim=1).values
         boxes = torch.cat([images, (corners * torch.tensor([w, h])).flatten(1)], 1)
-        return torch.randn(n, channels, h, w, generator=self.generator), boxes
+        x = torch.randn(n, channels, h, w, generator=self.generator)
+        return self.pick(*edges.FILLINGS)(self, x) if self.has_edges else x, boxes
 
     def _grow(self):
         """Propose a step, and keep it if PyTorch accepts it."""
         source = self.pick(self.operand(), *["x", *self.steps][-1:] * 3)
         is_image = len(self.shape(source)) == 4
         layer = self.pick(*ANY_RANK, *IMAGES * is_image, *CHAINS * 6 * (is_image and self.is_large))
+        if self.has_edges and self.pick(True, False):
+            layer = self.pick(*edges.ANY_RANK, *edges.IMAGES * is_image)
         expression, name = layer(self, source), f"v{len(self.steps)}_"
         try:
             results = [[self._evaluate(expression, s) for s in twins] for twins in self._scopes]
         except (RuntimeError, IndexError, ValueError, AssertionError):
             return
-        most = MOST_ELEMENTS * (5 if self.is_large else 1)
-        if not all(_is_usable(*twins, most) for twins in results):
+        most = MOST_ELEMENTS * (5 if self.is_large or self.has_edges else 1)
+        largest = 1e12 if self.has_edges else 1e6
+        if not all(_is_usable(*twins, most, largest) for twins in results):
             return
         for scopes, twins in zip(self._scopes, results):
             for scope, result in zip(scopes, twins):
@@ -135,10 +148,10 @@ def _checked_roi_align(image, boxes, *options):
     return roi_align(image, boxes, *options)
 
 
-def _is_usable(single, double, most_elements):
+def _is_usable(single, double, most_elements, largest):
     if not 1 <= single.dim() <= 5 or single.numel() > most_elements or 0 in single.shape[1:2]:
         return False
     if not single.numel():
         return True
     scale = double.abs().max()
-    return bool(scale < 1e6 and (single - double).abs().max() <= TOLERANCE / 50 * scale)
+    return bool(scale < largest and (single - double).abs().max() <= TOLERANCE / 50 * scale)
