@@ -133,6 +133,8 @@ def _export(
         ) from error
     except Exception as error:  # the user's code runs here, and may raise anything
         reason = gist(error)
+        if "unhashable" in reason and "SymInt" in reason:
+            reason += " (a dynamic size cannot be the key of a dict or a cache)"
         if dynamic_shapes and (symbols := re.findall(r"\bs\d+\b", reason)):
             reason += f" ({symbols[-1]} is a dynamic size; one that a weight decides must be fixed)"
         raise ValueError(f"cannot capture the model: {reason}") from error

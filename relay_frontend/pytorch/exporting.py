@@ -40,7 +40,13 @@ def export(
             tracing = torch.no_grad(), quietly(), _traceable_detectors(), *modes
             for context in (watcher.watching(module, holders), *tracing, *contexts):
                 stack.enter_context(context)
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            try:
+                program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            except ValueError as error:
+                # PyTorch 2.9 hides the model's own error behind one about its caches.
+                if error.__context__ and "attrs were created" in str(error):
+                    raise error.__context__ from None
+                raise
         return Trace(program, watcher.changed)
 
     first = _Watcher()

@@ -4,11 +4,14 @@ import collections
 import contextlib
 import functools
 import gc
+import itertools
 import operator
 import pickle
 import random
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +27,10 @@ _CORE = sys.stdlib_module_names | {
     *("relay_frontend", "schedules", "topi_ext"),
 }
 _PLAIN = (type(None), bool, int, float, str, bytes)
+_OPEN = (
+    *(torch.nn.Module, types.SimpleNamespace, threading.local),
+    *(collections.UserDict, weakref.WeakKeyDictionary, weakref.WeakValueDictionary),
+)
 _CACHED_FUNCTION = type(functools.cache(print))
 _LARGEST_ARRAY = 2**20  # bytes; a larger array is taken for a table, and is not copied
 
@@ -90,6 +97,8 @@ class _Search:
         elif issubclass(kind, np.ndarray):
             if value.flags.writeable and value.nbytes <= _LARGEST_ARRAY and value.dtype != object:
                 self.holders.append(_pickled(path, value.view, functools.partial(np.copyto, value)))
+        elif kind is itertools.count:  # it cannot be wound back, but its use shows as state
+            self.holders.append(Holder(path, lambda: {"": repr(value).encode()}, lambda _: None))
         elif kind is random.Random:
             self.holders.append(_pickled(path, value.getstate, value.setstate))
         elif kind is np.random.RandomState:
@@ -102,12 +111,12 @@ class _Search:
     def _visit_attributes(self, path: str, value: Any) -> None:
         kind = type(value)
         is_table = issubclass(kind, MutableMapping) and not _is_core(kind.__module__)
-        is_open = is_table or issubclass(kind, torch.nn.Module)
-        if not is_open and kind is not types.SimpleNamespace and _is_library(kind.__module__):
+        is_open = is_table or issubclass(kind, _OPEN)
+        if not is_open and _is_library(kind.__module__):
             return
         self.pending.append((path, kind))
         holders = [_slots(path, value)] if hasattr(kind, "__slots__") else []
-        if kind.__dictoffset__:
+        if kind.__dictoffset__ or issubclass(kind, threading.local):
             holders.append(_container(path, vars(value)))
         self.holders += holders
         for holder in holders:

@@ -69,27 +69,28 @@ class IgnoreLayoutGuards(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # in a branch of `torch.cond`
             return func(*args, **(kwargs or {}))
         mode = detect_fake_mode(args) if _guards_only_layout(name_of(func), args) else None
-        func = _for_any_size(func, args)
+        func = _for_any_size(func, args, kwargs or {})
         if mode is None or mode.shape_env is None:
             return func(*args, **(kwargs or {}))
         with without_guards(mode.shape_env):
             return func(*args, **(kwargs or {}))
 
 
-def _for_any_size(func: Any, args: tuple[Any, ...]) -> Any:
+def _for_any_size(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`func`, or an equal where its trace would depend on the example or on data."""
-    if func is torch.Tensor.contiguous and not _is_always_contiguous(args[0]):
+    if func is torch.Tensor.contiguous and _layout_may_vary(args[0], **kwargs):
         return torch.ops.aten.contiguous.default  # the method leaves no node if it has no work
     if func in _NORMS and _has_size_from_data(args[0]):
         return _NORMS[func]
     return func
 
 
-def _is_always_contiguous(x: torch.Tensor) -> bool:
+def _layout_may_vary(x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> bool:
     if all(isinstance(number, int) for number in (*x.shape, *x.stride())):
-        return True
+        return False
     packed = (math.prod(x.shape[axis + 1 :]) for axis in range(x.dim()))
-    return all(statically_known_true(a == b) for a, b in zip(x.stride(), packed))
+    is_packed = all(statically_known_true(a == b) for a, b in zip(x.stride(), packed))
+    return not is_packed or memory_format != torch.contiguous_format
 
 
 def _has_size_from_data(x: torch.Tensor) -> bool:

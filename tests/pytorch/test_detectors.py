@@ -85,3 +85,17 @@ def test_another_release_of_torchvision_is_refused():
     with mock.patch.object(torchvision, "__version__", "0.99.0"):
         with pytest.raises(ValueError, match=r"need torchvision 0\.24 to 0\.29, but this is 0\.99"):
             capture(module, (images((50, 70)),))
+
+
+def test_batched_nms_mixes_classes_where_torchvision_does():
+    def example(count):
+        corners = torch.rand(count, 2) * 20 - 18
+        boxes = torch.cat([corners, corners + 8], 1)
+        return boxes, torch.rand(count), torch.randint(3, (count,))
+
+    def keep(boxes, scores, classes):
+        return batched_nms(boxes, scores, classes, 0.1)
+
+    model = relay.compile(keep, example(9), dynamic_shapes=[{0: Dim("count")}] * 3)
+    for arguments in map(example, (0, 1, 200, 1000, 1001)):
+        assert torch.equal(model(*arguments), keep(*arguments))

@@ -31,6 +31,27 @@ def _(boxes: Tensor, *_: Any) -> Tensor:
     return boxes.new_empty(get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
+def shifted_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, threshold: float, limit: int | None, shifts: Any
+) -> Tensor:
+    """If it `shifts`, torchvision moves each class aside and suppresses all boxes together.
+
+    That rounds them, and lets classes meet where a coordinate is negative.
+    """
+    largest = F.pad(boxes.flatten(), (0, 1), value=-torch.inf).max()
+    # One NaN would spread to every box, and none would be suppressed.
+    shifts = torch.full_like(largest, shifts, dtype=torch.bool) & (largest < torch.inf)
+    moved = torch.where(shifts, boxes + (idxs.to(boxes) * (largest + 1))[:, None], boxes)
+    may_meet = shifts & (boxes < 0).any()
+    kept: Tensor = batched_nms(moved, scores, idxs * ~may_meet, threshold, limit)
+    return kept
+
+
+def torchvisions_batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, threshold: float) -> Any:
+    most_shifted = 1000 if boxes.device.type == "cpu" else 25_000  # boxes; torchvision's choice
+    return shifted_nms(boxes, scores, idxs, threshold, None, boxes.shape[0] <= most_shifted)
+
+
 @custom_op("topi_ext::named_size", mutates_args=())
 def named_size(like: Tensor, size: int) -> int:
     """A positive size under a new name, so that its formula stays out of all later shapes."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-import torch
 import torchvision
 from packaging.version import Version
 from torchvision.models.detection import _utils, anchor_utils, roi_heads, rpn, ssd, transform
@@ -87,7 +86,9 @@ def _if_stock(
 
 def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
     """It runs with the globals of torchvision's module."""
-    return torch.ops.topi_ext.batched_nms(boxes, scores, idxs, iou_threshold)
+    from relay_frontend.pytorch.detectors.operators import torchvisions_batched_nms
+
+    return torchvisions_batched_nms(boxes, scores, idxs, iou_threshold)
 
 
 def _refuse_version(*_: Any, **__: Any) -> None:

@@ -129,7 +129,8 @@ def _rows_read(kept: Value) -> int | None:
 
 
 def _suppress(*arguments: Any, limit: int | None = None) -> Any:
-    return operators.batched_nms(*as_tensors(arguments), limit)
+    boxes, scores, classes, threshold = as_tensors(arguments)
+    return operators.shifted_nms(boxes, scores, classes, threshold, limit, shifts=True)
 
 
 def _paste(masks: Tensor, boxes: Tensor, height: Any, width: Any) -> Any:
