@@ -1,5 +1,6 @@
 import copy
 import itertools
+import math
 import re
 import threading
 from pathlib import Path
@@ -78,6 +79,48 @@ def test_a_branch_far_from_any_example_is_found():
     )
 
 
+def halved_if(condition):
+    return lambda x: x[::2, ::2] if condition(*x.shape) else x
+
+
+@pytest.mark.parametrize(
+    ("model", "may_be_unknown"),
+    [
+        (halved_if(lambda h, w: h == 1080 and w == 1920), False),
+        (halved_if(lambda h, w: (h, w) in [(720, 1280), (1080, 1920)]), False),
+        (halved_if(lambda h, w: h > 1000 and w > 1500 and h < 1150), False),
+        (halved_if(lambda h, w: h * w > 2_000_000 and h % 2 == 0), False),
+        (lambda x: x[:2_000_000], False),
+        (halved_if(lambda h, w: h + w == 5000 and h == 3 * w), True),
+        (halved_if(lambda h, w: h // 1000 == 3000), True),
+        (lambda x: x[:3000] if x.shape[0] == x.shape[1] + 2500 else x, True),
+    ],
+)
+def test_a_formula_carries_its_conditions(model, may_be_unknown):
+    formula = relay.output_shape_for(model, (h, w))
+    heights, widths = (1, 224, 720, 1080, 1200, 3750, 3_000_001), (1, 224, 1250, 1280, 1920, 3000)
+    for point in itertools.product(heights, widths):
+        expected = model(torch.empty(point, device="meta")).shape
+        for size, right in zip(formula, expected, strict=True):
+            value = size.subs(dict(zip((h, w), point)))
+            is_excused = may_be_unknown and point[0] > 3000 and value is sympy.nan
+            assert value == right or is_excused, (formula, point)
+
+
+@pytest.mark.parametrize(
+    "never",
+    [
+        lambda h, w: h > 100 and h < 50,
+        lambda h, w: h % 32 == 0 and h // 2 % 2 == 1,
+        lambda h, w: not h > w and not h < w and h != w,
+        lambda h, w: h == 1080 and w == 1920 and h * w < 100,
+        lambda h, w: math.ceil(h / 2) * 2 < h or torch.sym_max(w, 9) < w,
+    ],
+)
+def test_a_branch_that_no_size_takes_leaves_no_trace(never):
+    assert relay.output_shape_for(halved_if(never), (h, w)) == (h, w)
+
+
 def test_forced_sizes_are_stated():
     with pytest.warns(UserWarning, match="needs c = 3 in Conv2d"):
         assert relay.output_shape_for(nn.Conv2d(3, 8, 1), (n, c, h, 4)) == (n, 8, h, 4)
@@ -91,6 +134,7 @@ def test_forced_sizes_are_stated():
         (torch.squeeze, r"no one formula holds: .* but \(3,\) with n = 1"),
         (lambda x: x.view(len(x), -1), "needs the value of a size that depends on n"),
         (lambda x: x if isinstance(x.shape[0], int) else x[0], "goes another way"),
+        (lambda x: x.new_empty(math.floor(x.shape[0] * (800 / x.shape[0]))), "799 and not 800"),
         (torch.nonzero, "depends on a tensor's values"),
         (lambda x: x if x.sum() > 0 else x[0], "needs a tensor's values"),
         (nn.Linear(4, 2), r"Linear cannot take \(n, 3\), in linear of \(n, 3\) and \(2, 4\)"),

@@ -17,7 +17,8 @@ def output_shape_for(module: Any, shape: Any, /, *more_shapes: Any, **options: A
 
     `module` may be a function. A list, tuple or dict of shapes stands for one of tensors, coming in
     and going out, and a tensor may stand for its shape and dtype. Sizes may be sympy expressions;
-    the result is then a formula for all the sizes, from 1 up, that the module takes.
+    the result is then a formula for all the sizes, from 1 up, that the module takes, or
+    `nan` where it may take a branch that no search reached.
     """
     args = tuple(map(read_shapes, (shape, *more_shapes)))
     if rule := rule_of(module):

@@ -35,6 +35,8 @@ class Condition:
     """Whether the model fails where this is false, rather than going another way."""
     fixes: Any = None
     """The expression that was turned into a Python number, if that is what happened."""
+    is_open: bool = False
+    """Whether sizes that the search misses may break it, as with any branch in the model's code."""
 
     def holds(self, point: Point) -> bool:
         return bool(function_of(self.expr, point)(*point))

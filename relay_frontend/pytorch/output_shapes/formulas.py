@@ -53,6 +53,16 @@ def plain(expr: Any, meaning: Mapping[Any, Any]) -> Any:
     return build(*(plain(arg, meaning) for arg in expr.args))
 
 
+def divides_floats(size: Any) -> bool:
+    """Whether one of PyTorch's expressions goes on to multiply or divide a rounded quotient."""
+    parts = sympy.preorder_traversal(size) if isinstance(size, sympy.Expr) else ()
+    return any(
+        type(part).__name__ not in ("FloorToInt", "CeilToInt", "TruncToInt", "RoundToInt")
+        and any(type(arg).__name__ in ("IntTrueDiv", "FloatTrueDiv") for arg in part.args)
+        for part in parts
+    )
+
+
 def evaluate(expr: Any, values: Mapping[Any, Any]) -> Any:
     """A plain formula at `values`, which are integers or PyTorch's symbolic ones."""
     if expr.is_Symbol and expr in values:

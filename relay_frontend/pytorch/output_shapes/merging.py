@@ -3,11 +3,11 @@
 import warnings
 from typing import Any
 
-import numpy as np
 import sympy
 
-from .conditions import Condition, Point, breaking, function_of, neighbours, variables
-from .formulas import plain
+from .conditions import Condition, breaking, function_of, neighbours, variables
+from .decisions import formula_of, tree_of
+from .formulas import divides_floats, evaluate, plain
 from .nests import resized, shapes, sizes
 from .paths import Path, describe
 from .symbolic_run import at
@@ -15,8 +15,11 @@ from .symbolic_run import at
 _MANY = 300
 
 
-def merge(paths: list[Path], symbols: list[sympy.Symbol]) -> Any:
+def merge(explored: list[Path], symbols: list[sympy.Symbol]) -> Any:
     """The outputs in the user's `symbols`, with a `Piecewise` where the paths differ."""
+    paths = [path for path in explored if path.error is None]
+    if not paths:
+        raise ValueError(f"{explored[0].error} (with {describe(explored[0].point, symbols)})")
     first = paths[0]
     for path in paths:
         if _outline(path) != _outline(first):
@@ -25,18 +28,21 @@ def merge(paths: list[Path], symbols: list[sympy.Symbol]) -> Any:
                 for p in (first, path)
             )
             raise ValueError(f"no one formula holds: the output is {', but '.join(cases)}")
+    for path in paths:
+        _require_exact_quotients(path, symbols)
     meaning = dict(zip(variables(len(symbols)), symbols))
     _warn_of_forced_sizes(paths, meaning)
 
-    owners = {
-        point: index
-        for index, path in enumerate(paths if len(paths) > 1 else ())
-        for point in filter(path.contains, (path.point, *neighbours(path.point)))
-    }
-    merged = (
-        _merge_size(by_path, paths, owners, meaning)
-        for by_path in zip(*(sizes(path.outputs) for path in paths))
-    )
+    tree = tree_of(sorted(explored, key=lambda path: path.error is not None))
+    assert tree is not None
+
+    def merge_size(*by_path: Any) -> Any:
+        if not _is_size(by_path[0]):
+            return by_path[0]
+        formula = formula_of(tree, dict(zip(map(id, paths), by_path)), meaning)
+        return int(formula) if formula.is_Integer else formula
+
+    merged = map(merge_size, *(sizes(path.outputs) for path in paths))
     return resized(lambda _: next(merged), first.outputs)
 
 
@@ -48,49 +54,17 @@ def _is_size(value: Any) -> bool:
     return type(value) is int or isinstance(value, sympy.Expr)
 
 
-def _merge_size(
-    by_path: tuple[Any, ...], paths: list[Path], owners: dict[Point, int], meaning: dict[Any, Any]
-) -> Any:
-    if not _is_size(by_path[0]):
-        return by_path[0]
-    formulas = [sympy.sympify(formula) for formula in by_path]
-    if len(set(formulas)) == 1:
-        result = plain(formulas[0], meaning)
-    else:
-        values = {formula: _values(formula, owners) for formula in dict.fromkeys(formulas)}
-        right = np.array([values[formulas[owner]][i] for i, owner in enumerate(owners.values())])
-        fits = {plain(formula, meaning): found == right for formula, found in values.items()}
-        exprs = dict.fromkeys(
-            c.expr for path in paths for c in path.conditions if not c.is_required
-        )
-        tests = {expr: _values(expr, owners).astype(bool) for expr in exprs}
-        result = _decide(np.ones(len(owners), bool), fits, tests, meaning)
-    return int(result) if result.is_Integer else result
-
-
-def _values(expr: Any, points: dict[Point, int]) -> np.ndarray:
-    function = function_of(expr, next(iter(points)))
-    return np.array([function(*point) for point in points], object)
-
-
-def _decide(
-    among: np.ndarray, fits: dict[Any, np.ndarray], tests: dict[Any, np.ndarray], meaning: Any
-) -> Any:
-    """A formula that fits at all the points `among`, split by as few of `tests` as will do."""
-
-    def misses(where: np.ndarray) -> int:
-        return min(int((where & ~fit).sum()) for fit in fits.values())
-
-    if not misses(among):
-        return next(formula for formula, fit in fits.items() if fit[among].all())
-    splitting = [test for test, holds in tests.items() if len(set(holds[among])) == 2]
-    if not splitting:
-        raise ValueError(f"no one formula was found: the size is one of {list(fits)}")
-    test = min(splitting, key=lambda t: misses(among & tests[t]) + misses(among & ~tests[t]))
-    then, otherwise = (
-        _decide(among & s, fits, tests, meaning) for s in (tests[test], ~tests[test])
-    )
-    return sympy.Piecewise((then, plain(test, meaning)), (otherwise, True))
+def _require_exact_quotients(path: Path, symbols: list[sympy.Symbol]) -> None:
+    """A formula's quotients are exact, but in floating point 49 * (1 / 49) is less than 1."""
+    for size in filter(divides_floats, sizes(path.outputs)):
+        formula, function = plain(size, {}), function_of(size, path.point)
+        for point in filter(path.contains, neighbours(path.point)):
+            exact = evaluate(formula, dict(zip(variables(len(point)), point)))
+            if isinstance(rounded := function(*point), int) and rounded != exact:
+                raise ValueError(
+                    f"no one formula holds: with {describe(point, symbols)}, rounding a quotient "
+                    f"makes a size {rounded} and not {exact}; divide with //, or give numbers"
+                )
 
 
 def _warn_of_forced_sizes(paths: list[Path], meaning: dict[Any, Any]) -> None:

@@ -31,6 +31,9 @@ class Path:
     def contains(self, point: Point) -> bool:
         return all(condition.holds(point) for condition in self.conditions)
 
+    def has(self, expr: Any) -> bool:
+        return any(condition.expr == expr for condition in self.conditions)
+
     def first_broken(self, point: Point) -> Condition | None:
         return next(
             (condition for condition in self.conditions if not condition.holds(point)), None
@@ -50,7 +53,7 @@ def known_outputs(model: Any, args: Any, kwargs: Any) -> Any:
 
 
 def explore(model: Any, args: Any, kwargs: Any, symbols: list[sympy.Symbol]) -> list[Path]:
-    """The paths on which the model runs to its end."""
+    """The paths that were found, on some of which the model may fail."""
     paths: list[Path] = []
     fixed: collections.Counter[Any] = collections.Counter()
     for point, broken in _unexplored(paths, (_FIRST_SIZE,) * len(symbols)):
@@ -69,10 +72,7 @@ def explore(model: Any, args: Any, kwargs: Any, symbols: list[sympy.Symbol]) -> 
                 "or give the layer an output_shape_for method"
             )
         paths.append(_follow(model, args, kwargs, symbols, point))
-    working = [path for path in paths if path.error is None]
-    if not working:
-        raise ValueError(f"{paths[0].error} (with {describe(paths[0].point, symbols)})")
-    return working
+    return paths
 
 
 def describe(point: Point, symbols: list[sympy.Symbol]) -> str:

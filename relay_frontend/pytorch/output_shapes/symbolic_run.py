@@ -7,7 +7,7 @@ bear on its shape are kept.
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy
@@ -88,14 +88,15 @@ class SymbolicRun(DryRun):
 
     def _note(self, expr: Any, value: Any) -> None:
         expr, place = expr.xreplace(self._variables), self.places[-1]
+        is_own = self._pending is None
         if isinstance(value, bool):
-            condition = Condition(expr if value else sympy.Not(expr), place)
+            condition = Condition(expr if value else sympy.Not(expr), place, is_open=is_own)
         else:
-            condition = Condition(sympy.Eq(expr, value, evaluate=False), place, fixes=expr)
+            fixed = sympy.Eq(expr, value, evaluate=False)
+            condition = Condition(fixed, place, fixes=expr, is_open=is_own)
         if condition.expr not in self.conditions:
-            (self.conditions if self._pending is None else self._pending)[condition.expr] = (
-                condition
-            )
+            noted = self.conditions if self._pending is None else self._pending
+            noted[condition.expr] = condition
 
     def _judge(self, met: list[Condition], func: Any, given: Any, result: Any) -> None:
         """Keep those of an operator's conditions that it needs, or that change its result."""
@@ -103,10 +104,11 @@ class SymbolicRun(DryRun):
         if any(getattr(size, "free_symbols", known) - known for size in sizes((given, result))):
             self.conditions |= {condition.expr: condition for condition in met}  # cannot be tried
             return
-        probes = {condition: self._probes(condition) for condition in met}
+        probes = {condition: self._probes(condition, self.conditions.values()) for condition in met}
         points = dict.fromkeys(point for some in probes.values() for point in some)
         verdicts = {point: _agrees(func, given, result, point) for point in points}
         wrong = [point for point, verdict in verdicts.items() if verdict is False]
+        operators = [condition for condition in self.conditions.values() if not condition.is_open]
         for condition, some in probes.items():
             failed = [verdicts[point] is None for point in some]
             if some and all(failed):
@@ -115,12 +117,17 @@ class SymbolicRun(DryRun):
                 isinstance(condition.expr, sympy.Eq) and any(failed) and condition.fixes is None
             ):
                 self.conditions[condition.expr] = condition
+            elif not some and len(operators) < len(self.conditions):
+                # The model's own branches keep the search away, though perhaps not every size.
+                beyond = self._probes(condition, operators)
+                if any(_agrees(func, given, result, point) is False for point in beyond):
+                    self.conditions[condition.expr] = dataclasses.replace(condition, is_open=True)
 
-    def _probes(self, condition: Condition) -> list[Point]:
-        """A few sizes, small and large, that get this far and then break `condition`."""
+    def _probes(self, condition: Condition, before: Iterable[Condition]) -> list[Point]:
+        """A few sizes, small and large, that meet those `before` and then break `condition`."""
         if condition.expr not in self._breaking:
             self._breaking[condition.expr] = breaking(condition, self._point)
-        earlier = [function_of(expr, self._point) for expr in self.conditions]
+        earlier = [function_of(other.expr, self._point) for other in before]
         by_change: dict[tuple[bool, ...], list[Point]] = {}
         for point in self._breaking[condition.expr]:
             change = tuple(a != b for a, b in zip(point, self._point))
