@@ -1,7 +1,7 @@
 """Detections compared as sets, since near ties may swap, or fall either side of a threshold."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ LEAST_SHARE = 0.95
 _LIMITS = {"boxes": 0.1, "scores": 1e-3, "labels": 0, "masks": 1e-2, "keypoints_scores": 1e-2}
 _SHARE_OF_LARGEST = 1e-3  # the limit where that is less: for low scores, and boxes from 0 to 1
 _SLACK_FOR_NUDGES = 10  # they move a box further than rounding does
+_NEARBY = 0.1  # of a box's longer side: a box that moves less has not come or gone
 
 
 @dataclass(frozen=True)
@@ -43,69 +44,103 @@ class Comparison:
     def __init__(self, ours: Detections, theirs: Detections) -> None:
         ours, theirs = _tensors(ours), _tensors(theirs)
         twins = _twins(ours, theirs)
-        found, self._count = len(ours["boxes"]), len(theirs["boxes"])
-        self._share = len(twins) / max(found, self._count) if found or self._count else 1.0
+        self._found, self._count = len(ours["boxes"]), len(theirs["boxes"])
+        self._share = len(twins) / longest if (longest := max(self._found, self._count)) else 1.0
+        self._counts = {self._count}  # of PyTorch's, however it rounds
         missing = _Unmatched(theirs, set(range(self._count)).difference(twins.values()))
-        extra = _Unmatched(ours, set(range(found)).difference(twins))
-        if missing.places and found == self._count:
-            missing.note_ties(extra, cut=float(ours["scores"].min()))
-            extra.note_ties(missing, cut=float(theirs["scores"].min()))
+        extra = _Unmatched(ours, set(range(self._found)).difference(twins))
         self._missing, self._extra = missing, extra
+        self._overlaps = _overlaps(missing.found, extra.found)
+        if self._count and self._found == self._count:
+            # A rival that overlaps a box may be that box, gone wrong.
+            missing.is_tied = _ties(missing.found, ours) & ~self._overlaps.any(1)
+            extra.is_tied = _ties(extra.found, theirs) & ~self._overlaps.any(0)
 
     def note(self, rerun: Detections) -> None:
         """Take in one more of PyTorch's results."""
+        self._counts.add(len(rerun["boxes"]))
         self._missing.note(rerun)
         self._extra.note(rerun)
 
     def agreement(self) -> Agreement:
         missing, extra = self._missing, self._extra
-        # A tie may also move a keypoint or a mask's edge, in a box that both sides have.
-        moved = _twins(extra.boxes(extra.places), missing.boxes(missing.explained))
-        excused = extra.explained | {extra.places[row] for row in moved}
-        return Agreement(
-            self._share,
-            self._count,
-            [place for place in missing.places if place not in missing.explained],
-            [place for place in extra.places if place not in excused],
-        )
+        # A tie may put a rival in a box's place, or move a keypoint or a mask's edge.
+        swaps = self._overlaps & missing.exactly.flickers[:, None]
+        went = missing.is_excused & (self._found >= min(self._counts))
+        came = extra.is_excused & (self._found <= max(self._counts))
+        if self._found == self._count:  # in a full list, each box that comes pushes out the last
+            went, came = went | missing.is_last(came.sum()), came | extra.is_last(went.sum())
+        unexplained = missing.but(went | swaps.any(1)), extra.but(came | swaps.any(0))
+        return Agreement(self._share, self._count, *unexplained)
 
 
 def share_found(ours: Detections, theirs: Detections) -> float:
     return Comparison(ours, theirs).agreement().share
 
 
+class _Presence:
+    """Whether each of some detections has been in one of PyTorch's results, and missed from one."""
+
+    def __init__(self, count: int) -> None:
+        self._came, self._went = torch.zeros(2, count, dtype=torch.bool)
+
+    @property
+    def flickers(self) -> torch.Tensor:
+        return self._came & self._went
+
+    def note(self, is_present: torch.Tensor) -> None:
+        self._came |= is_present
+        self._went |= ~is_present
+
+
 class _Unmatched:
     """The detections of one side that the other lacks."""
 
     def __init__(self, side: Detections, places: set[int]) -> None:
-        self.places = sorted(places)
-        self._side = side
-        self._tied: set[int] = set()
-        self._came: set[int] = set()
-        self._went: set[int] = set()
-
-    @property
-    def explained(self) -> set[int]:
-        return self._tied | (self._came & self._went)
-
-    def boxes(self, places: Iterable[int]) -> Detections:
-        return {name: self._side[name][sorted(places)] for name in ("boxes", "labels", "scores")}
-
-    def note_ties(self, rivals: "_Unmatched", cut: float) -> None:
-        own, other = self.boxes(self.places), rivals.boxes(rivals.places)
-        is_tied = (own["scores"] - cut).abs() <= LIMIT * abs(cut)
-        # A rival that overlaps a box may be that box, gone wrong.
-        low = torch.maximum(own["boxes"][:, None, :2], other["boxes"][:, :2])
-        high = torch.minimum(own["boxes"][:, None, 2:], other["boxes"][:, 2:])
-        may_be_same = (low <= high).all(2) & (own["labels"][:, None] == other["labels"])
-        self._tied = set(itertools.compress(self.places, is_tied & ~may_be_same.any(1)))
+        self._places, self._scores = sorted(places), side["scores"]
+        self.found = {name: values[self._places] for name, values in side.items()}
+        self.is_tied = torch.zeros(len(places), dtype=torch.bool)
+        self.exactly, self.roughly = _Presence(len(places)), _Presence(len(places))
 
     def note(self, rerun: Detections) -> None:
-        if self.places:
-            own = {name: values[self.places] for name, values in self._side.items()}
-            present = {self.places[row] for row in _twins(own, rerun, _SLACK_FOR_NUDGES)}
-            self._came |= present
-            self._went |= set(self.places) - present
+        has_twin = torch.zeros_like(self.is_tied)
+        has_twin[list(_twins(self.found, rerun, _SLACK_FOR_NUDGES))] = True
+        boxes = self.found["boxes"]
+        reach = _NEARBY * (boxes[:, 2:] - boxes[:, :2]).abs().amax(1, keepdim=True)
+        is_near = (_distances(self.found, rerun) <= reach) & _same_labels(self.found, rerun)
+        self.exactly.note(has_twin)
+        self.roughly.note(has_twin | is_near.any(1))
+
+    @property
+    def is_excused(self) -> torch.Tensor:
+        return self.is_tied | self.roughly.flickers
+
+    def is_last(self, count: torch.Tensor) -> torch.Tensor:
+        """Which are among their side's `count` lowest scores."""
+        return torch.lt((self._scores < self.found["scores"][:, None]).sum(1), count)
+
+    def but(self, is_explained: torch.Tensor) -> list[int]:
+        return list(itertools.compress(self._places, ~is_explained))
+
+
+def _ties(some: Detections, full: Detections) -> torch.Tensor:
+    """Which of `some` score as the last of a `full` list does."""
+    last = float(full["scores"].min())
+    return (some["scores"] - last).abs() <= LIMIT * abs(last)
+
+
+def _overlaps(rows: Detections, columns: Detections) -> torch.Tensor:
+    low = torch.maximum(rows["boxes"][:, None, :2], columns["boxes"][:, :2])
+    high = torch.minimum(rows["boxes"][:, None, 2:], columns["boxes"][:, 2:])
+    return (low <= high).all(2) & _same_labels(rows, columns)
+
+
+def _same_labels(rows: Detections, columns: Detections) -> torch.Tensor:
+    return torch.eq(rows["labels"][:, None], columns["labels"])
+
+
+def _distances(rows: Detections, columns: Detections) -> torch.Tensor:
+    return torch.sub(rows["boxes"][:, None], columns["boxes"]).abs().amax(2)
 
 
 def _twins(ours: Detections, theirs: Detections, slack: float = 1) -> dict[int, int]:
@@ -118,10 +153,9 @@ def _twins(ours: Detections, theirs: Detections, slack: float = 1) -> dict[int, 
     def agree(i: int, j: int) -> bool:
         return all(_gap(ours[name][i], theirs[name][j]) <= limits[name] for name in theirs)
 
-    distances = (ours["boxes"][:, None] - theirs["boxes"]).abs().amax(2)
     twins: dict[int, int] = {}
     taken: set[int] = set()
-    for i, j in (distances <= limits["boxes"]).nonzero().tolist():
+    for i, j in (_distances(ours, theirs) <= limits["boxes"]).nonzero().tolist():
         if i not in twins and j not in taken and agree(i, j):
             twins[i] = j
             taken.add(j)

@@ -142,6 +142,16 @@ def test_rounding_explains_a_box(monkeypatch, near, error):
     assert report.ok and report.detections[0].share < 1
 
 
+def test_a_box_that_rounding_only_moves_may_not_be_missing(monkeypatch):
+    def unsteady(scores):
+        found = hundred_boxes(scores)
+        shift = (scores[:100, None] * 3 - scores[:100, None] * 2.999) * 1e5
+        return found | {"boxes": found["boxes"] * 100 + shift}
+
+    report = verified(monkeypatch, unsteady, (SCORES,), rows(*range(3, 100)))
+    assert report.detections[0].missing == [0, 1, 2]
+
+
 def test_boxes_from_0_to_1_are_judged_at_that_scale(monkeypatch):
     def in_shares(scores):
         found = hundred_boxes(scores)
