@@ -1,33 +1,54 @@
-"""Which instructions this CPU lacks, by LLVM's names.
+"""Which instructions a CPU lacks, by LLVM's names.
 
 Only those that LLVM picks by itself count. It emits the others (cryptography, system state, ...)
-on request alone, and virtual machines often hide them. The C library is asked where it can say,
-since under an emulator /proc/cpuinfo describes the host.
+on request alone, and virtual machines often hide them. The CPU itself is asked: /proc/cpuinfo
+omits the newest, and under an emulator it describes the host.
 """
 
 import ctypes
 import functools
+import mmap
 import platform
-import re
-from pathlib import Path
+import tempfile
+from collections.abc import Callable, Sequence
 
-_LEAF_1, _LEAF_7, _LEAF_80000001, _LEAF_7_1 = 0, 1, 2, 6  # glibc's indices of CPUID's leaves
+import numpy as np
+
 _EAX, _EBX, _ECX, _EDX = range(4)
-_X86_BITS = {
-    (_LEAF_1, _ECX): {"sse3": 0, "ssse3": 9, "sse4.1": 19, "sse4.2": 20}
+_EXTENDED = 0x8000_0000  # the first leaf of the second range; each range's first gives its last
+_APX = ("ccmp", "cf", "egpr", "ndd", "nf", "ppx", "push2pop2", "zu")
+_X86_BITS = {  # by CPUID's leaf, subleaf and register
+    (1, 0, _ECX): {"sse3": 0, "ssse3": 9, "sse4.1": 19, "sse4.2": 20}
     | dict(fma=12, movbe=22, popcnt=23, avx=28, f16c=29),
-    (_LEAF_7, _EBX): dict(bmi=3, avx2=5, bmi2=8, avx512f=16, avx512dq=17, avx512ifma=21)
+    (7, 0, _EBX): dict(bmi=3, avx2=5, bmi2=8, avx512f=16, avx512dq=17, avx512ifma=21)
     | dict(avx512cd=28, avx512bw=30, avx512vl=31),
-    (_LEAF_7, _ECX): dict(avx512vbmi=1, avx512vbmi2=6, gfni=8, avx512vnni=11, avx512bitalg=12)
+    (7, 0, _ECX): dict(avx512vbmi=1, avx512vbmi2=6, gfni=8, avx512vnni=11, avx512bitalg=12)
     | dict(avx512vpopcntdq=14),
-    (_LEAF_7, _EDX): dict(avx512fp16=23),
-    (_LEAF_80000001, _ECX): dict(lzcnt=5, sse4a=6, xop=11, fma4=16, tbm=21),
-    (_LEAF_7_1, _EAX): dict(avxvnni=4, avx512bf16=5, avxifma=23),
-    (_LEAF_7_1, _EDX): {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10, "avx10.2": 19}
-    | dict.fromkeys(("ccmp", "cf", "egpr", "ndd", "nf", "ppx", "push2pop2", "zu"), 21),  # APX
+    (7, 0, _EDX): dict(avx512fp16=23),
+    (_EXTENDED + 1, 0, _ECX): dict(lzcnt=5, sse4a=6, xop=11, fma4=16, tbm=21),
+    (7, 1, _EAX): dict(avxvnni=4, avx512bf16=5, avxifma=23),
+    (7, 1, _EDX): {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10, "avx10.2": 19}
+    | dict.fromkeys(_APX, 21),
 }
-_NEED_THE_KERNEL = ("avx", "avx512f")  # which must save their registers; the others imply these
-_CPUINFO_NAMES = {"pni": "sse3", "bmi1": "bmi", "abm": "lzcnt"}  # the rest differ in punctuation
+_HAS_XGETBV = 27  # OSXSAVE, in leaf 1's ECX
+_AVX10_LEAF = 0x24  # the low byte of its EBX is the version
+# The bits of XCR0 by which the OS says that it saves some registers, and the names that need them.
+_SAVED_STATES = {
+    0b110: ("avx", "fma", "f16c", "xop"),
+    0b1110_0000: ("avx512", "avx10"),
+    1 << 19: _APX,
+}
+# void cpuid(uint32 leaf, uint32 subleaf, uint32 *registers), for the System V ABI.
+_CPUID = (
+    "f30f1efa"  # endbr64
+    "53"  # push rbx
+    "4989d0"  # mov r8, rdx
+    "89f8 89f1"  # mov eax, edi; mov ecx, esi
+    "0fa2"  # cpuid
+    "418900 41895804 41894808 4189500c"  # mov [r8], eax; and ebx, ecx and edx after it
+    "5b c3"  # pop rbx; ret
+)
+_XGETBV = "f30f1efa 31c9 0f01d0 c3"  # endbr64; xor ecx, ecx; xgetbv; ret
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _AARCH64_BITS = {
@@ -36,51 +57,61 @@ _AARCH64_BITS = {
     _AT_HWCAP2: dict(sve2=1, fptoint=8, i8mm=13, bf16=14, cssc=34, sve2p1=36, mops=43),
 }
 
-CHECKED = frozenset(name for bits in (_X86_BITS | _AARCH64_BITS).values() for name in bits)
-
-
-class _Leaf(ctypes.Structure):
-    _fields_ = (("present", ctypes.c_uint * 4), ("active", ctypes.c_uint * 4))
+CHECKED = {
+    "x86_64": frozenset(name for bits in _X86_BITS.values() for name in bits),
+    "aarch64": frozenset(name for bits in _AARCH64_BITS.values() for name in bits),
+}
 
 
 @functools.cache
 def lacking() -> frozenset[str]:
-    libc = ctypes.CDLL(None)
+    """What this machine's CPU lacks."""
     if platform.machine() == "aarch64":
-        return _lacking_on_aarch64(libc)
-    if hasattr(libc, "__x86_get_cpuid_feature_leaf"):  # from glibc 2.33
-        return _lacking_by_cpuid(libc)
-    return _lacking_by_cpuinfo()
+        kind = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)
+        return lacking_on_aarch64(kind(("getauxval", ctypes.CDLL(None))))
+    with tempfile.TemporaryFile(buffering=0) as file:  # a policy may forbid code in plain memory
+        xgetbv_offset = file.write(bytes.fromhex(_CPUID))
+        file.write(bytes.fromhex(_XGETBV))
+        code = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
+    start, word = np.frombuffer(code, np.uint8).ctypes.data, ctypes.c_uint32
+
+    def cpuid(leaf: int, subleaf: int) -> list[int]:
+        registers = (word * 4)()
+        ctypes.CFUNCTYPE(None, word, word, ctypes.POINTER(word))(start)(leaf, subleaf, registers)
+        return list(registers)
+
+    with code:
+        return lacking_on_x86(cpuid, ctypes.CFUNCTYPE(word)(start + xgetbv_offset))
 
 
-def _lacking_on_aarch64(libc: ctypes.CDLL) -> frozenset[str]:
-    word = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc))
+def lacking_on_aarch64(getauxval: Callable[[int], int]) -> frozenset[str]:
+    words = {key: getauxval(key) for key in _AARCH64_BITS}
     return frozenset(
         name
         for key, bits in _AARCH64_BITS.items()
         for name, bit in bits.items()
-        if not word(key) >> bit & 1
+        if not words[key] >> bit & 1
     )
 
 
-def _lacking_by_cpuid(libc: ctypes.CDLL) -> frozenset[str]:
-    kind = ctypes.CFUNCTYPE(ctypes.POINTER(_Leaf), ctypes.c_uint)
-    leaf_at = kind(("__x86_get_cpuid_feature_leaf", libc))
+def lacking_on_x86(
+    cpuid: Callable[[int, int], Sequence[int]], xgetbv: Callable[[], int]
+) -> frozenset[str]:
+    @functools.cache
+    def registers(leaf: int, subleaf: int) -> Sequence[int]:
+        # For a leaf that it does not have, an Intel CPU repeats its last.
+        return cpuid(leaf, subleaf) if leaf <= cpuid(leaf & _EXTENDED, 0)[_EAX] else (0, 0, 0, 0)
 
-    def registers(index: int, name: str) -> list[int]:
-        leaf = leaf_at(index).contents  # no bit that is newer than glibc is ever active
-        return list(leaf.active if name in _NEED_THE_KERNEL else leaf.present)
-
-    return frozenset(
+    absent = {
         name
-        for (index, register), bits in _X86_BITS.items()
+        for (leaf, subleaf, register), bits in _X86_BITS.items()
         for name, bit in bits.items()
-        if not registers(index, name)[register] >> bit & 1
-    )
-
-
-def _lacking_by_cpuinfo() -> frozenset[str]:
-    lines = re.findall(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
-    flags = {_CPUINFO_NAMES.get(flag, flag).replace("_", "") for flag in "".join(lines[:1]).split()}
-    names = (name for bits in _X86_BITS.values() for name in bits)
-    return frozenset(name for name in names if name.replace(".", "") not in flags)
+        if not registers(leaf, subleaf)[register] >> bit & 1
+    }
+    if registers(_AVX10_LEAF, 0)[_EBX] & 0xFF < 2:
+        absent.add("avx10.2")
+    saved = xgetbv() if registers(1, 0)[_ECX] >> _HAS_XGETBV & 1 else 0
+    for state, prefixes in _SAVED_STATES.items():
+        if saved & state != state:
+            absent.update(name for name in CHECKED["x86_64"] if name.startswith(prefixes))
+    return frozenset(absent)

@@ -34,7 +34,9 @@ def parse_target(target: TargetLike) -> Target:
     if options.get("libs"):
         raise ValueError(f"target libraries are not used, so remove -libs={options['libs']}")
     try:
-        parsed = Target(_with_cpu(options) if options["kind"] == "llvm" else _with_gpu(options))
+        parsed = Target(
+            _with_cpu(_as_one(options)) if options["kind"] == "llvm" else _with_gpu(options)
+        )
         # Asking also makes LLVM check its options. For a 32-bit CPU it would end the process.
         if "64bit" not in features_of(parsed) and architecture_of(parsed) == "x86_64":
             raise ValueError(f"{host_of(parsed).attrs['mcpu']} is not a 64-bit CPU")
@@ -64,17 +66,10 @@ def machine_of(target: Target) -> Machine:
     )
 
 
-def require_fits(target: Target, triple: str, cpu: str) -> None:
-    """Raise a ValueError if the target is beyond another machine, known only by its names."""
-    ours, architecture = machine_of(target), triple.split("-")[0]
-    problem = f"the target is {ours.architecture} ({ours.cpu}), but the machine"
-    if architecture != ours.architecture:
-        raise ValueError(f"{problem} is {architecture}: use -mtriple={architecture}-linux-gnu")
-    if cpu in _BASELINE_CPUS.values():  # LLVM does not know it
-        return
-    theirs = features_of(Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu}))
-    if missing := sorted(cpu_features.CHECKED.intersection(ours.features).difference(theirs)):
-        raise ValueError(f"{problem} lacks {', '.join(missing)}: use -mcpu={cpu}")
+def baseline_of(target: Target) -> Target:
+    """The oldest CPU of the target's architecture."""
+    triple, cpu = str(host_of(target).attrs["mtriple"]), _BASELINE_CPUS[architecture_of(target)]
+    return Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})
 
 
 def _options_of(target: TargetLike) -> dict[str, Any]:
@@ -106,9 +101,18 @@ def _flag(kind: str, flag: str) -> tuple[str, Any]:
     return name, text.split(",") if known[name].startswith("Array") else text
 
 
+def _as_one(options: dict[str, Any]) -> dict[str, Any]:
+    """A CPU is its own host, so the host's options count only where the target has none."""
+    host = _options_of(options.pop("host", None) or "llvm")
+    families = {str(side["mtriple"]).split("-")[0] for side in (options, host) if "mtriple" in side}
+    if host.get("kind") != "llvm" or len(families) > 1:
+        raise ValueError("the host of an llvm target is an llvm target of the same architecture")
+    return host | options
+
+
 def _with_cpu(options: dict[str, Any]) -> dict[str, Any]:
     if options.get("kind") != "llvm" or "host" in options:
-        raise ValueError("only cuda has a host, and that is an llvm target")
+        raise ValueError("a host is an llvm target, with no host of its own")
     if options.get("num-cores", 0) < 0:
         raise ValueError(f"-num-cores cannot be {options['num-cores']}")
     if not all(str(name).startswith(("+", "-")) for name in options.get("mattr", ())):
@@ -119,7 +123,7 @@ def _with_cpu(options: dict[str, Any]) -> dict[str, Any]:
     if not _TRIPLE.fullmatch(triple):
         raise ValueError(f"cannot build for {triple!r}: only for Linux on x86_64 and aarch64")
     is_native = system.startswith(architecture)
-    default = str(codegen.llvm_get_system_cpu()) if is_native else _BASELINE_CPUS[architecture]
+    default = _native_cpu(triple) if is_native else _BASELINE_CPUS[architecture]
     is_default = options.get("mcpu", "native") == "native"
     cpu = default if is_default else options["mcpu"]
     family = Target({"kind": "llvm", "mtriple": triple})
@@ -129,16 +133,31 @@ def _with_cpu(options: dict[str, Any]) -> dict[str, Any]:
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise ValueError(f"unknown {architecture} CPU {cpu!r}{hint}")
     options = options | {"mtriple": triple, "mcpu": cpu}
-    if is_native and is_default and (hidden := _hidden_features(triple, cpu)):
-        options["mattr"] = [*(f"-{name}" for name in hidden), *options.get("mattr", ())]
+    if is_native and is_default and (changes := _native_features(triple, cpu)):
+        options["mattr"] = [*changes, *options.get("mattr", ())]
     return options
 
 
+def _native_cpu(triple: str) -> str:
+    """LLVM's name for this CPU. A virtual machine may pose as one of 32 bits."""
+    cpu = str(codegen.llvm_get_system_cpu())
+    is_32_bit = triple.startswith("x86_64") and "64bit" not in _named_features(triple, cpu)
+    return "generic" if is_32_bit else cpu
+
+
+def _native_features(triple: str, cpu: str) -> list[str]:
+    """How this CPU differs from its name, if LLVM does not know it or a virtual machine lies."""
+    named, lacking = _named_features(triple, cpu), cpu_features.lacking()
+    more = cpu_features.CHECKED[triple.split("-")[0]] - lacking - named
+    # A feature brings those that it builds on, and they come out last, with all that need them.
+    fewer = lacking & _named_features(triple, cpu, *(f"+{name}" for name in sorted(more)))
+    return [*(f"+{name}" for name in sorted(more)), *(f"-{name}" for name in sorted(fewer))]
+
+
 @functools.cache
-def _hidden_features(triple: str, cpu: str) -> list[str]:
-    """What this CPU has by its name but not in fact, as in a virtual machine that hides AVX-512."""
-    named = Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})
-    return sorted(cpu_features.lacking().intersection(features_of(named)))
+def _named_features(triple: str, cpu: str, *mattr: str) -> frozenset[str]:
+    options = {"kind": "llvm", "mtriple": triple, "mcpu": cpu, "mattr": list(mattr)}
+    return frozenset(features_of(Target(options)))
 
 
 def _with_gpu(options: dict[str, Any]) -> dict[str, Any]:

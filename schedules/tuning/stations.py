@@ -12,7 +12,8 @@ from tvm.rpc import base
 from tvm.target import Target
 
 from schedules.loading import load_library
-from schedules.targets import require_fits
+from schedules.targets import machine_of
+from schedules.tuning import remote_cpu
 
 PATIENCE = 5  # seconds, for each answer of a tracker
 
@@ -96,12 +97,21 @@ class Remote:
 
     def _require_fits(self, target: Target) -> None:
         """An illegal instruction would end the server."""
+        ours = machine_of(target)
+        problem = f"the target is {ours.architecture} ({ours.cpu}), but the RPC server"
         try:
-            triple = self._session.get_function("target.llvm_get_system_triple")()
-            cpu = self._session.get_function("target.llvm_get_system_cpu")()
-        except AttributeError:  # a server with TVM's runtime alone cannot say
-            return
-        require_fits(target, str(triple), str(cpu))
+            host = self.device(tvm.cpu().dlpack_device_type())
+            lacking = remote_cpu.lacking(target, self.load, host)
+        except RuntimeError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise ValueError(
+                f"{problem} cannot load such code; give its architecture in -mtriple ({cause})"
+            ) from None
+        if missing := sorted(lacking.intersection(ours.features)):
+            raise ValueError(
+                f"{problem} lacks {', '.join(missing)}: name its CPU in -mcpu, and take what a "
+                f"virtual machine hides out with -mattr={','.join(f'-{name}' for name in missing)}"
+            )
 
 
 Station = Local | Remote

@@ -18,6 +18,15 @@ def test_plain_llvm_is_this_cpu(target):
     assert parse_target(target).attrs["mcpu"] == codegen.llvm_get_system_cpu()
 
 
+def test_a_cpu_may_name_a_host():
+    assert str(parse_target(Target("llvm", host="llvm"))) == str(parse_target(Target("llvm")))
+    plain = {"kind": "llvm", "mtriple": "x86_64-linux-gnu"}
+    for target in (Target(SKYLAKE, host=plain), Target(plain, host=SKYLAKE)):
+        assert parse_target(target).attrs["mcpu"] == "skylake-avx512"
+    with pytest.raises(ValueError, match="of the same architecture"):
+        parse_target(Target(SKYLAKE, host={"kind": "llvm", "mtriple": "aarch64-linux-gnu"}))
+
+
 def test_mattr_adds_and_removes_features():
     features = features_of(
         parse_target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell -mattr=+avx512f,-bmi2")

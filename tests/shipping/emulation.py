@@ -1,13 +1,17 @@
 """Python on another CPU, under qemu-user."""
 
+import contextlib
 import os
 import platform
 import shutil
+import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from tvm import rpc
 
 ROOT = Path(__file__).parents[2]
 AARCH64_ROOT = ROOT / ".aarch64"
@@ -30,6 +34,25 @@ def python_on_x86(cpu, *arguments):
     return _output(["qemu-x86_64", "-cpu", cpu, sys.executable, *arguments], [ROOT])
 
 
+@contextlib.contextmanager
+def rpc_server_on_x86(cpu):
+    """A session with a server on that CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            address, descriptor = listener.getsockname(), listener.fileno()
+            program = ["-m", "tests.shipping.serve_once", str(descriptor), folder]
+            server = subprocess.Popen(
+                ["qemu-x86_64", "-cpu", cpu, sys.executable, *program],
+                env=_environment([ROOT]),
+                pass_fds=[descriptor],
+            )
+        try:
+            yield rpc.connect(*address)
+        finally:
+            server.kill()
+            server.wait()
+
+
 def python_on_aarch64(cpu, *arguments):
     """With TVM's own runtime for aarch64, and neither its compiler nor PyTorch."""
     python = ["-L", AARCH64_ROOT, AARCH64_ROOT / "usr/bin/python3", "-S"]
@@ -38,10 +61,14 @@ def python_on_aarch64(cpu, *arguments):
     )
 
 
-def _output(command, path):
+def _environment(path):
     # OpenBLAS would obey a core type that was chosen for the real CPU.
     kept = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
-    env = kept | {"PYTHONPATH": os.pathsep.join(map(str, path)), "TVM_NUM_THREADS": "2"}
+    return kept | {"PYTHONPATH": os.pathsep.join(map(str, path)), "TVM_NUM_THREADS": "2"}
+
+
+def _output(command, path):
+    env = _environment(path)
     result = subprocess.run(command, capture_output=True, text=True, env=env, timeout=600)
     assert result.returncode == 0, result.stderr
     return result.stdout

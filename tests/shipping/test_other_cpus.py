@@ -1,6 +1,5 @@
 """Code for another CPU is built here, is right there, and is refused wherever it cannot run."""
 
-import contextlib
 import platform
 import re
 import subprocess
@@ -12,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
+import tvm
 from torch import nn
 from tvm import te
 
@@ -21,7 +21,7 @@ import topi_ext
 from relay_frontend import autotvm
 from schedules import cpu_features, targets
 from schedules.tuning.stations import Remote
-from tests.helpers import assert_close, kernels_of
+from tests.helpers import assert_close, assert_matches_torch, kernels_of
 from tests.shipping.emulation import (
     ROOT,
     needs_aarch64,
@@ -29,9 +29,11 @@ from tests.shipping.emulation import (
     needs_x86,
     python_on_aarch64,
     python_on_x86,
+    rpc_server_on_x86,
 )
 
 AARCH64 = "llvm -mtriple=aarch64-linux-gnu -num-cores=2"
+IS_X86 = platform.machine() == "x86_64"
 
 
 class Kernels(nn.Module):
@@ -128,7 +130,6 @@ def hidden(monkeypatch):
     if feature is None:
         pytest.skip("this CPU has nothing to hide")
     monkeypatch.setattr(cpu_features, "lacking", lambda: lacking | {feature})
-    monkeypatch.setattr(targets, "_hidden_features", targets._hidden_features.__wrapped__)
     return feature, here
 
 
@@ -150,19 +151,30 @@ def test_nothing_runs_foreign_code(hidden, tmp_path):
         autotvm.tune(autotvm.task.create(args, foreign), 1, tmp_path / "log")
 
 
-@pytest.mark.parametrize(
-    ("triple", "cpu", "refusal"),
-    [
-        ("x86_64-pc-linux-gnu", "znver3", None),
-        ("x86_64-pc-linux-gnu", "x86-64", None),
-        ("x86_64-pc-linux-gnu", "ivybridge", "lacks avx2, .* use -mcpu=ivybridge"),
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", "is aarch64: use -mtriple=aarch64"),
-    ],
-)
-def test_an_rpc_servers_cpu_is_judged_by_its_name(triple, cpu, refusal):
-    target = targets.parse_target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell")
-    with pytest.raises(ValueError, match=refusal) if refusal else contextlib.nullcontext():
-        targets.require_fits(target, triple, cpu)
+@pytest.mark.parametrize("name", ["generic", *["athlon-xp", "k8"] * IS_X86])
+def test_plain_llvm_goes_by_features_whatever_the_cpu_is_called(monkeypatch, name):
+    checked = cpu_features.CHECKED[platform.machine()]
+    monkeypatch.setattr(targets.codegen, "llvm_get_system_cpu", lambda: name)
+    features = targets.features_of(targets.parse_target("llvm"))
+    assert checked.intersection(features) == checked - cpu_features.lacking()
+    assert_matches_torch(nn.Linear(20, 37), torch.randn(19, 20))
+
+
+@needs_x86
+@needs_aarch64_linker
+def test_an_rpc_server_is_judged_by_its_features_and_not_its_name():
+    station = object.__new__(Remote)
+    station._loaded = {}
+    with rpc_server_on_x86("Haswell,-bmi2") as station._session:
+        station._require_fits(targets.parse_target("llvm -mcpu=haswell -mattr=-bmi2"))
+        for target, refusal in [
+            ("llvm -mcpu=haswell", r"lacks bmi2: .* -mattr=-bmi2$"),
+            ("llvm -mcpu=skylake-avx512 -mattr=-bmi2", "lacks avx512bw, "),
+            (AARCH64, r"target is aarch64 .* -mtriple"),
+        ]:
+            with pytest.raises(ValueError, match=refusal):
+                station._require_fits(targets.parse_target(target))
+        station._loaded.clear()
 
 
 def test_an_rpc_server_is_sent_each_library_once():
@@ -173,7 +185,27 @@ def test_an_rpc_server_is_sent_each_library_once():
     assert station._session.upload.call_count == 2
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86's flags")
-def test_an_old_c_library_finds_no_more_than_cpuid_does():
-    assert cpu_features.lacking() <= cpu_features._lacking_by_cpuinfo()
-    assert "sse4.2" not in cpu_features._lacking_by_cpuinfo()
+@pytest.mark.skipif(not IS_X86, reason="asks for x86's features")
+def test_the_cpu_says_what_llvm_finds():
+    found = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    checked = cpu_features.CHECKED["x86_64"]
+    assert checked - cpu_features.lacking() == {name for name in checked if found.get(name)}
+
+
+@pytest.mark.parametrize(
+    ("last_leaf", "avx10", "xcr0", "lacked", "kept"),
+    [
+        (0x24, 2, 0x800E7, "", "avxifma avx10.2 egpr"),
+        (0x24, 2, 0xE7, "egpr ndd", "avx512f avx10.2"),
+        (0x24, 1, 0x800E7, "avx10.2", "avx512f egpr"),
+        (0x24, 2, 0x7, "avx512f avx512vl avx10.2", "avx2 avxifma"),
+        (0x24, 2, 0x3, "avx avx2 fma avx512f", "sse4.2 bmi2"),
+        (5, 2, 0x800E7, "avx2 bmi2", "avx"),
+    ],
+)
+def test_a_feature_needs_its_leaf_its_version_and_the_os(last_leaf, avx10, xcr0, lacked, kept):
+    def cpuid(leaf, _):
+        return {0: [last_leaf] * 4, 0x24: [avx10] * 4}.get(leaf, [0xFFFF_FFFF] * 4)
+
+    lacking = cpu_features.lacking_on_x86(cpuid, lambda: xcr0)
+    assert lacking >= set(lacked.split()) and lacking.isdisjoint(kept.split())
