@@ -24,6 +24,7 @@ from .detections import LEAST_SHARE, Agreement, Comparison
 from .importer import CustomConverters, import_program
 from .internals import tree_map_only
 from .nodes import ancestors, place_of
+from .preserving import preserved
 from .reruns import Values, nudged_runs, plain_run, widen
 
 _LEAST_NUDGED_RUNS = 4  # fewer may leave a value's scale far too small, by chance
@@ -83,11 +84,11 @@ def verify(
 
     ours = run()
     eager = module.module() if isinstance(module, ExportedProgram) else module
-    with torch.no_grad():
-        own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-        theirs = eager(*own_args, **own_kwargs)
     outputs, inputs = outputs_of(captured), (args, kwargs)
-    report = _judge(captured, inputs, ours, _leaves_like(outputs.structure, theirs))
+    with preserved(module, inputs), torch.no_grad():
+        own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, inputs)
+        theirs = _leaves_like(outputs.structure, eager(*own_args, **own_kwargs))
+    report = _judge(captured, inputs, ours, theirs)
     return report if report.ok else replace(report, cause=_cause(captured, inputs, run))
 
 

@@ -1,4 +1,5 @@
 import copy
+import functools
 import itertools
 import math
 import re
@@ -13,6 +14,7 @@ from torch import nn
 from torchvision.models.resnet import BasicBlock
 
 import relay_frontend as relay
+from relay_frontend.pytorch.summary import summarize
 
 n, c, h, w = sympy.symbols("n c h w")
 pytestmark = pytest.mark.filterwarnings("error:the shape holds only")
@@ -198,6 +200,40 @@ def test_the_module_is_left_as_it_was(wrap):
     assert torch.equal(torch.get_rng_state(), random) and lazy.has_uninitialized_params()
     torch.testing.assert_close(norm.state_dict(), state)
     assert model(torch.ones(2, 3)).shape == (2, 4)
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda model: relay.output_shape_for(model, (n, 3)),
+        lambda model: summarize(model, (torch.ones(2, 3),)),
+        lambda model: relay.verify(model, (torch.ones(2, 3),)),
+    ],
+    ids=["output_shape_for", "summary", "verify"],
+)
+def test_caches_are_left_as_they_were(look):
+    tables = {}
+
+    @functools.cache
+    def ramp(size):
+        return torch.arange(size)
+
+    class Caching(nn.Module):
+        shared = None
+
+        def forward(self, x):
+            if not hasattr(self, "grid"):
+                self.grid = torch.ones(3)
+            if Caching.shared is None:
+                Caching.shared = torch.ones(3)
+            return x + self.grid + self.shared + ramp(3) + tables.setdefault(3, torch.ones(3))
+
+    model, seen = Caching(), []
+    model.register_forward_hook(lambda *call: seen.append(call[-1]))
+    look(model)
+    assert not (hasattr(model, "grid") or tables or ramp.cache_info().currsize)
+    assert Caching.shared is None and not seen
+    assert model(torch.zeros(3)).tolist() == [3, 4, 5]
 
 
 def test_rules_win_inside_other_modules():

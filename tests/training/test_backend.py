@@ -221,3 +221,33 @@ def test_refusals():
     x = torch.ones(4, requires_grad=True)
     with pytest.raises(RuntimeError, match="double backward"):
         torch.autograd.grad(compiled(torch.sin)(x).sum(), x, create_graph=True)[0].sum().backward()
+
+
+def adding_to_the_first_column(x):
+    y = x * 2
+    first = y[:, 0].contiguous()
+    first += 1
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "calls"),
+    [
+        (adding_to_the_first_column, [(torch.ones(rows, 2, 1),) for rows in (2, 1)]),
+        (lambda x: (x * 2).gt_(0).sum() / max(len(x), 1), [(torch.ones(n),) for n in (3, 0)]),
+        (lambda x, n: x * n / max(n, 1), [(torch.ones(2), n) for n in (3, 0)]),
+    ],
+)
+def test_sizes_of_0_and_1(function, calls):
+    ours = compiled(function, dynamic=True)
+    for args in calls:
+        assert_close(ours(*args), function(*args))
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_a_write_whose_reach_data_decides_is_refused():
+    x = torch.ones(1, 2, 1)
+    with pytest.raises(Exception, match="whether contiguous copies depends on a size that data"):
+        compiled(lambda x: adding_to_the_first_column(x[x[:, 0, 0] > 0]))(x)
+    unseen = compiled(lambda x: x[x[:, 0, 0] > 0][:, 0].contiguous().add_(1))
+    assert unseen(x).tolist() == [[2]]

@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..internals import TracingContext, aot_autograd, default_partition
 from ..nodes import operator_name
+from .aliasing import refuse_unguarded_copies
 from .formulas import DECOMPOSITIONS
 from .restating import save_draws
 from .stage import Stage
@@ -30,6 +31,7 @@ def compile_graph(
         raise ValueError(f"mode={mode!r} is for Inductor; this backend's options are {known}")
     if unknown := sorted(options.keys() - _OPTIONS.keys()):
         raise ValueError(f"unknown option {unknown[0]!r}; there are {known}")
+    refuse_unguarded_copies(graph.graph)
     weights: set[str] = set()  # of both graphs, by their placeholders' names
     returned: list[int] = []  # how many outputs of the forward graph are not just saved
 

@@ -101,7 +101,8 @@ class _Edge(torch.nn.Module):
         self._traced = [node.meta["val"] for node in inputs]
         used = [place for place, node in enumerate(inputs) if node.users]
         self._lie = {p: memory_order(args[p].stride()) for p in used if isinstance(args[p], Tensor)}
-        integers = [p for p in used if isinstance(self._traced[p], torch.SymInt)]
+        # Export takes a size to be positive, so 0 gets a variant of its own.
+        integers = [p for p in used if isinstance(self._traced[p], torch.SymInt) and args[p] != 0]
         self.signs = {p: -1 if args[p] < 0 else 1 for p in integers}
         self.fixed = {p: args[p] for p in used if p not in self._lie and p not in integers}
         self.weight_places = {

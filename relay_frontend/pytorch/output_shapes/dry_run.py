@@ -25,6 +25,7 @@ from ..internals import (
     pop_mode_temporarily,
 )
 from ..nodes import name_of
+from ..preserving import preserved
 from ..torchscript import Script, replay
 from .nests import Blank, blanks, leaves, mapped, read_shapes, resized, shapes
 from .rules import rule_of
@@ -59,6 +60,7 @@ class DryRun(TorchFunctionMode):
     def __init__(self, model: Any, env: ShapeEnv | None = None, use_rules: bool = True) -> None:
         super().__init__()
         self._fake_mode = FakeTensorMode(shape_env=env or ShapeEnv(), allow_non_fake_inputs=True)
+        self._original = model
         self._model, layers = twin_of(model)
         self.layers = list(layers)
         self.places = [name_of(model) or type(model).__name__]  # the layers that are running
@@ -73,7 +75,15 @@ class DryRun(TorchFunctionMode):
     def outputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The model's result, where a `Blank` stands for each tensor, coming in and going out."""
         try:
-            with quietly(), torch.no_grad(), enable_python_dispatcher(), self._fake_mode, self:
+            # The copy shares its classes, globals and caches with the model.
+            with (
+                preserved(self._original, kwargs),
+                quietly(),
+                torch.no_grad(),
+                enable_python_dispatcher(),
+                self._fake_mode,
+                self,
+            ):
                 args, kwargs = self._tensors((args, kwargs), self._dtype)
                 with self._blaming(self.places[0], (args, kwargs), is_layer=True):
                     return blanks(self.call_model(self._model, args, kwargs))
