@@ -8,6 +8,7 @@ from tvm import te, tirx
 from tvm.ir import Call, Expr, Op, TensorLoad, Var
 
 from schedules.code import Code, nodes_in, substituted
+from schedules.wrapping import with_wrapped_dividends
 from topi_ext.sizes import Shape, Size, as_index
 from topi_ext.stage import dtype_of, key_of
 
@@ -65,7 +66,8 @@ class Inliner:
         def on_call(call: Call, mutator: Any) -> Expr:
             if is_read(call):
                 tensor, *at = call.args
-                return self._read(tensor, [_widened(mutator.mutate(i)) for i in at])
+                index = (with_wrapped_dividends(mutator.mutate(i)) for i in at)
+                return self._read(tensor, list(map(_widened, index)))
             if is_branch(call):
                 return self._branch(mutator.mutate(call.args[0]), call.args[1:], names)
             return mutator.default_mutate(call)

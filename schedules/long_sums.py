@@ -60,6 +60,7 @@ class _CarriedSum(PlainSum):
     high: tirx.Buffer
     slots: Slots
     pending: Variable  # terms since the last carry
+    carries: Variable  # before the first, `high` is not even cleared: most sums turn out short
 
     @contextmanager
     def loop(self, extent: Size, inner: Shape = ()) -> Iterator[Expr]:
@@ -80,6 +81,9 @@ class _CarriedSum(PlainSum):
 
     def _carry(self) -> None:
         code = self.code
+        with code.branch(self.carries.value.equal(0)), self.slots() as slot:
+            code.store(self.high, slot, tirx.const(0, "float32"))
+        self.carries.set(self.carries.value + 1)
         with self.slots() as slot:
             low, high = code.load(self.totals, slot), code.load(self.high, slot)
             total = code.named(tirx.Add(high, low))
@@ -97,8 +101,7 @@ def summing(code: Code, totals: tirx.Buffer, slots: Slots, extents: Shape) -> It
         yield PlainSum(code)
         return
     high = code.allocate(int(totals.shape[0]), "float32")
-    with slots() as slot:
-        code.store(high, slot, tirx.const(0, "float32"))
-    yield _CarriedSum(code, totals, high, slots, code.variable(0))
-    with slots() as slot:
+    pending, carries = code.variable(0), code.variable(0)
+    yield _CarriedSum(code, totals, high, slots, pending, carries)
+    with code.branch(carries.value > 0), slots() as slot:
         code.store(totals, slot, tirx.Add(code.load(high, slot), code.load(totals, slot)))

@@ -71,10 +71,15 @@ def _is_extreme(value: Expr) -> bool:
     return value.value in (limits.min, limits.max)
 
 
-def _cast(cast: tirx.Cast) -> tirx.Cast:
+def _cast(cast: tirx.Cast) -> Expr:
     dtypes = {_dtype(value).partition("x")[0] for value in (cast, cast.value)}
     may_wrap = all("int" in dtype for dtype in dtypes) and not dtypes <= _INDICES
-    return tirx.Cast(cast.ty, _unfoldable(cast.value)) if may_wrap else cast
+    if not may_wrap:
+        return cast
+    shielded = tirx.Cast(cast.ty, _unfoldable(cast.value))
+    # The analysis takes the cast of an unsigned number never to be negative.
+    may_turn_negative = _dtype(cast.value) == f"u{_dtype(cast)}"
+    return _reinterpreted(shielded) if may_turn_negative else shielded
 
 
 def _reinterpreted(value: Expr) -> Expr:

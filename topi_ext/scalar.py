@@ -103,7 +103,13 @@ def _wrapping(operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr
     dtype = dtype_of(a)
     if dtype not in ("int32", "int64"):
         return operation(a, b)
-    return tirx.Cast(dtype, operation(tirx.Cast(f"u{dtype}", a), tirx.Cast(f"u{dtype}", b)))
+    return tirx.Cast(dtype, operation(_unsigned(a), _unsigned(b)))
+
+
+def _unsigned(x: Expr) -> Expr:
+    """TVM's simplifier refuses to cast a negative constant."""
+    is_negative = isinstance(x, tirx.IntImm) and x.value < 0
+    return (tirx.reinterpret if is_negative else tirx.Cast)(f"u{dtype_of(x)}", x)
 
 
 def sub(a: Expr, b: Expr) -> Expr:

@@ -18,7 +18,7 @@ from schedules.kernel import Rule
 from schedules.knobs import Knobs
 from schedules.products import Product
 from schedules.shielding import shield_names
-from schedules.wrapping import unsigned, wrap_integers
+from schedules.wrapping import wrap_signed
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -54,7 +54,7 @@ def lowering_passes() -> Sequence[tvm.transform.Pass]:
     """Unrolling is left to nvcc. 64-bit indices would cost a GPU twice the registers."""
     return [
         name_as_identifiers,
-        wrap_integers(unsigned),
+        wrap_signed,
         keep_arithmetic,
         shield_names,
         tirx.transform.FlattenBuffer(),

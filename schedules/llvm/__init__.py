@@ -28,7 +28,7 @@ from schedules.llvm.stealing import steal_work
 from schedules.llvm.tile import Tile
 from schedules.products import Product
 from schedules.shielding import shield_names
-from schedules.wrapping import in_twice_the_bits, wrap_integers
+from schedules.wrapping import wrap_signed, wrap_unsigned
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -68,11 +68,12 @@ def cache_bytes(target: Target) -> tuple[int, int] | None:
 def lowering_passes() -> Sequence[tvm.transform.Pass]:
     """Few, since rules write flat loops. TVM's simplifier is left out: it rewrites NaN away."""
     return [
+        wrap_signed,
         shield_names,
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
         shield_names,  # again: vectorising takes the shields off
-        wrap_integers(in_twice_the_bits),
+        wrap_unsigned,
         tirx.transform.UnrollLoop(),
         steal_work,
     ]

@@ -67,6 +67,11 @@ def test_overflow_is_not_assumed_away(dtype):
     assert_matches_torch(lambda a, b: [case(a, b) for case in OVERFLOWS], *extremes(dtype))
 
 
+def hashed(a, b):
+    k = te.reduce_axis((0, 1))
+    return te.compute(a.shape, lambda i: te.sum(b[a[i] * 3 % 3], axis=k, where=a[i] + 1 > a[i]))
+
+
 def doubles_are_equal(a, b):
     return te.compute(a.shape, lambda i: (a[i] * 2).equal(b[i] * 2).astype(a.dtype))
 
@@ -74,6 +79,7 @@ def doubles_are_equal(a, b):
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_a_users_integers_wrap_too(dtype):
     assert_declares(doubles_are_equal, lambda a, b: (a * 2 == b * 2).to(dtype), *extremes(dtype))
+    assert_declares(hashed, lambda a, b: b[a * 3 % 3] * (a + 1 > a), *extremes(dtype))
 
 
 def test_a_sigmoid_underflows_where_pytorchs_does():
