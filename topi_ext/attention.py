@@ -5,13 +5,16 @@ import math
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.exponential import quick_exp
+from topi_ext.exponential import exp, quick_exp
 from topi_ext.movement import broadcast_read, view
 from topi_ext.product import matmul
 from topi_ext.reduction import fold
 from topi_ext.scalar import Scalar, constant, like
 from topi_ext.sizes import shape_of
 from topi_ext.stage import Role, dtype_of, in_strips, stage
+
+# From here on, as in PyTorch, a weight that would be subnormal is 0: those make products slow.
+_FEW_KEYS = 16
 
 
 def attention(
@@ -42,8 +45,10 @@ def attention(
         return tirx.Select(row.equal(special), like(0, row), result)
 
     shift = stage(rows, lambda *at: unless(peak(*at), hidden, peak(*at)), "shift", Role.TABLE)
+    keys = shape_of(scores)[-1]
+    power = exp if isinstance(keys, int) and keys < _FEW_KEYS else quick_exp
     powers = stage(
-        scores.shape, lambda *at: quick_exp(scores(*at) - shift(*at[:-1])), "powers", Role.TABLE
+        scores.shape, lambda *at: power(scores(*at) - shift(*at[:-1])), "powers", Role.TABLE
     )
     total = fold(powers, "sum", [last], keepdims=False)
 

@@ -7,7 +7,15 @@ from tvm.ir import Expr
 
 from topi_ext.exponential import exp
 from topi_ext.movement import broadcast_read, channels_last, in_layout
-from topi_ext.reduction import channel_sums, dtype_for_mean, dtype_for_sum, fold, reduce
+from topi_ext.reduction import (
+    channel_sums,
+    dtype_for_mean,
+    dtype_for_sum,
+    exact_line_sums,
+    fold,
+    line_sums,
+    reduce,
+)
 from topi_ext.scalar import constant, like
 from topi_ext.sizes import Size, shape_of, static, volume
 from topi_ext.stage import Role, check_rank, dtype_of, in_strips, over, require_equal, stage
@@ -49,13 +57,12 @@ def batch_statistics(data: te.Tensor, layout: str = "NCHW") -> tuple[te.Tensor, 
     """Each channel's mean and variance over the whole batch."""
     image, dtype = channels_last(data, layout), dtype_of(data)
 
-    def mean_of(values: te.Tensor, dtype_of_lines: str | None = None) -> te.Tensor:
-        total = channel_sums(values, dtype_of_lines)
+    def mean_of(total: te.Tensor) -> te.Tensor:
         return _means(total, total, volume(shape_of(image)[:-1]), dtype, lambda mean: mean)
 
-    mean = mean_of(image, dtype_for_mean(dtype))
+    mean = mean_of(channel_sums(image, exact_line_sums))
     centred = stage(image.shape, lambda *at: image(*at) - mean(at[-1]), "centred")
-    return mean, mean_of(_squared(centred))
+    return mean, mean_of(channel_sums(_squared(centred)))
 
 
 def layer_norm(
@@ -100,12 +107,9 @@ def group_norm(
     if members * groups != channels:
         raise ValueError(f"group_norm: cannot split {channels} channels into {groups} groups")
 
-    def mean_of(
-        values: te.Tensor, dtype_of_lines: str, finish: Callable[[Expr], Expr]
-    ) -> te.Tensor:
-        """For each channel, that of its group. Lines are summed first, so that threads share it."""
+    def mean_of(lines: te.Tensor, finish: Callable[[Expr], Expr]) -> te.Tensor:
+        """For each channel, that of its group."""
         count = volume([*sizes, members])
-        lines = fold(values, "sum", range(2, image.ndim - 1), False, dtype_of_lines)
         by_channel = fold(lines, "sum", [1][: len(sizes)], False, dtype_for_mean(dtype))
 
         def group_total(n: Expr, group: Expr) -> Expr:
@@ -115,10 +119,10 @@ def group_norm(
         total = stage([batch, groups], group_total, "groups")
         return _means(by_channel, lambda n, c: total(n, c // members), count, dtype, finish)
 
-    mean = mean_of(image, dtype_for_mean(dtype), lambda mean: mean)
+    mean = mean_of(exact_line_sums(image), lambda mean: mean)
     centred = stage(shape, lambda *at: image(*at) - mean(at[0], at[-1]), "centred")
-    narrow = dtype_for_sum(dtype, volume(sizes[1:]))
-    scale = mean_of(_squared(centred), narrow, lambda variance: _inverse_deviation(variance, eps))
+    squares = line_sums(_squared(centred))
+    scale = mean_of(squares, lambda variance: _inverse_deviation(variance, eps))
 
     def element(*at: Expr) -> Expr:
         return _affine(centred(*at) * scale(at[0], at[-1]), weight, bias, at[-1:])

@@ -74,12 +74,35 @@ def fold(
     return stage(result, combined, function, requires=requires)
 
 
-def channel_sums(image: te.Tensor, dtype_of_lines: str | None = None) -> te.Tensor:
-    """Over all but the last axis, in float64. Lines are summed first, so that threads share it."""
-    outer = min(image.ndim - 1, 2)
-    inner = range(outer, image.ndim - 1)
-    narrow = dtype_of_lines or dtype_for_sum(dtype_of(image), volume(shape_of(image)[outer:-1]))
-    return fold(fold(image, "sum", inner, False, narrow), "sum", range(outer), False, "float64")
+def line_sums(image: te.Tensor) -> te.Tensor:
+    """Over the axes between the second and the last. Threads can share these."""
+    axes = range(2, image.ndim - 1)
+    terms = volume(shape_of(image)[2:-1])
+    return fold(image, "sum", axes, False, dtype_for_sum(dtype_of(image), terms))
+
+
+def exact_line_sums(image: te.Tensor) -> te.Tensor:
+    """`line_sums` in float64, exact for a flat line. Summing from its first pixel is faster."""
+    plain, terms = line_sums(image), volume(shape_of(image)[2:-1])
+    if dtype_of(plain) != "float32" or terms <= 1:
+        return plain
+
+    def first(*at: Expr) -> Expr:
+        return image(*at[:2], *[0] * (image.ndim - 3), at[-1])
+
+    rest = line_sums(stage(image.shape, lambda *at: image(*at) - first(*at), "shifted"))
+
+    def element(*at: Expr) -> Expr:
+        return first(*at).astype("float64") * terms + rest(*at).astype("float64")
+
+    return stage(rest.shape, element, "lines")
+
+
+def channel_sums(
+    image: te.Tensor, of_lines: Callable[[te.Tensor], te.Tensor] = line_sums
+) -> te.Tensor:
+    """Over all but the last axis, in float64."""
+    return fold(of_lines(image), "sum", range(min(image.ndim - 1, 2)), False, "float64")
 
 
 def first_position(

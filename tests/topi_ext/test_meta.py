@@ -34,6 +34,11 @@ def reduced(op, y):
     return out
 
 
+def test_a_long_scattered_sum():
+    y, want = torch.full((1_000_000,), 0.1), torch.full((2,), 50_000.0)
+    assert_declares(lambda y: reindex_reduce(y, "add", [2], ["i0%2"]), lambda _: want, y)
+
+
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(("declare", "reference", "weight"), CONVOLUTIONS)
 def test_a_convolution_is_a_product_that_stores_nothing_large(declare, reference, weight, layout):

@@ -90,6 +90,11 @@ def test_a_sigmoid_underflows_where_pytorchs_does():
     assert_matches_torch(logarithms, x)
 
 
+def test_a_faint_attention_weight_still_counts():
+    query, key = torch.full((1, 1, 1, 1), -90.0), torch.tensor([1.0, 0]).view(1, 1, 2, 1)
+    assert_matches_torch(lambda *x: F.scaled_dot_product_attention(*x), query, key, key * 1e30)
+
+
 def test_a_flat_map_has_no_variance():
     def norms(x):
         results = [F.instance_norm(x), F.group_norm(x, 2), F.layer_norm(x, x.shape[1:])]
