@@ -13,6 +13,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
+from . import older_torch
 from .constants import following_constants, reads_a_constant, weights_of
 from .holders import Holder
 from .internals import FAKE_TENSOR_LOG, GuardOnDataDependentSymNode, get_proxy_mode
@@ -36,7 +37,8 @@ def export(
     def trace(watcher: _Watcher, *contexts: contextlib.AbstractContextManager[Any]) -> Trace:
         with contextlib.ExitStack() as stack:
             holders = stack.enter_context(preserved(module)).holders
-            modes = IgnoreLayoutGuards(), ProtectOuterTensors()
+            older = [older_torch.TraceSymbolicSizes()] * older_torch.IS_NEEDED
+            modes = *older, IgnoreLayoutGuards(), ProtectOuterTensors()
             tracing = torch.no_grad(), quietly(), _traceable_detectors(), *modes
             for context in (watcher.watching(module, holders), *tracing, *contexts):
                 stack.enter_context(context)

@@ -80,7 +80,7 @@ def _for_any_size(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     """`func`, or an equal where its trace would depend on the example or on data."""
     if func is torch.Tensor.contiguous and _layout_may_vary(args[0], **kwargs):
         return torch.ops.aten.contiguous.default  # the method leaves no node if it has no work
-    if func in _NORMS and _has_size_from_data(args[0]):
+    if func in _NORMS and has_size_from_data(args[0]):
         return _NORMS[func]
     return func
 
@@ -93,7 +93,7 @@ def _layout_may_vary(x: torch.Tensor, memory_format: Any = torch.contiguous_form
     return not is_packed or memory_format != torch.contiguous_format
 
 
-def _has_size_from_data(x: torch.Tensor) -> bool:
+def has_size_from_data(x: torch.Tensor) -> bool:
     return any(isinstance(size, torch.SymInt) and not size.node.has_hint() for size in x.shape)
 
 
