@@ -11,6 +11,7 @@ from .internals import FakeTensor, statically_known_true
 from .sizes import has_size_from_data
 
 IS_NEEDED = torch.__version__ < "2.12"
+_ATEN = torch.ops.aten
 
 
 class TraceSymbolicSizes(TorchFunctionMode):
@@ -22,19 +23,30 @@ class TraceSymbolicSizes(TorchFunctionMode):
         if not torch.compiler.is_dynamo_compiling() and args and isinstance(args[0], FakeTensor):
             mode = args[0].fake_mode
             vars(mode).setdefault("dispatch", functools.partial(_dispatch, mode))
-            if any(isinstance(size, torch.SymInt) for size in args[0].shape):
+            if _is_symbolic(args[0].shape):
                 mode.cache_enabled = False  # making a key would rule out maps of one pixel
         return func(*args, **(kwargs or {}))
 
 
 def _dispatch(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-    if func is torch.ops.aten.where.default:  # it would be taken for the one of three operands
-        with mode:
-            return list(args[0].nonzero().unbind(1))
-    if func not in _RULES or not has_size_from_data(args[0]):
+    if func is _ATEN.where.default:  # it would be taken for the one of three operands
+        rule: Any = _places
+    elif func is _ATEN.convolution.default and has_size_from_data(args[0]):
+        rule = _convolution
+    elif func is _ATEN.slice.Tensor and _is_symbolic([*args[0].shape, *args[1:]]):
+        rule = _slice  # 2.9 takes `x[:2]` to have two rows, and leaves no guard
+    else:
         return type(mode).dispatch(mode, func, types, args, kwargs or {})
     with mode:
-        return _RULES[func](*args, **(kwargs or {}))
+        return rule(*args, **(kwargs or {}))
+
+
+def _is_symbolic(sizes: Any) -> bool:
+    return any(isinstance(size, torch.SymInt) for size in sizes)
+
+
+def _places(mask: torch.Tensor) -> list[torch.Tensor]:
+    return list(mask.nonzero().unbind(1))
 
 
 def _convolution(x: torch.Tensor, weight: torch.Tensor, _bias: Any, *options: Any) -> torch.Tensor:
@@ -58,13 +70,13 @@ def _slice(
     shape, strides = list(x.shape), list(x.stride())
 
     def clamped(index: Any) -> Any:
-        if statically_known_true(index == 0):
-            return 0
-        if statically_known_true(index == sys.maxsize):
-            return shape[axis]
+        size = shape[axis]
+        if statically_known_true(index == sys.maxsize) or statically_known_true(index >= size):
+            return size
         if index < 0:
-            return torch.sym_max(index + shape[axis], 0)
-        return torch.sym_min(index, shape[axis])
+            is_inside = statically_known_true(index + size >= 0)
+            return index + size if is_inside else torch.sym_max(index + size, 0)
+        return index if statically_known_true(index <= size) else torch.sym_min(index, size)
 
     first = 0 if start is None else clamped(start)
     length = (shape[axis] if end is None else clamped(end)) - first
@@ -73,9 +85,3 @@ def _slice(
     offset = x.storage_offset() + first * strides[axis]
     shape[axis], strides[axis] = (length + step - 1) // step, strides[axis] * step
     return x.as_strided(shape, strides, offset)
-
-
-_RULES: dict[Any, Any] = {
-    torch.ops.aten.convolution.default: _convolution,
-    torch.ops.aten.slice.Tensor: _slice,
-}

@@ -12,3 +12,10 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _fresh_dynamo():
     torch._dynamo.reset()
+
+
+@pytest.fixture
+def sizes_from_data():
+    """Later releases of torch take this to follow from `fullgraph=True`."""
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        yield

@@ -97,7 +97,7 @@ def test_views_strides_sizes_and_mutations_are_as_in_eager():
         assert (got[0].data_ptr(), got[2].data_ptr()) == (x[1].data_ptr(), got[1][1].data_ptr())
 
 
-def test_a_size_that_data_decides():
+def test_a_size_that_data_decides(sizes_from_data):
     def function(x):
         return x[x > 0].sqrt()
 
@@ -209,7 +209,7 @@ def test_a_refusal_names_the_layer_and_its_remedy_works():
     assert_close(compiled(module, options=options)(x), x)
 
 
-def test_refusals():
+def test_refusals(sizes_from_data):
     with pytest.raises(relay.UnsupportedOperatorError, match=r"aten\.randperm"):
         compiled(lambda x: torch.randperm(x[x > 0].shape[0]), fullgraph=True)(torch.ones(4))
     with pytest.raises(RuntimeError, match="mode='max-autotune' is for Inductor"):

@@ -38,6 +38,9 @@ def compile_graph(
     def partition(joint: GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
         returned.append(num_fwd_outputs)
         save_draws(joint.graph)
+        for node in joint.graph.nodes:  # torch 2.9 takes a node without this key for a tuple
+            if isinstance(node.meta.get("val"), torch.Tensor):
+                node.meta.setdefault("tensor_meta", None)
         return default_partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
 
     def for_forward(graph: GraphModule, _: Any) -> Stage:
