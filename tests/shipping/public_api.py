@@ -1,10 +1,18 @@
-"""What is public. After adding to it, run `python -m tests.shipping.public_api` to pin it."""
+"""What is public: each name, keyword and flag that the manual shows.
+
+After changing those, run `python -m tests.shipping.public_api` to pin them. A pinned call may break
+only if users gain by it, and `CHANGELOG.md` then gives the step to upgrade.
+"""
 
 import argparse
+import ast
 import dataclasses
+import functools
 import importlib
 import inspect
 import json
+import re
+import textwrap
 from pathlib import Path
 
 from relay_frontend import cli
@@ -16,20 +24,23 @@ from relay_frontend.runtime.profile import KernelTime, Profile
 from relay_frontend.runtime.signature import TensorInfo
 from schedules.building import BuiltKernel
 from schedules.tuning.report import Report as TuningReport
+from tests.docs import pages
+from tests.docs.test_blocks import NOT_RUN
 
 PINNED = Path(__file__).with_name("public_api.json")
 MODULES = ("topi_ext", "schedules", "relay_frontend", "relay_frontend.pytorch.functional")
-# What public functions give. These members are public; the classes' homes and constructors are not.
+# What public functions give. The manual shows their members, but not their homes or constructors.
 RESULTS = {
-    "Model": (Model, "__call__ __getitem__ export_library inputs outputs profile save"),
-    "TensorInfo": (TensorInfo, "dtype name shape"),
-    "Profile": (Profile, "device kernels peak_flops_per_second seconds"),
-    "KernelTime": (KernelTime, "bytes efficiency flops layer limit operator seconds"),
-    "BuiltKernel": (BuiltKernel, "__call__"),
-    "VerifyReport": (VerifyReport, "cause errors ok"),
-    "TuningReport": (TuningReport, "after before plot"),
-    "UnsupportedOperatorError": (UnsupportedOperatorError({}), "operators"),
+    "Model": Model,
+    "TensorInfo": TensorInfo,
+    "Profile": Profile,
+    "KernelTime": KernelTime,
+    "BuiltKernel": BuiltKernel,
+    "VerifyReport": VerifyReport,
+    "TuningReport": TuningReport,
+    "UnsupportedOperatorError": UnsupportedOperatorError({}),
 }
+_SHOWN_AS_SYNTAX = ("__call__", "__getitem__")
 
 
 def current():
@@ -37,16 +48,65 @@ def current():
     found = {}
     for name in MODULES:
         found |= _described(name, importlib.import_module(name))
-    for label, (owner, members) in RESULTS.items():
-        fields = (
-            [f.name for f in dataclasses.fields(owner)] if dataclasses.is_dataclass(owner) else []
-        )
-        for member in members.split():
-            value = None if member in fields else getattr(owner, member)
-            found |= _described(f"{label}.{member}", value)
+    for label, owner in RESULTS.items():
+        if dataclasses.is_dataclass(owner):
+            found |= {f"{label}.{field.name}": None for field in dataclasses.fields(owner)}
+        for member in vars(owner):
+            if member[0] != "_" or member in _SHOWN_AS_SYNTAX:
+                found |= _described(f"{label}.{member}", getattr(owner, member))
     (subcommands,) = (a for a in cli._parser()._actions if a.dest == "subcommand")
     found |= {f"topi-ext {name}": _flags(parser) for name, parser in subcommands.choices.items()}
     return dict(sorted(found.items()))
+
+
+def shown(found, words):
+    """What the manual's `words` make public, of all that was `found`."""
+
+    def public(parameters):
+        if parameters is None or "*" not in parameters:
+            return parameters
+        named = parameters.index("*") + 1
+        kept = (p for p in parameters[named:] if "=" not in p or re.split(r"[=\[]", p)[0] in words)
+        return [*parameters[:named], *kept]
+
+    def is_shown(name):
+        first, *_, last = re.split(r"[. ]", name)
+        return last in _SHOWN_AS_SYNTAX or (f".{last}" if first in RESULTS else last) in words
+
+    return {name: public(parameters) for name, parameters in found.items() if is_shown(name)}
+
+
+@functools.cache
+def words_of_the_manual():
+    """The names and flags in its code. One that may be a member is there with its dot too."""
+    words = set()
+    for page in pages.PAGES:
+        blocks, spans = pages.blocks(page), pages.inline_code(page)
+        code = " ".join([*(block.text for block in blocks), *spans])
+        words.update(re.findall(r"(?<![\w-])--?[a-z][\w-]*|\w+", code))
+        if page.name != "architecture.md":  # whose words are those of the compiler's insides
+            python = [block.text for block in blocks if block.language == "python"]
+            words.update(re.findall(r"\.\w+", " ".join([*python, *(f".{s}" for s in spans)])))
+    return frozenset(words)
+
+
+def names_in_the_manuals_programs():
+    """The full name of all that they import from us, or reach from that by dots."""
+    for page in pages.PAGES:
+        blocks = (block.text for block in pages.blocks(page) if block.language == "python")
+        blocks = (text for text in blocks if not any(part in text for part in NOT_RUN))
+        nodes = [node for text in blocks for node in ast.walk(ast.parse(textwrap.dedent(text)))]
+        homes = {"relay": "relay_frontend"}
+        for node in nodes:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                homes |= {alias.asname or alias.name: module + alias.name for alias in node.names}
+        for node in nodes:
+            if isinstance(node, ast.Attribute | ast.Name):
+                first, dot, rest = ast.unparse(node).partition(".")
+                name = homes.get(first, "") + dot + rest
+                if re.fullmatch(r"[\w.]+", name) and name.partition(".")[0] in MODULES:
+                    yield name
 
 
 def broken_promises(pinned, found):
@@ -105,5 +165,6 @@ def _flags(parser):
 
 
 if __name__ == "__main__":
-    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in current().items())
+    public = shown(current(), words_of_the_manual())
+    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in public.items())
     PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

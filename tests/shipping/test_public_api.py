@@ -1,14 +1,37 @@
-"""Public names, arguments and flags may be added to, but never removed or changed."""
+"""A program that follows the manual keeps working. Everything else may change."""
 
 import json
 
 import pytest
 
-from tests.shipping.public_api import PINNED, broken_promises, current
+from tests.shipping.public_api import (
+    PINNED,
+    broken_promises,
+    current,
+    names_in_the_manuals_programs,
+    shown,
+    words_of_the_manual,
+)
 
 
 def test_every_pinned_call_still_works():
     assert broken_promises(json.loads(PINNED.read_text()), current()) == []
+
+
+def test_what_is_pinned_is_what_the_manual_shows():
+    public = shown(current(), words_of_the_manual())
+    assert json.loads(PINNED.read_text()) == public, "run python -m tests.shipping.public_api"
+
+
+def test_the_manuals_programs_use_only_pinned_names():
+    pinned, used = json.loads(PINNED.read_text()), set(names_in_the_manuals_programs())
+    assert "relay_frontend.compile" in used
+    assert [u for u in used if not any(f"{name}.".startswith(f"{u}.") for name in pinned)] == []
+
+
+def test_what_the_manual_does_not_show_is_free_to_change():
+    found = {"m.f": ["x", "*", "fast=True", "debug=False"], "m.g": ["x"], "m.h": None}
+    assert shown(found, {"f", "h", "fast"}) == {"m.f": ["x", "*", "fast=True"], "m.h": None}
 
 
 @pytest.mark.parametrize(
