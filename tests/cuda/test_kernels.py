@@ -273,7 +273,7 @@ def sabotaged(monkeypatch, pattern, replacement):
 
 def test_the_emulator_catches_a_missing_barrier(emulator, monkeypatch):
     sabotaged(monkeypatch, r"__syncthreads\(\);", "")
-    with pytest.raises(AssertionError, match="not close"):
+    with pytest.raises(AssertionError, match="values are wrong"):
         assert_on_gpu(emulator, topi_ext.linear, F.linear, torch.randn(40, 50), torch.randn(30, 50))
 
 
