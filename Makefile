@@ -42,7 +42,7 @@ lint: .venv/.dev
 	$(PYTHON) -m venv --clear $(@D)
 	$(PYTHON) tests/shipping/oldest.py > $(@D)/pins.txt
 	$(@D)/bin/python -m pip install --disable-pip-version-check --requirement $(@D)/pins.txt \
-		--editable . hypothesis pytest pytest-xdist scikit-image timm
+		--editable . hypothesis pytest pytest-xdist scikit-image timm transformers
 	touch $@
 
 $(BIN)/pip:

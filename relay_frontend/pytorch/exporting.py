@@ -13,11 +13,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-from . import older_torch
 from .constants import following_constants, reads_a_constant, weights_of
 from .holders import Holder
 from .internals import FAKE_TENSOR_LOG, GuardOnDataDependentSymNode, get_proxy_mode
 from .mutation import ProtectOuterTensors
+from .older_torch import helping_older_torch
 from .preserving import Snapshot, preserved
 from .sizes import IgnoreLayoutGuards
 
@@ -37,8 +37,7 @@ def export(
     def trace(watcher: _Watcher, *contexts: contextlib.AbstractContextManager[Any]) -> Trace:
         with contextlib.ExitStack() as stack:
             holders = stack.enter_context(preserved(module)).holders
-            older = [older_torch.TraceSymbolicSizes()] * older_torch.IS_NEEDED
-            modes = *older, IgnoreLayoutGuards(), ProtectOuterTensors()
+            modes = helping_older_torch(), IgnoreLayoutGuards(), ProtectOuterTensors()
             tracing = torch.no_grad(), quietly(), _traceable_detectors(), *modes
             for context in (watcher.watching(module, holders), *tracing, *contexts):
                 stack.enter_context(context)

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,11 +11,14 @@ from torch.overrides import TorchFunctionMode
 from .internals import FakeTensor, statically_known_true
 from .sizes import has_size_from_data
 
-IS_NEEDED = torch.__version__ < "2.12"
 _ATEN = torch.ops.aten
 
 
-class TraceSymbolicSizes(TorchFunctionMode):
+def helping_older_torch() -> AbstractContextManager[Any]:
+    return _TraceSymbolicSizes() if torch.__version__ < "2.12" else nullcontext()
+
+
+class _TraceSymbolicSizes(TorchFunctionMode):
     """Teaches the fake mode that export makes for one capture, and which later traces share."""
 
     def __torch_function__(

@@ -81,5 +81,5 @@ def _ignores_a_tap(array: np.ndarray) -> bool:
     """As in a masked convolution. The guard takes every pixel of a window to count."""
     if array.shape[-2:] != (3, 3) or (array.ndim == 4 and array[0].all()):
         return False
-    is_used = array.any(axis=0) if array.ndim == 4 else array != 0
-    return bool((is_used.any(axis=(-2, -1)) & ~is_used.all(axis=(-2, -1))).any())
+    is_used = np.reshape(array.any(axis=0) if array.ndim == 4 else array != 0, (-1, 9))
+    return bool((is_used.any(axis=1) & ~is_used.all(axis=1)).any())

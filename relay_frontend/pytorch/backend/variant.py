@@ -48,7 +48,9 @@ class Variant:
         target, history = parse_target("cuda" if is_gpu else "llvm"), options["tuning_records"]
         settings = Settings(target, options["winograd"], History.of(history))
         imported = import_program(captured, options["custom_convert_map"])
-        artifact, preparation = compile_unprepared(*imported, settings)
+        artifact, preparation = compile_unprepared(
+            *imported, settings, do_weights_change=bool(edge.weight_places)
+        )
         self._model = Model(artifact, torch.get_num_threads())
         self._weight_places = [edge.weight_places.get(name) for name, _ in preparation.weights]
         self._constants = [
