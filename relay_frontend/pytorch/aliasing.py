@@ -4,30 +4,32 @@
 The graph keeps what they did for the example, which shows if one side is then changed in place.
 """
 
+import itertools
 import math
 import operator
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from .internals import OpOverload, example_sizes, schema_of
-from .mutation import written_by
+from .internals import OpOverload, example_sizes, schema_of, tree_leaves
+from .mutation import is_undeclared_view, written_by
 from .nodes import name_of, named_arguments, place_of
 from .sizes import any_value, shape_env_of
 
 _RESHAPES = {"reshape", "reshape_as", "flatten"}
-_UNDECLARED_VIEWS = {"type_as", "dropout", "feature_dropout", "alpha_dropout", "_unsafe_view"}
+_BLOCKS = {"wrap_with_autocast", "wrap_with_set_grad_enabled"}
 
 
 def aliasing_conditions(program: ExportedProgram) -> dict[Any, str]:
     """What must hold of the sizes for each write to reach what it did in the example, and why."""
     example = {any_value(s): size for s, size in example_sizes(shape_env_of(program)).items()}
     conditions = {}
-    for node in _observed_views(list(program.graph.nodes)):
+    for node in _observed_views(program.graph):
         if (is_view := _when_a_view(node)) in (sympy.true, sympy.false):
             continue
         reason = (
@@ -41,8 +43,23 @@ def aliasing_conditions(program: ExportedProgram) -> dict[Any, str]:
     return conditions
 
 
-def _observed_views(nodes: list[Node]) -> list[Node]:
+def _inlined(graph: Graph, same: dict[Node, Any]) -> Iterator[Node]:
+    """The nodes in the order in which they run. `same` gets what enters and leaves each block."""
+    for node in graph.nodes:
+        if name_of(node.target) in _BLOCKS and node.op == "call_function":
+            block, *operands = itertools.dropwhile(lambda x: not isinstance(x, Node), node.args)
+            body = getattr(graph.owning_module, block.target).graph  # type: ignore[union-attr]
+            same.update(zip(body.find_nodes(op="placeholder"), operands))
+            results = tree_leaves(body.output_node().args)
+            same.update({user: results[user.args[1]] for user in node.users if user.args[1:]})
+            yield from _inlined(body, same)
+        yield node
+
+
+def _observed_views(graph: Graph) -> list[Node]:
     """The views with a write on one side and then a read on the other, and those they view."""
+    same: dict[Node, Any] = {}
+    nodes = list(_inlined(graph, same))
     writes = [
         (time, written)
         for time, node in enumerate(nodes)
@@ -54,11 +71,11 @@ def _observed_views(nodes: list[Node]) -> list[Node]:
     lineage: dict[Node, list[Node]] = {}  # from the owner of its memory down to the node
     family = defaultdict[Node, list[Node]](list)
     for node in nodes:
-        lineage[node] = [*lineage.get(_viewed_by(node), ()), node]  # type: ignore[arg-type]
+        lineage[node] = [*lineage.get(same.get(node, _viewed_by(node)), ()), node]
         family[lineage[node][0]].append(node)
 
     def last_read(node: Node) -> int:
-        is_the_callers = node.op == "placeholder"
+        is_the_callers = node.op == "placeholder" and node not in same
         return len(nodes) if is_the_callers else max(map(times.__getitem__, node.users), default=0)
 
     observed: dict[Node, None] = {}
@@ -86,7 +103,7 @@ def _viewed_by(node: Node) -> Node | None:
     if name_of(node.target) in ("to", "type_as") and len(dtypes) > 1:
         return None
     is_declared = any(result.alias_info for result in schema_of(node.target).returns)
-    return source if is_declared or name_of(node.target) in _UNDECLARED_VIEWS else None
+    return source if is_declared or is_undeclared_view(node) else None
 
 
 def _may_copy(node: Node) -> bool:

@@ -97,8 +97,8 @@ class _Search:
         elif issubclass(kind, np.ndarray):
             if value.flags.writeable and value.nbytes <= _LARGEST_ARRAY and value.dtype != object:
                 self.holders.append(_pickled(path, value.view, functools.partial(np.copyto, value)))
-        elif kind is itertools.count:  # it cannot be wound back, but its use shows as state
-            self.holders.append(Holder(path, lambda: {"": repr(value).encode()}, lambda _: None))
+        elif issubclass(kind, Iterator) and kind.__module__ in ("builtins", "itertools"):
+            self.holders.append(_iterator(path))
         elif kind is random.Random:
             self.holders.append(_pickled(path, value.getstate, value.setstate))
         elif kind is np.random.RandomState:
@@ -324,6 +324,12 @@ def _cache(path: str, function: Any) -> Holder:
                 del table[key]
 
     return Holder(path, table.copy, write)
+
+
+def _iterator(path: str) -> Holder:
+    """Its place can be neither seen nor set, so it counts as changed at every look."""
+    looks = itertools.count()
+    return Holder(path, lambda: {"": b"%d" % next(looks)}, lambda _: None)
 
 
 def _pickled(path: str, get: Callable[[], Any], put: Callable[[Any], Any]) -> Holder:

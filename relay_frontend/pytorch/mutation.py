@@ -21,6 +21,11 @@ from .nodes import name_of
 from .sizes import any_size, shape_env_of, without_guards
 
 _DATA: Any = torch.Tensor.data
+# By name too, since a program from a file does not show which of its tensors share memory.
+_UNDECLARED_VIEWS = {
+    *("meshgrid", "broadcast_tensors", "sum_to_size", "type_as", "_unsafe_view"),
+    *("atleast_1d", "atleast_2d", "atleast_3d", "dropout", "feature_dropout", "alpha_dropout"),
+}
 _WRITING_METHODS = {"__setitem__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"}
 
 
@@ -86,7 +91,7 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
         # This trace meets no branch that export did not, and its new guards are about strides.
         with any_size(), without_guards(shape_env_of(program)):
             try:
-                program = program.run_decompositions({})
+                program = program.run_decompositions(_spelling_out_views(program))
             except RuntimeError as error:
                 if "is mutated" not in str(error):
                     raise
@@ -105,6 +110,31 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
             "state and leaves its inputs as they are; change a clone() instead"
         )
     return program
+
+
+def is_undeclared_view(node: Node) -> bool:
+    """Whether a result may share an argument's memory, though its operator's schema is silent."""
+    target = node.target
+    if not isinstance(target, OpOverload) or any(r.alias_info for r in schema_of(target).returns):
+        return False
+    if name_of(target) == "einsum":
+        return len(node.all_input_nodes) == 1
+    own = _storages([node])
+    return name_of(target) in _UNDECLARED_VIEWS or not own.isdisjoint(
+        _storages(node.all_input_nodes)
+    )
+
+
+def _storages(nodes: list[Node]) -> set[torch.UntypedStorage]:
+    values = tree_leaves([node.meta.get("val") for node in nodes])
+    return {x.untyped_storage() for x in values if isinstance(x, torch.Tensor)}
+
+
+def _spelling_out_views(program: ExportedProgram) -> dict[Any, Any]:
+    """The rewriting takes each operator at its schema's word, and would lose a write to these."""
+    operators: set[Any] = {node.target for node in program.graph.nodes if is_undeclared_view(node)}
+    formulas = torch.export.default_decompositions() if operators else {}
+    return {operator: formulas[operator] for operator in operators if operator in formulas}
 
 
 def pure_twin(node: Node) -> OpOverload | None:

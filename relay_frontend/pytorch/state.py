@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from .exporting import export, gist
+from .exporting import export
 from .fingerprints import Fingerprints
 from .holders import holders_of
 from .internals import pytree
@@ -25,7 +25,7 @@ def refuse_state(module: torch.nn.Module, args: Any, kwargs: Any, changed: list[
     try:
         program = export(repeated, (calls,), {}).program
     except Exception as error:  # the user's code runs here, and may raise anything
-        raise ValueError(f"{_refusal(changed)} ({gist(error)})") from error
+        raise ValueError(_refusal(changed)) from error
     fingerprints, per_call = Fingerprints(), len(pytree.tree_leaves((args, kwargs)))
 
     def results_of(call: int) -> Any:

@@ -81,6 +81,21 @@ def test_a_write_is_served_only_where_it_reaches_what_it_did(view, shape, axis, 
     assert set(served(adding_through(view), shape, axis)) - {0} == set(sizes)
 
 
+def test_a_write_in_a_block_is_seen_too():
+    def function(x):
+        y = x * 2
+        with torch.autocast("cpu", enabled=False):
+            first = y[:, 0].contiguous()
+        first += 1
+        return y
+
+    assert 1 not in served(function, (3, 2))
+
+
+def test_a_write_goes_through_a_view_that_no_schema_declares():
+    assert_matches_torch(adding_through(lambda y: torch.einsum("ij->ji", y)[0]), torch.randn(3, 4))
+
+
 def test_a_copy_that_nothing_can_tell_from_a_view_sets_no_limit():
     assert served(lambda x: (x * 2)[:, 0].contiguous().add_(1), (2, 2, 3)) == [0, 1, 2, 3, 4]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import random
 
 import numpy as np
@@ -104,6 +105,7 @@ class Keeping(nn.Module):
     def __init__(self, step):
         super().__init__()
         self.step, self.n, self.last, self.history = step, 0, None, []
+        self.turns = itertools.cycle([1, 2]) if step is takes_turns else None
         self.inner = nn.Module()
         self.inner.register_buffer("total", torch.zeros(3))
         self.inner.register_buffer("grid", None)
@@ -148,6 +150,10 @@ def adds_to_a_cache(self, x):
     return x + self.last
 
 
+def takes_turns(self, x):
+    return x * next(self.turns)
+
+
 def draws(self, x):
     return x * random.random()
 
@@ -162,6 +168,7 @@ def draws(self, x):
         (looks_far_back, "self.history"),
         (replaces_a_buffer, "total"),
         (adds_to_a_cache, "self.last"),
+        (takes_turns, "self.turns"),
         (draws, "random"),
     ],
 )

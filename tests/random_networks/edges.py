@@ -4,7 +4,7 @@ import torch
 
 
 def flat(net, x):
-    return torch.full_like(x, net.pick(0.0, 1.0, 255.0, -0.1))
+    return torch.full_like(x, net.pick(0.0, 1.0, 255.0, -0.125))
 
 
 def sparse(net, x):
@@ -50,7 +50,7 @@ def aliased_write(net, v):
 def _wide(net, v, channels):
     """A convolution that Winograd's algorithm would take, if the map is large enough."""
     weight = net.weight(64, channels, 3, 3, scale=(9 * channels) ** -0.5)
-    weight = net.pick(weight, weight, f"{weight}.abs()", f"torch.ones_like({weight})")
+    weight = net.pick(weight, weight, f"{weight}.abs()")
     return f"F.conv2d({v}, {weight}, padding=1)"
 
 
@@ -70,11 +70,12 @@ def compared_convolution(net, v):
 
 
 def local_convolutions(net, v):
-    """Each pixel is brought to one scale, so that a large one hides no error in another."""
+    """The result is bounded, so that a large pixel hides no error in another."""
     result = _wide(net, v, net.shape(v)[1])
     for _ in range(net.pick(0, 1, 2)):
         result = _wide(net, f"{result}.relu()", 64)
-    return f"(lambda t: t / (t.abs().amax(1, True) + 1e-3))({result})"
+    by_largest = f"(lambda t: t / (t.abs().amax(1, True) + 1e-3))({result})"
+    return net.pick(f"{result}.tanh()", f"{result}.tanh()", f"{result}.sigmoid()", by_largest)
 
 
 FILLINGS = (flat, sparse, sparse, holed, spiky, spiky)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import roi_align
 
+from schedules.closeness import relative_errors
 from tests.helpers import TOLERANCE
 from tests.random_networks import edges
 from tests.random_networks.layers import ANY_RANK, CHAINS, CHANNELS, IMAGES
@@ -130,6 +131,10 @@ class Network:
         largest = 1e12 if self.has_edges else 1e6
         if not all(_is_usable(*twins, most, largest) for twins in results):
             return
+        if self.has_edges and not all(_is_steady(*twins) for twins in results):
+            return
+        if "unshuffle" in expression and not all(single.numel() for single, _ in results):
+            return  # PyTorch gives an empty input back in its own shape
         for scopes, twins in zip(self._scopes, results):
             for scope, result in zip(scopes, twins):
                 scope[name] = result
@@ -146,6 +151,12 @@ def _checked_roi_align(image, boxes, *options):
     if 0 in image.shape[1:] or (boxes[:, 0] >= len(image)).any():
         raise ValueError("a box has no image")
     return roi_align(image, boxes, *options)
+
+
+def _is_steady(single, double):
+    """Beside a spike, a sum that cancels is mostly rounding, in PyTorch too."""
+    errors = relative_errors(single.double().numpy(), double.double().numpy())
+    return not (errors > TOLERANCE / 20).any()
 
 
 def _is_usable(single, double, most_elements, largest):

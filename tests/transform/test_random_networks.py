@@ -20,7 +20,7 @@ def checked(seed, target="llvm"):
 
 
 # `python -m tests.random_networks` runs any others.
-@pytest.mark.parametrize("seed", [0, 1, 2, 4, 6, 7, 14])
+@pytest.mark.parametrize("seed", [0, 2, 4, 6, 7, 13, 14])
 def test_a_random_network_matches_pytorch(seed):
     checked(seed)
 
@@ -34,6 +34,10 @@ def test_a_random_network_matches_pytorch(seed):
 def test_random_networks_reach_the_passes_that_place_memory(seed, kernel):
     model = checked(seed, "llvm -mcpu=nehalem -num-cores=1")
     assert any(kernel in name for name in kernels_of(model))
+
+
+def test_random_networks_bring_uneven_inputs_to_winograd():
+    assert any("winograd" in name for name in kernels_of(checked(461)))
 
 
 def test_a_seed_gives_one_network():
