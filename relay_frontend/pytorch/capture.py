@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.export import ExportedProgram
 
 from .aliasing import aliasing_conditions
@@ -17,7 +16,13 @@ from .dims import Axes, as_hints, declared_axes, refuse_fixed_sizes
 from .dtypes import dtype_name
 from .empty_inputs import sizes_with_a_path_for_zero
 from .exporting import Trace, export, gist
-from .internals import GuardOnDataDependentSymNode, children_of, pytree
+from .internals import (
+    GuardOnDataDependentSymNode,
+    UnsupportedOperatorException,
+    children_of,
+    pytree,
+    saved_guards,
+)
 from .mutation import functionalize
 from .nodes import layer_of, named_arguments, operator_name
 from .sizes import any_size, any_value
@@ -54,7 +59,7 @@ def capture(
                 "pass dynamic_shapes to torch.export.export instead"
             )
         captured = _of_program(module, positional_parameters(module), None)
-        return replace(captured, saved_guards=module._guards_code)
+        return replace(captured, saved_guards=saved_guards(module))
     args, kwargs = examples(example_args, example_kwargs)
     module = _as_module(module)
     trace, declared = _export(module, args, kwargs, dynamic_shapes)

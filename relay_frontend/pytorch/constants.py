@@ -8,9 +8,8 @@ from unittest import mock
 
 import torch
 from torch.fx import Graph, Node
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from .internals import tree_leaves, tree_map_only
+from .internals import TorchDispatchMode, tree_leaves, tree_map_only
 from .mutation import is_real, written_by
 from .nodes import name_of, shape_only_argument
 from .torchscript.known import eagerly

@@ -15,7 +15,12 @@ from torch.fx import Graph, Node
 
 from .constants import following_constants, reads_a_constant, weights_of
 from .holders import Holder
-from .internals import FAKE_TENSOR_LOG, GuardOnDataDependentSymNode, get_proxy_mode
+from .internals import (
+    FAKE_TENSOR_LOG,
+    GuardOnDataDependentSymNode,
+    forget_export_buffer_hook,
+    get_proxy_mode,
+)
 from .mutation import ProtectOuterTensors
 from .older_torch import helping_older_torch
 from .preserving import Snapshot, preserved
@@ -78,7 +83,8 @@ class _Watcher:
         calls: list[Snapshot] = []  # a model may call itself
 
         def enter(*_: Any) -> None:
-            _take_over_buffer_assignments()
+            # It would copy an assigned buffer over another tensor. We treat one as any attribute.
+            forget_export_buffer_hook()
             if not calls and (tracing := get_proxy_mode()):
                 self._graph = tracing.tracer.graph
                 self._inputs = self._graph.find_nodes(op="placeholder")[len(weights_of(module)) :]
@@ -95,14 +101,6 @@ class _Watcher:
 
     def saw_a_constant_read(self) -> bool:
         return reads_a_constant(self._graph, self._inputs)
-
-
-def _take_over_buffer_assignments() -> None:
-    """Export would copy an assigned buffer over another tensor. We treat it as any attribute."""
-    hooks = torch.nn.modules.module._global_buffer_registration_hooks
-    for key, hook in list(hooks.items()):
-        if getattr(hook, "__name__", "") == "_map_assigned_buffer_to_proxy":
-            del hooks[key]
 
 
 def _traceable_detectors() -> contextlib.AbstractContextManager[None]:

@@ -22,7 +22,7 @@ _MODULES = {
     "torch._ops": ("HigherOrderOperator", "OpOverload"),
     "torch._subclasses.fake_tensor": (
         *("DataDependentOutputException", "DynamicOutputShapeException"),
-        *("FakeTensor", "FakeTensorMode"),
+        *("FakeTensor", "FakeTensorMode", "UnsupportedOperatorException"),
     ),
     "torch.export.dynamic_shapes": ("_check_dynamic_shapes", "_tree_map_with_path"),
     "torch.fx.experimental.proxy_tensor": ("get_proxy_mode", "make_fx"),
@@ -32,7 +32,7 @@ _MODULES = {
     "torch.nn.modules.batchnorm": ("_BatchNorm",),
     "torch.overrides": ("_pop_mode_temporarily",),
     "torch.utils": ("_pytree",),
-    "torch.utils._python_dispatch": ("_disable_current_modes",),
+    "torch.utils._python_dispatch": ("TorchDispatchMode", "_disable_current_modes"),
     "torch.utils._pytree": ("tree_leaves", "tree_map_only"),
     "torch.utils._sympy.functions": ("FloorDiv",),
     "torch.utils._sympy.numbers": ("int_oo",),
@@ -101,6 +101,19 @@ def is_in_forward_mode() -> bool:
 def flat_inputs(program: Any, args: Any, kwargs: Any) -> Any:
     """What an exported program's graph takes: its weights, then these."""
     return program._graph_module_flat_inputs(args, kwargs)
+
+
+def saved_guards(program: Any) -> Any:
+    """What an exported program requires of its inputs' sizes, as lines of Python."""
+    return program._guards_code
+
+
+def forget_export_buffer_hook() -> None:
+    """Removes the hook that export registers for one trace, and would itself remove after it."""
+    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    for key, hook in list(hooks.items()):
+        if getattr(hook, "__name__", "") == "_map_assigned_buffer_to_proxy":
+            del hooks[key]
 
 
 def parameters_of(module: torch.nn.Module) -> dict[str, Any]:

@@ -59,7 +59,7 @@ _OF_THEIR_CLASSES = {
         torch.nn.Module(),
         torch.empty(0),
         torch.ops.aten.relu.default,
-        torch.export.ExportedProgram,
+        torch.export.export(torch.nn.ReLU(), (torch.ones(1),)),
         torch.fx.Graph(),
     )
     for name in dir(instance)
