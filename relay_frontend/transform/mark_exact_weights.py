@@ -3,7 +3,7 @@
 Winograd loses the exact zeros, signs and whole numbers that the plain formula keeps.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +21,10 @@ _ABRUPT = {
     *("reciprocal", "sqrt", "rsqrt", "pow", "log", "log2", "log10", "atan2"),
 }
 _POOLS = ("avg_pool", "max_pool")
+# Their integer results are places, which a tie decides.
+_RANKINGS = ("arg_reduce", "sort", "max_pool", "adaptive_max_pool")
+# Between a layer's strongest tap and its faintest. Pretrained ResNets and VGG reach 3.
+_MOST_TAP_CONTRAST = 32
 _STEPS_BY_HAND = 16  # filters that people write hold whole numbers, or at the finest sixteenths
 
 
@@ -28,12 +32,13 @@ def mark_exact_weights(graph: Graph, _: Settings) -> Graph:
     nodes = [node for node in graph.nodes if isinstance(node, Node)]
     makers = {value: node for node in nodes for value in node.outputs}
     fragile, exact = set[Value](), set[Value]()
+    used = {*graph.outputs, *(value for node in nodes for value in node.inputs)}
     for node in reversed(nodes):
         is_fragile = not fragile.isdisjoint(node.outputs)
         # A sum over channels, or another layer, needs no more than the guard gives.
         if is_fragile and (node.kind is not Kind.ANCHOR or node.operator.name in _POOLS):
             fragile.update(node.inputs)
-        fragile.update(_fragile_inputs(node))
+        fragile.update(_fragile_inputs(node, used))
         weight = node.inputs[1] if node.operator is conv2d else None
         if weight is None or not weight.is_constant or weight.shape[2:] != [3, 3]:
             continue
@@ -42,7 +47,10 @@ def mark_exact_weights(graph: Graph, _: Settings) -> Graph:
     return replace(graph, exact_weights=frozenset(exact))
 
 
-def _fragile_inputs(node: Node) -> Sequence[Value]:
+def _fragile_inputs(node: Node, used: Set[Value]) -> Sequence[Value]:
+    if node.operator.name in _RANKINGS:
+        places = [value for value in node.outputs if not value.dtype.startswith("float")]
+        return () if used.isdisjoint(places) else node.inputs
     if node.operator is not elementwise:
         return ()
     function = node.options["function"]
@@ -68,6 +76,7 @@ def _is_special(sources: Sequence[np.ndarray]) -> bool:
         all(map(_is_written_by_hand, filters))
         or any(map(_ignores_a_tap, filters))
         or not all(np.isfinite(array).all() for array in filters)
+        or any(map(_has_a_faint_tap, filters))
     )
 
 
@@ -75,6 +84,15 @@ def _is_written_by_hand(array: np.ndarray) -> bool:
     # The first filter settles it quickly for trained weights.
     parts = (part * float(_STEPS_BY_HAND) for part in (array[0], array))
     return all((part == np.round(part)).all() for part in parts)
+
+
+def _has_a_faint_tap(array: np.ndarray) -> bool:
+    """As in a layer that is nearly an identity. What that tap reads would drown the others."""
+    if array.shape[-2:] != (3, 3):
+        return False
+    taps = array.reshape(-1, 9)
+    energies = np.einsum("ft,ft->t", taps, taps)
+    return float(energies.max()) > float(energies.min()) * _MOST_TAP_CONTRAST**2
 
 
 def _ignores_a_tap(array: np.ndarray) -> bool:
