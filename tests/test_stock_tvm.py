@@ -43,6 +43,18 @@ def test_reindex_reduce_by_any_route(op, dtype, want):
     assert relay.build(emitted)(x).tolist() == by_tvm(called, x).tolist() == want
 
 
+def test_a_users_where_is_kept_or_refused():
+    def positives(x):
+        k = te.reduce_axis((0, x.shape[1]))
+        return te.compute(x.shape[:1], lambda i: te.sum(x[i, k], axis=k, where=x[i, k] > 0))
+
+    x, operator = np.float32([[1, -2, 4], [-8, 16, -32]]), relay.register_op("positives", positives)
+    mod = module(lambda _, x: operator(x), x.shape)
+    assert relay.build(mod)(x).tolist() == [5, 16]
+    with pytest.raises(ValueError, match=r"positives.*would drop the where="):
+        by_tvm(mod, x)
+
+
 def nonzero(x):
     mask = topi.greater(x, 0.0)
     return selection.nonzero(mask, selection.running_counts(mask)[0], 3)

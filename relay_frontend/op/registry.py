@@ -15,7 +15,7 @@ from relay_frontend.op.kinds import Kind, kind_of
 from relay_frontend.op.layouts import LayoutRule
 from schedules.workload import apply, signature_of
 from topi_ext.sizes import Shape, as_index, shape_of, simplified
-from topi_ext.stage import Requirement, dtype_of, key_of, requirements_of
+from topi_ext.stage import Requirement, dtype_of, key_of, requirements_of, stages_of
 
 _PREFIX = "relax.topi_ext."
 _USERS = "custom."  # so that no name of a user's can replace an operator of ours
@@ -178,10 +178,22 @@ def _legalize(builder: relax.BlockBuilder, call: relax.Call) -> Expr:
 
     def declare(tensors: Sequence[te.Tensor], options: Mapping[str, Any]) -> Any:
         results = apply(operator.compute, tensors, options)
+        for tensor in filter(_has_condition, stages_of(results)):
+            raise ValueError(
+                f"{operator.name}: TVM's own pipeline would drop the where= of {tensor.op.name!r}; "
+                "use relay.build, or choose each term with tirx.Select"
+            )
         return results[0] if len(results) == 1 else results
 
     return builder.call_te(
         declare, list(call.args), options_of(call), primfunc_name_hint=operator.name
+    )
+
+
+def _has_condition(tensor: te.Tensor) -> bool:
+    body = tensor.op.body[0] if isinstance(tensor.op, te.ComputeOp) else None
+    return isinstance(body, tvm.tirx.Reduce) and not tvm_ffi.structural_equal(
+        body.condition, tvm.tirx.const(True, "bool")
     )
 
 
