@@ -4,7 +4,7 @@ import contextlib
 import warnings
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 _UPRIGHTING = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -19,6 +19,7 @@ _UPRIGHTING = {
 _KEY_SCALES = {"L;2": 255 / 3, "L;4": 255 / 15, "RGB;16B": 1 / 256}
 # A range is taken to be the file's only if its brightest pixel reaches this part of it.
 _DIMMEST = 1 / 8
+_WHITE_IS_ZERO = 0  # in a TIFF. Pillow heeds it only up to 8 bits.
 
 
 def as_shown(stored: ImageFile.ImageFile) -> Image.Image:
@@ -27,6 +28,9 @@ def as_shown(stored: ImageFile.ImageFile) -> Image.Image:
     stored.load()  # which turns a TIFF upright
     is_deep = stored.mode == "F" or stored.mode.startswith("I")
     image = _in_8_bits(stored) if is_deep else stored.copy()
+    tags = getattr(stored, "tag_v2", {})
+    if is_deep and tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        image = ImageOps.invert(image)
     if (alpha := _alpha(stored, key_scale)) is not None:
         colours, image = image, Image.new("RGB", image.size, "white")
         colours.info.clear()

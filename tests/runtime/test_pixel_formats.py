@@ -50,6 +50,13 @@ def test_a_drawing_lies_over_white(tmp_path, kind):
     assert grey(path).tolist() == [[255, 0]]
 
 
+@pytest.mark.parametrize(("dtype", "black"), [("uint16", 65535), ("float32", 1)])
+def test_a_tiff_whose_zero_is_white(tmp_path, dtype, black):
+    image = Image.fromarray(np.array([[0, black]], dtype))
+    image.save(tmp_path / "scan.tiff", tiffinfo={ExifTags.Base.PhotometricInterpretation: 0})
+    assert grey(tmp_path / "scan.tiff").tolist() == [[255, 0]]
+
+
 @pytest.mark.parametrize("name", ["veil.png", "veil.tiff", "veil.webp"])
 def test_partial_transparency_is_blended(tmp_path, name):
     Image.new("RGBA", (1, 1), (255, 0, 100, 51)).save(tmp_path / name, lossless=True)
