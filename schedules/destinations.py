@@ -1,5 +1,6 @@
 """The check of the files that a command is about to write, so that it destroys no other."""
 
+import gzip
 import os
 import re
 import zipfile
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from PIL import Image
 
 _HEAD_BYTES = 1024  # enough for what comes before an SVG's first element
+_SVG = rb"(<[?!][^>]*>\s*)*<svg"
 
 
 class Kind(NamedTuple):
@@ -72,9 +74,12 @@ def _holds_arrays(path: Path) -> bool:
 
 
 def _holds_picture(path: Path) -> bool:
-    if _begins(path, rb"%PDF|%!PS|%% Creator: Matplotlib|(<[?!][^>]*>\s*)*<svg"):
+    if _begins(path, rb"%PDF|%!PS|%% Creator: Matplotlib|" + _SVG):
         return True
     try:
+        if _begins(path, rb"\x1f\x8b"):  # as .svgz does
+            with gzip.open(path) as file:
+                return bool(re.match(_SVG, file.read(_HEAD_BYTES)))
         Image.open(path).close()
     except Exception:  # each of Pillow's decoders fails in its own way
         return False

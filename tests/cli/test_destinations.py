@@ -80,7 +80,7 @@ def test_a_file_of_the_same_kind_may_be_replaced(folder):
     Path("empty").touch()
     np.save("x.npy", np.ones(1))
     np.savez("x.npz", np.ones(1))
-    plots = ["p.svg", "p.pdf", "p.eps", "p.jpg"]
+    plots = ["p.svg", "p.svgz", "p.pdf", "p.eps", "p.jpg"]
     for name in plots:
         Figure().savefig(name)
     for kind, names in [
