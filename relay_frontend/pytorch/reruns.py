@@ -22,9 +22,10 @@ Values = dict[Node, Tensor]
 NUDGE = 1e-5  # of a value: well above float32's rounding, and too small to change most choices
 _PAIRS = 8
 _LARGEST_COUNT = 2**23  # beyond it every float32 is a whole number
-# Most operators round no worse than a nudge of their operands would move them. These do: Winograd
-# and resampling at the scale of a value's neighbours, and the others as they add or subtract 1.
-_ROUND_AS_NEIGHBOURS = ("conv", "upsample")
+# Most operators round no worse than a nudge of their operands would move them. These do: Winograd,
+# resampling and subtracting a mean at the scale of a value's neighbours, and the others as they
+# add or subtract 1.
+_ROUND_AS_NEIGHBOURS = ("conv", "upsample", "layer_norm", "group_norm", "instance_norm")
 _ROUND_AS_ONE = ("gelu", ".elu", "selu", "celu", "softplus", "mish", "log_sigmoid", "log_softmax")
 
 

@@ -207,3 +207,8 @@ def test_wrong_detections_are_traced_to_their_operator():
 )
 def test_relative_error(ours, theirs, error):
     assert verifying.relative_error(ours, theirs) == error
+
+
+def test_a_value_at_the_mean_of_whole_numbers_is_judged_at_its_neighbours_scale():
+    report = relay.verify(torch.nn.LayerNorm(31), (torch.arange(62.0).view(2, 31),))
+    assert report.ok, report
