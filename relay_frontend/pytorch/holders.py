@@ -13,7 +13,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,8 @@ class Holder:
     path: str
     read: Callable[[], Contents]
     write: Callable[[Contents], None]
-    is_sequence: bool = False
+    container: Any = None
+    """The list, dict, set or array itself, if it is one."""
 
 
 def holders_of(roots: Iterable[Any]) -> list[Holder]:
@@ -96,7 +97,8 @@ class _Search:
             self.pending += [(place(path, key), item) for key, item in holder.read().items()]
         elif issubclass(kind, np.ndarray):
             if value.flags.writeable and value.nbytes <= _LARGEST_ARRAY and value.dtype != object:
-                self.holders.append(_pickled(path, value.view, functools.partial(np.copyto, value)))
+                holder = _pickled(path, value.view, functools.partial(np.copyto, value))
+                self.holders.append(replace(holder, container=value))
         elif issubclass(kind, Iterator) and kind.__module__ in ("builtins", "itertools"):
             self.holders.append(_iterator(path))
         elif kind is random.Random:
@@ -230,7 +232,7 @@ def _container(path: str, container: Any) -> Holder:
         for key, value in contents.items():
             base.__setitem__(container, key, value)
 
-    return Holder(path, read, write, is_sequence=base in (list, collections.deque))
+    return Holder(path, read, write, container)
 
 
 def _entries(

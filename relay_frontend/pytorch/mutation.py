@@ -45,7 +45,7 @@ class ProtectOuterTensors(TorchFunctionMode):
             if _is_same_view(*args):  # as `y.data += 1` ends
                 return None
             raise ValueError("it assigns to a tensor's .data, but a compiled model keeps no state")
-        if any(map(is_real, tree_leaves(_targets(name_of(func), args, kwargs)))):
+        if any(map(is_real, tree_leaves(targets_of(name_of(func), args, kwargs)))):
             raise ValueError(
                 f"it changes a tensor from outside the model in place, with {name_of(func)}, "
                 "but a compiled model keeps no state"
@@ -53,7 +53,7 @@ class ProtectOuterTensors(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _targets(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+def targets_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     """What a call of a torch function writes to."""
     is_in_place = name.endswith("_") and not name.endswith("__")
     if is_in_place or name in _WRITING_METHODS or kwargs.get("inplace"):

@@ -49,12 +49,22 @@ class Snapshot:
 
     def changes(self) -> list[Change]:
         """The entries whose values differ now. An equal number or list is no change."""
-        return [
-            Change(holder, key, old.get(key, ABSENT), new.get(key, ABSENT))
-            for holder, old, new in self._touched()
-            for key in old | new
-            if not _is_equal(old.get(key, ABSENT), new.get(key, ABSENT))
-        ]
+        touched = list(self._touched())
+        # A list may be changed and then replaced, as a history is when it is cut short.
+        as_they_were = {
+            id(holder.container): list(old.values())
+            for holder, old, _ in touched
+            if type(holder.container) is list
+        }
+        changes = []
+        for holder, old, new in touched:
+            for key in old | new:
+                before, after = old.get(key, ABSENT), new.get(key, ABSENT)
+                if before is not after:
+                    before = as_they_were.get(id(before), before)
+                if not _is_equal(before, after):
+                    changes.append(Change(holder, key, before, after))
+        return changes
 
     def restore(self) -> None:
         for holder, old, _ in self._touched():

@@ -4,7 +4,7 @@ A call that changes a Python object may fill a cache, keep a record or keep stat
 a later call compute something else, so a trace of several calls tells them apart.
 """
 
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -12,10 +12,10 @@ from .exporting import export
 from .fingerprints import Fingerprints
 from .holders import holders_of
 from .internals import pytree
-from .preserving import ABSENT, Change, Snapshot
+from .later_calls import later_results
+from .preserving import Snapshot
 
-_CALLS = 3  # the first, the second, and one that stands for all later ones
-_LONG_HISTORY = 2**16  # entries, in a list that every call adds to
+_CALLS = 3  # the first, the second, and one that stands for all later ones, on each of their paths
 
 
 def refuse_state(module: torch.nn.Module, args: Any, kwargs: Any, changed: list[str]) -> None:
@@ -28,13 +28,14 @@ def refuse_state(module: torch.nn.Module, args: Any, kwargs: Any, changed: list[
         raise ValueError(_refusal(changed)) from error
     fingerprints, per_call = Fingerprints(), len(pytree.tree_leaves((args, kwargs)))
 
-    def results_of(call: int) -> Any:
+    def results_of(call: int) -> list[Any]:
         labels = [(other - call, leaf) for other in range(_CALLS) for leaf in range(per_call)]
         prints = fingerprints.of_results(program, labels, {})
-        return pytree.tree_unflatten(prints, program.call_spec.out_spec)[call : call + 1]
+        results: list[Any] = pytree.tree_unflatten(prints, program.call_spec.out_spec)
+        return results[call : call + 1] if call < _CALLS - 1 else results[call:]
 
-    first = results_of(0)
-    if any(results_of(call) not in (first, []) for call in range(1, _CALLS)):
+    (first,) = results_of(0)
+    if any(result != first for call in range(1, _CALLS) for result in results_of(call)):
         raise ValueError(_refusal(changed))
 
 
@@ -63,34 +64,5 @@ class _Repeated(torch.nn.Module):
         after_first = Snapshot(holders_of([self.model]))
         results.append(run(calls[1]))
         if changes := after_first.changes():
-            _age(changes)
-            results.append(run(calls[2]))
+            results += later_results(lambda: run(calls[2]), after_first.holders, changes)
         return results
-
-
-def _age(changes: list[Change]) -> None:
-    """Make what keeps changing look as it may after any number of calls."""
-    for holder in {change.holder for change in changes}:
-        contents = holder.read()
-        for change in (change for change in changes if change.holder is holder):
-            if change.old is ABSENT and holder.is_sequence:
-                contents |= dict.fromkeys(range(change.key, _LONG_HISTORY), _Unknown())
-            elif change.old is not ABSENT and not isinstance(change.old, bytes):
-                contents[change.key] = _Unknown()
-        holder.write(contents)
-
-
-class _Unknown:
-    """A value that can be counted on, printed and stored, but not used."""
-
-    def _same(self, *_: Any) -> "_Unknown":
-        return self
-
-    def _refuse(self, *_: Any) -> NoReturn:
-        raise ValueError("a later call reads it")
-
-    def __format__(self, _: str) -> str:
-        return "?"
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _same
-    __bool__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = __mod__ = _refuse

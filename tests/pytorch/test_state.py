@@ -106,6 +106,7 @@ class Keeping(nn.Module):
         super().__init__()
         self.step, self.n, self.last, self.history = step, 0, None, []
         self.turns = itertools.cycle([1, 2]) if step is takes_turns else None
+        self.counts, self.table, self.rate = np.zeros(2), {}, 1.0
         self.inner = nn.Module()
         self.inner.register_buffer("total", torch.zeros(3))
         self.inner.register_buffer("grid", None)
@@ -154,6 +155,43 @@ def takes_turns(self, x):
     return x * next(self.turns)
 
 
+def keeps_a_window(self, x):
+    self.history.append(x)
+    self.history = self.history[-5:]
+    return x * 2 if len(self.history) == 5 else x + 0
+
+
+def counts_in_an_array(self, x):
+    self.counts[0] += 1
+    return x * 2 if self.counts[0] > 5 else x + 0
+
+
+def counts_in_a_table(self, x):
+    self.table[len(self.table)] = x
+    return x * 2 if len(self.table) > 5 else x + 0
+
+
+def decays_on_a_schedule(self, x):
+    y, self.n = x * self.rate, self.n + 1
+    if self.n % 100 == 0:
+        self.rate /= 2
+    return y
+
+
+def decays_a_buffer(self, x):
+    y, self.n = x * self.inner.total, self.n + 1
+    if self.n % 100 == 0:
+        self.inner.total.mul_(0.5)
+    return y
+
+
+def adds_through_a_view(self, x):
+    y, self.n = x + 1, self.n + 1
+    if self.n > 100:
+        y[0].add_(self.n)
+    return y
+
+
 def draws(self, x):
     return x * random.random()
 
@@ -170,6 +208,12 @@ def draws(self, x):
         (adds_to_a_cache, "self.last"),
         (takes_turns, "self.turns"),
         (draws, "random"),
+        (keeps_a_window, "self.history"),
+        (counts_in_an_array, "self.counts"),
+        (counts_in_a_table, "self.table"),
+        (decays_on_a_schedule, "self.n"),
+        (decays_a_buffer, "self.n"),
+        (adds_through_a_view, "self.n"),
     ],
 )
 def test_state_is_refused_by_name(step, name):
@@ -190,6 +234,22 @@ def test_records_that_no_result_reads_are_not_state():
         return self.last + self.inner.grid
 
     assert_matches_torch(Keeping(step), X)
+
+
+def test_branches_on_a_counter_that_no_result_depends_on_are_not_state():
+    def step(self, x):
+        self.n += 1
+        self.counts[0] += 1
+        self.rate = max(self.rate, self.n)
+        self.history = [*self.history[-3:], self.n]
+        self.last = x if self.last is None else torch.maximum(self.last, x).detach()
+        if self.n % 100 == 0:
+            self.table["report"] = f"{self.n} calls"
+        return x * 2
+
+    module = Keeping(step)
+    assert torch.equal(capture(module, (X,)).program.module()(X), X * 2)
+    assert (module.n, module.history, module.table) == (0, [], {}) and not module.counts.any()
 
 
 @pytest.mark.parametrize(
