@@ -21,6 +21,8 @@ import torch
 
 Contents = dict[Any, Any]
 
+PYTHON_RANDOM, NUMPY_RANDOM = "random", "numpy.random"  # the paths of the global generators
+
 # Their code keeps nothing of a model's, and what it does keep is theirs to manage.
 _CORE = sys.stdlib_module_names | {
     *("torch", "numpy", "sympy", "tvm", "tvm_ffi"),
@@ -50,8 +52,8 @@ def holders_of(roots: Iterable[Any]) -> list[Holder]:
     """The attributes, containers, classes, globals and caches that `roots` and their code reach."""
     search = _Search()
     search.pending += [("self", root) for root in roots]
-    search.pending += [("random", vars(random)["random"].__self__)]
-    search.holders.append(_pickled("numpy.random", np.random.get_state, np.random.set_state))
+    search.pending += [(PYTHON_RANDOM, vars(random)["random"].__self__)]
+    search.holders.append(_pickled(NUMPY_RANDOM, np.random.get_state, np.random.set_state))
     search.run()
     return search.holders
 

@@ -1,12 +1,14 @@
 """A model's calls after any number of others, with all that keeps changing taken as unknown."""
 
 import collections
+import itertools
+import random
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .holders import Contents, Holder
+from .holders import NUMPY_RANDOM, PYTHON_RANDOM, Contents, Holder
 from .internals import tree_leaves
 from .mutation import targets_of
 from .nodes import name_of
@@ -14,13 +16,16 @@ from .preserving import ABSENT, Change, Snapshot
 
 _LONG_HISTORY = 2**16  # entries, in a container that every call adds to
 _MOST_PATHS = 32  # each takes a trace
+_RARE = 0.01  # the chance of a draw so low, or so high
+_GENERATORS: dict[str, Any] = {PYTHON_RANDOM: random, NUMPY_RANDOM: np.random}
 
 
 def later_results(
     call: Callable[[], Any], holders: list[Holder], changes: list[Change]
 ) -> list[Any]:
     """What `call` gives on each way through its branches on what `changes` keep changing."""
-    unknown, results = _Unknown(), []
+    unknown = _Unknown()
+    results: list[Any] = []
     _age(holders, changes, unknown)
     aged = Snapshot(holders)
     pending: list[list[bool]] = [[]]
@@ -41,6 +46,27 @@ def later_results(
     return [*results, call()]  # this one sees what the last path wrote into tensors
 
 
+def results_of_rare_draws(call: Callable[[], Any], changes: list[Change]) -> list[Any]:
+    """What `call` gives when it first draws a very low number, and a very high one.
+
+    A few calls alone may well take the same side of `if random.random() < p`.
+    """
+    results = []
+    for path in _GENERATORS.keys() & {change.holder.path for change in changes}:
+        for least in (0, 1 - _RARE):
+            _seed_to_draw(_GENERATORS[path], least, least + _RARE)
+            results.append(call())
+    return results
+
+
+def _seed_to_draw(generator: Any, least: float, most: float) -> None:
+    for seed in itertools.count():
+        generator.seed(seed)
+        if least <= generator.random() <= most:
+            generator.seed(seed)
+            return
+
+
 def _age(holders: list[Holder], changes: list[Change], unknown: "_Unknown") -> bool:
     """Make what changed look as it may after any number of calls. False if it already does."""
     entries = collections.defaultdict[Holder, Contents](dict)
@@ -55,7 +81,7 @@ def _age(holders: list[Holder], changes: list[Change], unknown: "_Unknown") -> b
     before = Snapshot([holder for holder in entries if entries[holder]])
     for holder in before.holders:
         holder.write(holder.read() | entries[holder])
-    return bool(before.changes())
+    return before.has_changed()
 
 
 def _aged_entries(change: Change, unknown: "_Unknown") -> Contents:

@@ -49,6 +49,12 @@ class Snapshot:
 
     def changes(self) -> list[Change]:
         """The entries whose values differ now. An equal number or list is no change."""
+        return list(self._changes())
+
+    def has_changed(self) -> bool:
+        return any(self._changes())
+
+    def _changes(self) -> Iterator[Change]:
         touched = list(self._touched())
         # A list may be changed and then replaced, as a history is when it is cut short.
         as_they_were = {
@@ -56,15 +62,13 @@ class Snapshot:
             for holder, old, _ in touched
             if type(holder.container) is list
         }
-        changes = []
         for holder, old, new in touched:
             for key in old | new:
                 before, after = old.get(key, ABSENT), new.get(key, ABSENT)
                 if before is not after:
                     before = as_they_were.get(id(before), before)
                 if not _is_equal(before, after):
-                    changes.append(Change(holder, key, before, after))
-        return changes
+                    yield Change(holder, key, before, after)
 
     def restore(self) -> None:
         for holder, old, _ in self._touched():

@@ -4,6 +4,7 @@ A call that changes a Python object may fill a cache, keep a record or keep stat
 a later call compute something else, so a trace of several calls tells them apart.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from .exporting import export
 from .fingerprints import Fingerprints
 from .holders import holders_of
 from .internals import pytree
-from .later_calls import later_results
+from .later_calls import later_results, results_of_rare_draws
 from .preserving import Snapshot
 
 _CALLS = 3  # the first, the second, and one that stands for all later ones, on each of their paths
@@ -64,5 +65,8 @@ class _Repeated(torch.nn.Module):
         after_first = Snapshot(holders_of([self.model]))
         results.append(run(calls[1]))
         if changes := after_first.changes():
-            results += later_results(lambda: run(calls[2]), after_first.holders, changes)
+            later = functools.partial(run, calls[2])
+            results += results_of_rare_draws(later, changes)
+            results += later_results(later, after_first.holders, changes)
+            after_first.restore()  # or export would list each entry of the long histories
         return results

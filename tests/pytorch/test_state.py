@@ -192,6 +192,14 @@ def adds_through_a_view(self, x):
     return y
 
 
+def sometimes_flips(self, x):
+    return x.flip(1) if random.random() < 0.02 else x + 0
+
+
+def seldom_skips(self, x):
+    return x * 2 if np.random.rand() < 0.98 else x + 0
+
+
 def draws(self, x):
     return x * random.random()
 
@@ -208,6 +216,8 @@ def draws(self, x):
         (adds_to_a_cache, "self.last"),
         (takes_turns, "self.turns"),
         (draws, "random"),
+        (sometimes_flips, "random"),
+        (seldom_skips, "numpy.random"),
         (keeps_a_window, "self.history"),
         (counts_in_an_array, "self.counts"),
         (counts_in_a_table, "self.table"),
