@@ -28,6 +28,8 @@ from .sizes import recording_guards
 _ALSO_DECOMPOSED = (
     *("narrow_copy", "permute_copy", "unbind_copy", "view_copy"),
     *("dist", "ldexp", "tril_indices", "triu_indices"),
+    # Only its earlier releases leave out these.
+    *("_fused_rms_norm", "hann_window", "linalg_vector_norm", "mish_backward", "silu_backward"),
 )
 # Its formulas for these keep a NaN that its kernels drop.
 _INEXACT = ("aten.multi_margin_loss", "aten.multilabel_margin_loss")

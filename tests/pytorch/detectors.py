@@ -8,7 +8,7 @@ from torchvision import ops
 from torchvision.models import detection
 from torchvision.models.detection import anchor_utils, faster_rcnn, keypoint_rcnn, mask_rcnn
 
-from relay_frontend.pytorch.detections import LEAST_SHARE, share_found
+from relay_frontend.pytorch.detections import Comparison
 from relay_frontend.pytorch.seeding import seeded
 
 WIDTH, CLASSES = 32, 4
@@ -88,7 +88,8 @@ def detector(create):
 
 def assert_same_detections(ours, theirs):
     for mine, reference in zip(ours, theirs, strict=True):
-        assert share_found(mine, reference) >= LEAST_SHARE
+        agreement = Comparison(mine, reference).agreement()
+        assert agreement.ok, agreement
 
 
 def images(*sizes):
