@@ -54,5 +54,6 @@ def pack_weight(
         return permute(weight, axes)
     matrix = view(weight, axes)
     if winograd_tile:
-        matrix = winograd.transform_weight(matrix, winograd_tile)
+        transformed = winograd.transform_weight(matrix, winograd_tile)
+        matrix = winograd.with_gains(transformed, matrix, groups)
     return pack_panels(matrix, width, batch_axes, groups)

@@ -12,8 +12,8 @@ from tvm.ir import Expr
 from topi_ext.movement import channels_last, in_layout, read_or, replaced
 from topi_ext.product import add_bias, product
 from topi_ext.scalar import constant
-from topi_ext.sizes import Ints, ceil_div, least, same, shape_of
-from topi_ext.stage import Role, dtype_of, stage, table_of
+from topi_ext.sizes import Ints, ceil_div, least, ravel, same, shape_of, unravel
+from topi_ext.stage import Role, dtype_of, over, stage, table_of
 from topi_ext.window import Slide, Window
 
 Transform = Callable[..., Sequence[Expr]]
@@ -97,6 +97,37 @@ def transform_weight(matrix: te.Tensor, tile: int) -> te.Tensor:
     for axis in (0, 1):  # inlined, the steps would take seconds to compile
         matrix = _along(table_of(matrix), axis, partial(_weight, _POINTS[tile]), tile + 2)
     return matrix
+
+
+def with_gains(transformed: te.Tensor, matrix: te.Tensor, groups: int) -> te.Tensor:
+    """`transformed`, with a row or so more of inputs, in which the gains lie end to end.
+
+    An input channel's gain is the sum of its weights' squares, by which the guard weighs it.
+    """
+    side, _, inputs, outputs = shape_of(transformed)
+    columns, channels = outputs // groups, inputs * groups
+
+    def gain(c: Expr) -> Expr:
+        i, j, o = over(3), over(3), over(columns)
+        weight = matrix(i, j, c % inputs, c // inputs * columns + o)
+        return te.sum(weight * weight, axis=[i, j, o])
+
+    gains = stage([channels], gain, "gains")
+
+    def element(i: Expr, j: Expr, k: Expr, o: Expr) -> Expr:
+        channel = ravel([k - inputs, i, j, o], [1, side, side, outputs])
+        extra = read_or(gains, [channel], constant(0, dtype_of(gains)), axes=[0])
+        return te.if_then_else(k < inputs, transformed(i, j, k, o), extra)
+
+    rows = inputs + ceil_div(channels, side * side * outputs)
+    return stage([side, side, rows, outputs], element, "with_gains")
+
+
+def gain_of(matrix: te.Tensor, inputs: int, channel: Expr) -> Expr:
+    """Out of what `with_gains` gave, for a convolution of that many inputs in a group."""
+    side, _, rows, outputs = shape_of(matrix)
+    row, i, j, o = unravel(channel, [rows - inputs, side, side, outputs])
+    return matrix(i, j, inputs + row, o)
 
 
 def restore_weight(matrix: te.Tensor) -> te.Tensor:

@@ -10,11 +10,11 @@ from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import share, tasks
 from schedules.llvm.prefetch import outgrows_cache
 from schedules.llvm.tile import Tile
-from schedules.llvm.winograd_guard import Block, Guard
+from schedules.llvm.winograd_guard import Block, Guard, unpack_gains
 from schedules.llvm.winograd_transforms import Planes, Transforms, source_of
 from schedules.overwriting import allow_overwriting
 from schedules.products import Product
-from topi_ext.sizes import Shape, Size, as_index, ceil_div, greatest, least, volume
+from topi_ext.sizes import Shape, Size, as_index, ceil_div, greatest, least, shape_of, volume
 from topi_ext.stage import Role, role_of
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
@@ -38,12 +38,14 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     row_blocks = greatest(least(ceil_div(groups, group_block * shares) * shares, groups), 1)
     turns = tile.turns(product, group_block, shares)
 
+    gains = unpack_gains(transforms)
+
     def planes_of_task(width: int) -> Planes:
         size = plane_count * Planes.stride(group_block * tile.rows, width)
         return Planes(code.allocate(size, tile.dtype, "global"), group_block * tile.rows, width)
 
     if is_shared:
-        guard = Guard(transforms, kernel.workspace(rows, "int32"))
+        guard = Guard(transforms, gains, kernel.workspace(rows, "int32"))
         memory = kernel.workspace(plane_count * Planes.stride(rows, channels), tile.dtype)
         spread = Planes(memory, rows, channels)
         with tasks(code, [rows], parallel=True) as (row,):
@@ -56,11 +58,14 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         row_count = code.let(least(group_count * tile.rows, rows - first_row))
         panel_count = code.let(least(panel_block, panels - first_panel))
         if not is_shared:
-            guard = Guard(transforms, code.allocate(group_block * tile.rows, "int32"))
+            guard = Guard(transforms, gains, code.allocate(group_block * tile.rows, "int32"))
             spread = planes_of_task(channels)
             with code.loop(row_count) as row:
                 guard.write_input(first_row + row, spread, row)
-        sums, panel_size = planes_of_task(panel_block * tile.width), depth * tile.width
+        sums, panel_size = (
+            planes_of_task(panel_block * tile.width),
+            volume(shape_of(product.panels)[-2:]),
+        )
         first_slot = first_row if is_shared else 0
         block = Block(tile, spread, first_slot, row_count, weights, first_panel, panel_count, sums)
         direct_count = guard.count_direct(block)

@@ -3,6 +3,7 @@
 A tile's rounding follows all of its patch, but an output should feel only its own 3x3 window. Each
 window holds one whole of the 2x2 squares that the patch is made of. So a tile is safe if its
 faintest square is not too faint, which rules out spikes, holes of zeros, NaN and infinities alike.
+Channels count by their gains, so that one which the filters ignore hides nothing in the others.
 """
 
 import enum
@@ -17,13 +18,15 @@ from schedules.llvm.loops import vector_start, vector_width
 from schedules.llvm.tile import Tile
 from schedules.llvm.winograd_transforms import Planes, Transforms
 from schedules.products import Product
+from topi_ext.movement import replaced
+from topi_ext.packing import unpack_panels
 from topi_ext.scalar import constant
 from topi_ext.sizes import Shape, Size, ceil_div, shape_of
 from topi_ext.stage import key_of, let
-from topi_ext.winograd import restore_weight
+from topi_ext.winograd import gain_of, restore_weight
 
 # A patch's energy, or sum of squares, over its faintest square's, by the side of the tile. Up to
-# this, a pixel's error stays below 1e-4 of its largest channel. In pretrained networks on
+# this, a pixel's error is at most about 1e-4 of its largest channel. In pretrained networks on
 # photographs, 0 to 0.6% of the patches exceed 256, and none 1,024.
 _MOST_CONTRAST = {2: 16384, 4: 2048, 6: 256}
 # Outside these, squares lose their precision or overflow.
@@ -60,11 +63,23 @@ class Block:
         return (self.first_panel + panel) // (product.columns // self.tile.width) * product.depth[0]
 
 
+def unpack_gains(transforms: Transforms) -> tirx.Buffer:
+    """Each input channel's, side by side."""
+    kernel, product = transforms.nest.kernel, transforms.product
+    (inputs,), rows = product.depth, shape_of(product.panels)[-2]
+    matrix = unpack_panels(product.panels, replaced(shape_of(product.matrix), 2, rows), 2)
+    gains = kernel.workspace(inputs * product.groups, product.dtype)
+    with kernel.code.loop(inputs * product.groups) as channel:
+        kernel.code.store(gains, channel, kernel.evaluate(gain_of(matrix, inputs, channel), {}))
+    return gains
+
+
 @dataclass(frozen=True)
 class Guard:
     """Stands in for the transforms. For a direct tile, the planes hold plain pixels."""
 
     transforms: Transforms
+    gains: tirx.Buffer
     ways: tirx.Buffer  # for each row of the input's planes
 
     @property
@@ -176,9 +191,8 @@ class Guard:
                 start = vector_start(code, step, width, channels)
                 with code.vector(width) as lane:
                     value = self._read(top + i, left + j, place, start + lane)
-                    code.store(
-                        totals, lane, let([value], lambda v: v * v) + code.load(totals, lane)
-                    )
+                    energy = let([value], lambda v: v * v) * code.load(self.gains, start + lane)
+                    code.store(totals, lane, energy + code.load(totals, lane))
         return self._sum(totals, width)
 
     def _note_if_flat(self, place: Shape, channels: int, way: Variable) -> None:
@@ -195,11 +209,12 @@ class Guard:
     def _restore_taps(self, block: Block, panel: Expr, taps: tirx.Buffer) -> None:
         """One panel of the plain weights. To keep them all would make the file a third larger."""
         code, product, width = self.code, self.transforms.product, block.tile.width
-        (depth,), panels = product.depth, shape_of(product.panels)[3] * product.groups
+        (depth,), (*_, per_group, rows, _) = product.depth, shape_of(product.panels)
+        panels = per_group * product.groups
 
         def transformed(at: Shape) -> Expr:
             which = (at[0] * self.side + at[1]) * panels + block.first_panel + panel
-            return code.load(block.weights, (which * depth + at[2]) * width + at[3])
+            return code.load(block.weights, (which * rows + at[2]) * width + at[3])
 
         plain, given = restore_weight(product.matrix), {key_of(product.matrix): transformed}
         with code.loops([3, 3, depth, block.tile.vectors]) as (i, j, k, vector):

@@ -69,6 +69,21 @@ def test_a_spike_through_five_layers():
     assert_each_pixel_is_close(model(x), net.double()(x.double()))
 
 
+@pytest.mark.parametrize(("channels", "outputs", "groups"), [(32, 32, 2), (600, 16, 1)])
+def test_a_channel_that_the_filters_ignore_hides_no_spike(monkeypatch, channels, outputs, groups):
+    monkeypatch.setattr(algorithms, "winograd_tiles", lambda *_: (4, [4]))
+    weight, x = torch.randn(outputs, channels // groups, 3, 3), torch.randn(1, channels, 12, 12)
+    weight[-outputs // groups :, -1] = 0
+    x[:, -1], x[0, -2, 6, 6] = 1e7, 1e6
+
+    def convolve(x):
+        return F.conv2d(x, weight.to(x.dtype), padding=1, groups=groups)
+
+    model = relay.compile(convolve, (x,))
+    assert uses_winograd(model) == [True]
+    assert_each_pixel_is_close(model(x), convolve(x.double()))
+
+
 @torch.no_grad()
 def test_a_flat_frame_stays_flat():
     layers = [nn.Conv2d(32, 32, 3, padding=1, padding_mode="reflect") for _ in range(2)]

@@ -56,7 +56,7 @@ def test_frozen_statistics_and_channels_last_weights():
 def test_one_build_trains_at_any_size(monkeypatch):
     builds, build = [], stage.Variant
     monkeypatch.setattr(stage, "Variant", lambda *args: builds.append(args) or build(*args))
-    width = 26 if torch.__version__ < "2.12" else 20  # Dynamo itself guarded on a pool's parity
+    width = 26 if torch.__version__ < "2.13" else 20  # Dynamo itself guarded on a pool's parity
     assert_trains_alike(network(), (4, 3, 20, 22), (5, 3, 31, width), dynamic=True)
     assert len(builds) == 2  # forward and backward
 
