@@ -33,6 +33,7 @@ _SOURCES = (
     "relay_frontend/pytorch/__init__.py",
     "relay_frontend/pytorch/demo.py",
     "relay_frontend/pytorch/detections.py",
+    "relay_frontend/pytorch/internals.py",
     "relay_frontend/pytorch/seeding.py",
     "relay_frontend/runtime/*.py",
     "schedules/*.py",

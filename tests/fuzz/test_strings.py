@@ -136,7 +136,7 @@ def test_any_text_is_a_target_or_is_refused(text):
         ("llvm -mtriple=x86_64-linux-windows", "only for Linux"),
         ("llvm -mattr=avx2", "starts with"),
         ("llvm -mfloat-abi=firm", "firm"),
-        ("llvm -host=cuda", "only cuda has a host"),
+        ("llvm -host=cuda", "the host of an llvm target is an llvm target"),
         ("llvm -num-cores=-1", "cannot be -1"),
         ('{"kind":' + "[" * 5000, "recursion"),
     ],
