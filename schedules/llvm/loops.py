@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tvm import tirx
-from tvm.ir import Expr
+from tvm.ir import Expr, StringImm
 
 from schedules.code import Code
 from schedules.estimate import estimate
@@ -16,6 +16,14 @@ from topi_ext.sizes import Shape, Size, least, same
 _LEAST_PARALLEL_WORK = 16_384
 # With this many tasks, threads get even shares.
 _ENOUGH_TASKS = 128
+# It makes no instruction, and LLVM may not copy it. TVM's loops take no hints for LLVM.
+_UNIQUE = """
+declare void @llvm.sideeffect()
+define i32 @topi_ext_unique() alwaysinline {
+  call void @llvm.sideeffect() noduplicate
+  ret i32 0
+}
+"""
 
 
 def is_worth_threads(sizes: Shape, knobs: Knobs) -> bool:
@@ -39,6 +47,12 @@ def tasks(code: Code, shape: Shape, parallel: bool) -> Iterator[list[Expr]]:
         code.loops(shape[outer:]) as rest,
     ):
         yield [*task, *rest]
+
+
+def keep_rolled(code: Code) -> None:
+    """LLVM then unrolls none of the open loops, which saves compiling code that seldom runs."""
+    call = tirx.Evaluate(tirx.call_extern("int32", "topi_ext_unique"))
+    code.add(tirx.AttrStmt(0, "pragma_import_llvm", StringImm(_UNIQUE), call))
 
 
 def vector_width(extent: int, widest: int, lanes: int) -> int:

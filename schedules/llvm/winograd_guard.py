@@ -14,7 +14,7 @@ from tvm.ir import Expr
 
 from schedules.code import Code, Variable
 from schedules.knobs import Knobs
-from schedules.llvm.loops import vector_start, vector_width
+from schedules.llvm.loops import keep_rolled, vector_start, vector_width
 from schedules.llvm.tile import Tile
 from schedules.llvm.winograd_transforms import Planes, Transforms
 from schedules.products import Product
@@ -70,6 +70,7 @@ def unpack_gains(transforms: Transforms) -> tirx.Buffer:
     matrix = unpack_panels(product.panels, replaced(shape_of(product.matrix), 2, rows), 2)
     gains = kernel.workspace(inputs * product.groups, product.dtype)
     with kernel.code.loop(inputs * product.groups) as channel:
+        keep_rolled(kernel.code)
         kernel.code.store(gains, channel, kernel.evaluate(gain_of(matrix, inputs, channel), {}))
     return gains
 
@@ -99,6 +100,7 @@ class Guard:
         with code.branch(way.equal(_Way.DIRECT.value)), code.loop(self.side**2) as pixel:
             width = self._width(spread.channels)
             with code.loop(ceil_div(spread.channels, width)) as step:
+                keep_rolled(code)
                 start = vector_start(code, step, width, spread.channels)
                 with code.vector(width) as lane:
                     value = self._read(pixel // self.side, pixel % self.side, place, start + lane)
@@ -107,6 +109,7 @@ class Guard:
     def count_direct(self, block: Block) -> Expr:
         count = self.code.variable(0)
         with self.code.loop(block.row_count) as row:
+            keep_rolled(self.code)
             count.set(count.value + self._goes(_Way.DIRECT, block, row).astype("int64"))
         return self.code.named(count.value)
 
@@ -136,7 +139,9 @@ class Guard:
                     code.store(sums.memory, at, total)
 
                 rolled = Knobs({"unroll": 1})  # it seldom runs, and should compile quickly
-                tile.multiply(code, rolled, depth, left, (taps, 0), lambda *_: None, store)
+                tile.multiply(
+                    code, rolled, depth, left, (taps, 0), lambda *_: keep_rolled(code), store
+                )
 
     def write_output(self, tile: Expr, first: Expr, count: Size, block: Block, row: Expr) -> None:
         code, nest, lanes = self.code, self.transforms.nest, self.transforms.lanes
@@ -153,9 +158,11 @@ class Guard:
                 down, across = y * size + i, x * size + j
                 plane = code.let(tirx.Select(is_flat, constant(0, "int64"), i * size + j))
                 with code.when(tirx.all(down < height, across < width)):
-                    with code.loop(count // lanes) as step, code.vector(lanes) as lane:
-                        value = code.load(sums.memory, sums.at(plane, row, step * lanes + lane))
-                        nest.store([n, down, across, first + step * lanes + lane], value)
+                    with code.loop(count // lanes) as step:
+                        keep_rolled(code)
+                        with code.vector(lanes) as lane:
+                            value = code.load(sums.memory, sums.at(plane, row, step * lanes + lane))
+                            nest.store([n, down, across, first + step * lanes + lane], value)
 
     def _goes(self, way: _Way, block: Block, row: Expr) -> Expr:
         return self.code.load(self.ways, block.first_slot + row).equal(way.value)
@@ -186,7 +193,8 @@ class Guard:
         """Of one square. Some channels may count twice."""
         code, width = self.code, self._width(channels, _TOTALS)
         totals = self._zeros(width)
-        with code.loops([2, 2], most_unrolled=2) as (i, j):
+        with code.loops([2, 2]) as (i, j):
+            keep_rolled(code)
             with code.loop(ceil_div(channels, width)) as step:
                 start = vector_start(code, step, width, channels)
                 with code.vector(width) as lane:
@@ -199,6 +207,7 @@ class Guard:
         code, width = self.code, self._width(channels)
         gaps = self._zeros(width)
         with code.loops([self.side, self.side, ceil_div(channels, width)]) as (i, j, step):
+            keep_rolled(code)
             start = vector_start(code, step, width, channels)
             with code.vector(width) as lane:
                 gap = self._read(i, j, place, start + lane) - self._read(0, 0, place, start + lane)
@@ -218,6 +227,7 @@ class Guard:
 
         plain, given = restore_weight(product.matrix), {key_of(product.matrix): transformed}
         with code.loops([3, 3, depth, block.tile.vectors]) as (i, j, k, vector):
+            keep_rolled(code)
             with code.vector(block.tile.lanes) as lane:
                 column = vector * block.tile.lanes + lane
                 value = self.transforms.nest.kernel.value(plain, [i, j, k, column], given)
@@ -227,6 +237,7 @@ class Guard:
         """Into the first plane. That output is the sum of the planes at finite points."""
         code, lanes, finite = self.code, self.transforms.lanes, self.side - 1
         with code.loop(finite**2 - 1) as other, code.loop(count // lanes) as step:
+            keep_rolled(code)
             plane = (other + 1) // finite * self.side + (other + 1) % finite
             with code.vector(lanes) as lane:
                 into, at = (sums.at(p, row, step * lanes + lane) for p in (0, plane))
