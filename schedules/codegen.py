@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import platform
 import shutil
 import subprocess
@@ -49,8 +50,7 @@ def link(
 
     TVM lets go of the GIL, so threads will do.
     """
-    linker, names = _linker(target), iter(functions)
-    batches = list(iter(lambda: list(itertools.islice(names, _FUNCTIONS_A_MODULE)), []))
+    linker, batches = _linker(target), _batches(list(functions))
 
     def run_linker(output: str, objects: Sequence[str], **_: Any) -> None:
         command = [linker, *_LINKER_FLAGS, "-o", output, *objects]
@@ -103,6 +103,13 @@ def link(
             workspace_dir=folder,
         )
         return path.read_bytes()
+
+
+def _batches(names: list[str]) -> list[list[str]]:
+    """Dealt like cards, since slow kernels come in runs, and in pairs, so that no core idles."""
+    count = math.ceil(len(names) / _FUNCTIONS_A_MODULE)
+    count += count % 2 if count > 1 else 0
+    return [names[first::count] for first in range(count)]
 
 
 def _linker(target: Target) -> str:
