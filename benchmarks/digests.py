@@ -16,16 +16,15 @@ import tvm
 import tvm_ffi
 from torch import nn
 
-from relay_frontend.pytorch.capture import capture
-from relay_frontend.pytorch.importer import import_program
+from relay_frontend.emit.write_relax import Function, write_relax
+from relay_frontend.graph.read_relax import read_relax
+from relay_frontend.pytorch.capture.program import capture
+from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.pytorch.seeding import fixed_seed
 from relay_frontend.transform.pipeline import GRAPH_PHASES
-from relay_frontend.transform.read_relax import read_relax
-from relay_frontend.transform.settings import Settings
-from relay_frontend.transform.write_relax import Function, write_relax
 from schedules.backends import backend_of
+from schedules.planning.options import BuildOptions
 from schedules.targets import parse_target
-from schedules.tuning.history import History
 
 from . import cases, work
 
@@ -86,13 +85,13 @@ def digests_of(name: str, targets: list[str]) -> Iterator[tuple[str, dict[str, s
         module, args, *dynamic_shapes = MODELS[name]()
     mod, params = import_program(capture(module, args, None, *dynamic_shapes), None)
     for target in targets:
-        settings = Settings(parse_target(target), True, History({}))
+        build = BuildOptions(parse_target(target))
         graph = read_relax(mod, params)
         for passes in GRAPH_PHASES.values():
             for graph_pass in passes:
-                graph = graph_pass(graph, settings)
-        prepare, main = write_relax(graph, settings.target)
-        yield target, _parts(prepare, settings.preparing) | _parts(main, settings.target)
+                graph = graph_pass(graph, build)
+        prepare, main = write_relax(graph, build.target)
+        yield target, _parts(prepare, build.preparing) | _parts(main, build.target)
 
 
 def _parts(function: Function, target: tvm.target.Target) -> dict[str, str]:

@@ -16,8 +16,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 import relay_frontend as relay
-from relay_frontend.pytorch.detections import LEAST_SHARE, share_found
-from relay_frontend.pytorch.verify import LIMIT, relative_error
+from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
+from relay_frontend.pytorch.verify.detections import LEAST_SHARE, share_found
 
 from . import engines
 from .cases import Case

@@ -9,7 +9,7 @@ from PIL import Image
 
 import relay_frontend as relay
 from relay_frontend.pytorch.sources import load_source
-from relay_frontend.pytorch.verify import relative_error
+from relay_frontend.pytorch.verify.compare import relative_error
 
 _MODELS = {"timm:resnet18.a1_in1k": (224, 896), "timm:resnet50.a1_in1k": (224, 896)}
 _PHOTOGRAPHS = (skimage.data.astronaut, skimage.data.chelsea, skimage.data.coffee)

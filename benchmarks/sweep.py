@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 import relay_frontend as relay
 from relay_frontend.pytorch.seeding import fixed_seed
-from relay_frontend.pytorch.verify import LIMIT, relative_error
+from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
 
 from .cases import network
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from relay_frontend.pytorch import functional
 from relay_frontend.pytorch.seeding import fixed_seed, seeded
-from relay_frontend.pytorch.verify import LIMIT, relative_error
+from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
 
 from . import work
 

@@ -15,11 +15,11 @@ import torchvision
 
 import relay_frontend as relay
 from relay_frontend import autotvm
-from relay_frontend.pytorch.verify import LIMIT, relative_error
-from schedules.tuning import log_file
-from schedules.tuning.candidate import Contest
-from schedules.tuning.records import Record, Status, winner
-from schedules.tuning.runners import Runners
+from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
+from schedules.records import log_file
+from schedules.records.record import Record, Status, winner
+from schedules.tuning.measuring.candidate import Contest
+from schedules.tuning.measuring.runners import Runners
 
 _BAD_KNOBS = {
     "product.vectors": 1,

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from relay_frontend.errors import UnsupportedOperatorError
     from relay_frontend.op.registry import register_op
     from relay_frontend.pytorch.api import compile
-    from relay_frontend.pytorch.output_shapes import output_shape_for, register_output_shape
-    from relay_frontend.pytorch.verify import verify
+    from relay_frontend.pytorch.shapes import output_shape_for, register_output_shape
+    from relay_frontend.pytorch.verify.compare import verify
     from relay_frontend.runtime.model import load
 
 __all__ = [
@@ -38,10 +38,10 @@ _HOMES = {
     "build": "build_module",
     "compile": "pytorch.api",
     "load": "runtime.model",
-    "output_shape_for": "pytorch.output_shapes",
+    "output_shape_for": "pytorch.shapes",
     "register_op": "op.registry",
-    "register_output_shape": "pytorch.output_shapes",
-    "verify": "pytorch.verify",
+    "register_output_shape": "pytorch.shapes",
+    "verify": "pytorch.verify.compare",
 }
 
 

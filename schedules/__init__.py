@@ -1,6 +1,6 @@
 """How kernels run: rules that turn declarations into loops, and the choices that steer them.
 
-Names are imported on first use, so that the runtime can use `schedules.threads` without the
+Names are imported on first use, so that the runtime can use `schedules.host` without the
 compiler.
 """
 
@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from schedules.building import build
-    from schedules.planning import plan as plan
 
-__all__ = ["build"]  # `plan` is for our own graph: its arguments and result may change
+__all__ = ["build"]
 
-_HOMES = {"build": "building", "plan": "planning"}
+_HOMES = {"build": "building"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,9 +8,9 @@ from tvm import tirx
 from tvm.target import Target
 
 from schedules import cuda, llvm
-from schedules.kernel import Rule
-from schedules.knobs import Knobs
-from schedules.products import Product
+from schedules.kernel.knobs import Knobs
+from schedules.kernel.nest import Rule
+from schedules.patterns.product import Product
 
 
 class Backend(Protocol):

@@ -10,15 +10,17 @@ from tvm import te
 from tvm.ir import Var
 from tvm.target import Target
 
-from schedules import codegen, threads
-from schedules.loading import load_library
-from schedules.machine import require_supported
-from schedules.overlaps import separated
-from schedules.planning import Plan, plan
-from schedules.statuses import without_statuses
-from schedules.targets import TargetLike, machine_of, parse_target
-from schedules.tuning.computation import Computation
-from schedules.tuning.history import History, Logs
+from schedules import codegen
+from schedules.codegen.overlaps import separated
+from schedules.host import threads
+from schedules.host.loading import load_library
+from schedules.host.machine import require_supported
+from schedules.host.statuses import without_statuses
+from schedules.planning.computation import Computation
+from schedules.planning.options import BuildOptions
+from schedules.planning.planner import Plan, plan
+from schedules.records.history import Logs
+from schedules.targets import TargetLike, machine_of
 
 
 class BuiltKernel:
@@ -63,8 +65,8 @@ def build(
 
     `tuning_records` is a log's path or several; `None` means the shipped logs and `()` none.
     """
-    computation, target = Computation(args), parse_target(target)
-    history = History.of(tuning_records)
-    chosen = plan(computation, target, history=history)
-    history.report(int(chosen.is_tuned), 1, target)
-    return BuiltKernel(chosen, target)
+    computation = Computation(args)
+    options = BuildOptions.of(target, tuning_records)
+    chosen = plan(computation, options)
+    options.history.report(int(chosen.is_tuned), 1, options.target)
+    return BuiltKernel(chosen, options.target)

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import tvm
 from tvm.target import Target, TargetKind, codegen
 
-from schedules import cpu_features
-from schedules.machine import Machine
+from schedules.host import cpu_features
+from schedules.host.machine import Machine
 
 TargetLike: TypeAlias = str | Mapping[str, Any] | Target
 

@@ -8,7 +8,7 @@ from tvm import te
 
 import relay_frontend as relay
 import schedules
-from schedules.closeness import relative_errors
+from schedules.tuning.closeness import relative_errors
 
 TOLERANCE = 1e-4  # of a value's scale
 

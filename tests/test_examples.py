@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import relay_frontend as relay
-from tests.pytorch.test_transformers import tiny_detr
+from tests.relay_frontend.pytorch.sources.test_transformers import tiny_detr
 
 FOLDER = Path(__file__).parent.parent / "examples"
 EXAMPLES = sorted(set(FOLDER.glob("*.py")) - {FOLDER / "detr.py"})

@@ -9,13 +9,13 @@ import torchvision
 
 from relay_frontend.pytorch import demo
 from relay_frontend.pytorch.seeding import fixed_seed, seeded
-from tests.pytorch import library
-from tests.training import gradients
+from tests.relay_frontend.pytorch.importer import library
+from tests.topi_ext.gradients import backward_passes
 
 from .. import work
 from ..work import Work
 
-FAMILIES = library.FAMILIES | gradients.FAMILIES
+FAMILIES = library.FAMILIES | backward_passes.FAMILIES
 
 
 @dataclass(frozen=True)

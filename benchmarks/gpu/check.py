@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from relay_frontend.pytorch.detections import LEAST_SHARE, share_found
 from relay_frontend.pytorch.seeding import is_detector
+from relay_frontend.pytorch.verify.detections import LEAST_SHARE, share_found
 from relay_frontend.runtime import model_file
-from relay_frontend.runtime.library import prepared_weights
+from relay_frontend.runtime.execution.library import prepared_weights
 from relay_frontend.runtime.model import Model
 
 from .cases import CASES

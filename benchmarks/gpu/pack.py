@@ -13,12 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from relay_frontend.build_module import compile_unprepared
-from relay_frontend.pytorch.capture import capture
-from relay_frontend.pytorch.importer import import_program
+from relay_frontend.pytorch.capture.program import capture
+from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.runtime import model_file
-from relay_frontend.transform.settings import Settings
+from schedules.planning.options import BuildOptions
 from schedules.targets import host_of, parse_target
-from schedules.tuning.history import History
 
 from .cases import CASES
 
@@ -32,13 +31,18 @@ _SOURCES = (
     "relay_frontend/*.py",
     "relay_frontend/pytorch/__init__.py",
     "relay_frontend/pytorch/demo.py",
-    "relay_frontend/pytorch/detections.py",
+    "relay_frontend/pytorch/verify/detections.py",
     "relay_frontend/pytorch/internals.py",
     "relay_frontend/pytorch/seeding.py",
-    "relay_frontend/runtime/*.py",
-    "schedules/*.py",
-    "tests/pytorch/library.py",
-    "tests/training/gradients.py",
+    "relay_frontend/pytorch/verify/__init__.py",
+    "relay_frontend/runtime/**/*.py",
+    "relay_frontend/vision/*.py",
+    "schedules/__init__.py",
+    "schedules/host/*.py",
+    "schedules/tuning/__init__.py",
+    "schedules/tuning/closeness.py",
+    "tests/relay_frontend/pytorch/importer/library.py",
+    "tests/topi_ext/gradients/backward_passes.py",
 )
 
 
@@ -84,8 +88,8 @@ def _add_runtime(kit: Path, python: str) -> None:
 def _add_case(folder: Path, name: str, target: str) -> None:
     module, args = CASES[name].load()
     gpu = parse_target(target)
-    settings = Settings(gpu, winograd=False, history=History.of(()), preparing=host_of(gpu))
-    artifact, prepare = compile_unprepared(*import_program(capture(module, args)), settings)
+    options = BuildOptions(gpu, winograd=False, preparing=host_of(gpu))
+    artifact, prepare = compile_unprepared(*import_program(capture(module, args)), options)
     folder.mkdir(parents=True)
     model_file.write(artifact, folder / "unprepared.tvm")
     (folder / "prepare.so").write_bytes(prepare.library)

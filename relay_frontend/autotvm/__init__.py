@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from relay_frontend.autotvm import task
 from relay_frontend.extras import naming_extras
-from schedules.tuning.history import apply_history_best
+from schedules.records.history import apply_history_best
 
 if TYPE_CHECKING:
     from schedules.tuning.tune import tune

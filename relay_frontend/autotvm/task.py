@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,13 @@ import tvm
 from tvm import relax
 from tvm.target import Target
 
-from relay_frontend.transform.graph import KernelCall
+from relay_frontend.graph.ir import KernelCall
+from relay_frontend.graph.read_relax import read_relax
 from relay_frontend.transform.pipeline import GRAPH_PHASES
 from relay_frontend.transform.plan_kernels import allows_winograd
-from relay_frontend.transform.read_relax import read_relax
-from relay_frontend.transform.settings import Settings
+from schedules.planning.options import BuildOptions
 from schedules.targets import TargetLike, parse_target
-from schedules.tuning.history import History
-from schedules.tuning.inputs import evaluated
+from schedules.tuning.measuring.inputs import evaluated
 from schedules.tuning.task import Task, create, sizes_for
 
 __all__ = ["create", "extract_from_program"]
@@ -42,27 +42,26 @@ def extract_from_program(
         if len(relax.analysis.all_global_vars(mod)):
             raise ValueError("this function calls others of its module, so pass the whole module")
         mod = tvm.IRModule({"main": mod})
-    settings = Settings(parse_target(target), winograd, History({}))
+    options = BuildOptions(parse_target(target), winograd=winograd)
     graph = read_relax(mod, params or {})
     values = sizes_for([value.shape for value in graph.inputs], sizes or {})
     for phase, passes in GRAPH_PHASES.items():
         if phase == "plan":
             break
         for graph_pass in passes:
-            graph = graph_pass(graph, settings)
+            graph = graph_pass(graph, options)
     calls = [node for node in graph.nodes if isinstance(node, KernelCall)]
     weights = {value for call in calls for value in call.inputs if value.is_constant}
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)
-    keys = [(call.workload.key, allows_winograd(call, graph, settings)) for call in calls]
+    keys = [(call.workload.key, allows_winograd(call, graph, options)) for call in calls]
     counts = Counter(keys)
     return [
         Task(
             call.workload,
-            settings.target,
+            replace(options, winograd=is_allowed),
             {name: evaluated(size, values) for name, size in call.sizes.items()},
             counts[key, is_allowed],
             weight_bytes,
-            is_allowed,
         )
         for (key, is_allowed), call in dict(zip(keys, calls)).items()
     ]

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ..extras import naming_extras
-from . import compile, log, run, summary, tune, verify
-from .terminal import one_line, reporting
+from relay_frontend.cli import compile, log, run, summary, tune, verify
+from relay_frontend.cli.terminal import one_line, reporting
+from relay_frontend.extras import naming_extras
 
 _SUBCOMMANDS = {
     "compile": compile,

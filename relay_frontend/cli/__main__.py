@@ -2,8 +2,8 @@
 
 import sys
 
-from . import main
-from .terminal import outliving_its_reader
+from relay_frontend.cli import main
+from relay_frontend.cli.terminal import outliving_its_reader
 
 
 def console() -> None:

@@ -9,14 +9,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 import relay_frontend as relay
-from schedules import destinations
-
-from .. import ir_dump
-from ..runtime import model_file
-from ..runtime.detection_outputs import detection_outputs
-from ..runtime.preprocessing import Preprocessing
-from ..runtime.signature import TensorInfo
-from . import input_shapes, model_options
+from relay_frontend.cli import input_shapes, model_options
+from relay_frontend.emit import ir_dump
+from relay_frontend.runtime import model_file
+from relay_frontend.runtime.detection_outputs import detection_outputs
+from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.vision.preprocessing import Preprocessing
+from schedules.host import destinations
 
 EXAMPLE = (
     "  topi-ext compile timm:resnet18.a1_in1k --pretrained "

@@ -2,8 +2,8 @@
 
 import re
 
-from ..runtime.arrays import DTYPES
-from ..runtime.signature import TensorInfo
+from relay_frontend.runtime.arrays import DTYPES
+from relay_frontend.runtime.signature import TensorInfo
 
 _NAME = r"""(?:"([^"]+)"|'([^']+)'|([^\s,"']+?))\s*:\s*"""
 _SHAPE = re.compile(_NAME + r"\[([^\[\]]*)\][\s,]*")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from schedules import destinations
+from schedules.host import destinations
 
 EXAMPLE = "  topi-ext log monday.jsonl tuesday.jsonl --best -o best.jsonl"
 
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from schedules.tuning import log_file
-    from schedules.tuning.records import grouped, winners
+    from schedules.records import log_file
+    from schedules.records.record import grouped, winners
     from schedules.tuning.report import Report
 
     destinations.check([(arguments.output, None)])

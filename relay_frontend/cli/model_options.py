@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import input_shapes
-from .terminal import show_progress
+from relay_frontend.cli import input_shapes
+from relay_frontend.cli.terminal import show_progress
 
 if TYPE_CHECKING:
-    from ..pytorch.sources import Source
+    from relay_frontend.pytorch.sources import Source
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +87,7 @@ def load_model(
     """The model, and the keywords that describe its inputs."""
     inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
     show_progress("loading the model", 0, 1)
-    from ..pytorch.sources import load_source
+    from relay_frontend.pytorch.sources import load_source
 
     source = load_source(
         arguments.model,

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from schedules.atomic_write import atomic_write
-
-from ..runtime.preprocessing import Preprocessing, open_photograph
-from ..runtime.signature import TensorInfo
+from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.vision.preprocessing import Preprocessing, open_photograph
+from schedules.host.atomic_write import atomic_write
 
 
 @dataclass(frozen=True)

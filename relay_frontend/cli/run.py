@@ -12,15 +12,14 @@ from pathlib import Path
 import numpy as np
 
 import relay_frontend as relay
-from schedules import destinations
-
-from ..runtime import drawing
-from ..runtime.detection_outputs import detection_outputs
-from ..runtime.model import Model
-from ..runtime.signature import TensorInfo
-from . import photographs, tensor_files
-from .photographs import Photograph
-from .terminal import show_progress
+from relay_frontend.cli import photographs, tensor_files
+from relay_frontend.cli.photographs import Photograph
+from relay_frontend.cli.terminal import show_progress
+from relay_frontend.runtime.detection_outputs import detection_outputs
+from relay_frontend.runtime.model import Model
+from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.vision import drawing
+from schedules.host import destinations
 
 EXAMPLE = (
     "  topi-ext run resnet18.tvm --inputs photo.jpg --print-top 5 --print-time\n"

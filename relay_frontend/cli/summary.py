@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 
-from . import model_options
+from relay_frontend.cli import model_options
 
 EXAMPLE = '  topi-ext summary torchvision:resnet18 --input-shapes "x:[1,3,224,224]"'
 
@@ -14,12 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     source, examples = model_options.load_model(arguments, values_matter=False)
-    from ..pytorch.seeding import is_detector
-    from ..pytorch.summary import summarize
+    from relay_frontend.pytorch.seeding import is_detector
+    from relay_frontend.pytorch.summary import summarize
 
     with contextlib.ExitStack() as stack:
         if is_detector(source.module):  # torchvision's own code needs the values of its tensors
-            from ..pytorch.detectors.swaps import traceable_detectors
+            from relay_frontend.pytorch.capture.detectors.swaps import traceable_detectors
 
             stack.enter_context(traceable_detectors())
         print(summarize(source.module, **examples))

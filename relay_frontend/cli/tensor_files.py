@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from schedules.atomic_write import atomic_write
-
-from ..runtime.signature import TensorInfo
+from relay_frontend.runtime.signature import TensorInfo
+from schedules.host.atomic_write import atomic_write
 
 
 def is_photograph(path: Path) -> bool:

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from schedules import destinations
-
-from . import model_options
+from relay_frontend.cli import model_options
+from schedules.host import destinations
 
 EXAMPLE = (
     '  topi-ext tune torchvision:resnet50 --input-shapes "x:[1,3,224,224]" '
@@ -54,9 +53,9 @@ def main(arguments: argparse.Namespace) -> int:
     destinations.check(written, model_options.files_read(arguments))
     check_options(**options)
 
-    from ..autotvm.task import extract_from_program
-    from ..pytorch.api import capture_for
-    from ..pytorch.importer import import_program
+    from relay_frontend.autotvm.task import extract_from_program
+    from relay_frontend.pytorch.api import capture_for
+    from relay_frontend.pytorch.importer.to_relax import import_program
 
     source, keywords = model_options.load(arguments)
     examples = (keywords[name] for name in ("example_args", "example_kwargs", "dynamic_shapes"))

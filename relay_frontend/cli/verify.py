@@ -3,8 +3,7 @@
 import argparse
 
 import relay_frontend as relay
-
-from . import model_options
+from relay_frontend.cli import model_options
 
 EXAMPLE = '  topi-ext verify torchvision:resnet18 --input-shapes "x:[1,3,224,224]"'
 

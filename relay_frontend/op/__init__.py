@@ -12,7 +12,7 @@ from relay_frontend.op.detection import (
     roi_pool,
 )
 from relay_frontend.op.indexing import broadcast, reindex, reindex_reduce
-from relay_frontend.op.product import linear
+from relay_frontend.op.matmul import linear
 from relay_frontend.op.sampling import grid_sample
 
 __all__ = [

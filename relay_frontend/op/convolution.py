@@ -6,7 +6,7 @@ import topi_ext
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import Choice, Held, Options, image_to_image, images
 from relay_frontend.op.registry import register
-from topi_ext import convolution as declarations
+from topi_ext.nn import convolution as declarations
 
 
 def _with_offsets_and_mask(inputs: Sequence[Held], options: Options) -> Choice:

@@ -13,7 +13,7 @@ from relay_frontend.op.layouts import (
     image_to_image,
 )
 from relay_frontend.op.registry import register
-from topi_ext import detector_heads
+from topi_ext.detection import heads
 
 
 def _maps_channels_last(inputs: Sequence[Held], options: Options) -> Choice:
@@ -32,8 +32,6 @@ ps_roi_pool = register(topi_ext.ps_roi_pool, Kind.ANCHOR)
 box_iou = register(topi_ext.box_iou, Kind.GATHER)
 nms = register(topi_ext.nms, Kind.ANCHOR)
 batched_nms = register(topi_ext.batched_nms, Kind.ANCHOR)
-multi_scale_roi_align = register(
-    detector_heads.multi_scale_roi_align, Kind.ANCHOR, _maps_channels_last
-)
-paste_masks = register(detector_heads.paste_masks, Kind.ANCHOR)
-keypoints = register(detector_heads.keypoints, Kind.ANCHOR, _maps_channels_last)
+multi_scale_roi_align = register(heads.multi_scale_roi_align, Kind.ANCHOR, _maps_channels_last)
+paste_masks = register(heads.paste_masks, Kind.ANCHOR)
+keypoints = register(heads.keypoints, Kind.ANCHOR, _maps_channels_last)

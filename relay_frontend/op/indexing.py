@@ -9,7 +9,7 @@ import topi_ext
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import Choice, Held, Options
 from relay_frontend.op.registry import register
-from topi_ext import indexing, selection
+from topi_ext.tensor import indexing, selection
 
 
 def _from_any_order(inputs: Sequence[Held], options: Options) -> Choice:

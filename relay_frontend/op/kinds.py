@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from tvm import te, tirx
 from tvm.ir import Call, Var
 
-from schedules.code import nodes_in
-from schedules.inlining import is_read
-from topi_ext.stage import stages_of
+from schedules.kernel.code import nodes_in
+from schedules.kernel.inlining import is_read
+from topi_ext.language.stage import stages_of
 
 
 class Kind(enum.Enum):

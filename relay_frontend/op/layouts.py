@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from topi_ext.sizes import Shape, is_one
+from topi_ext.language.sizes import Shape, is_one
 
 Order = tuple[int, ...]
 Options = Mapping[str, Any]

@@ -3,7 +3,8 @@
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following
 from relay_frontend.op.registry import register
-from topi_ext import movement, rearrange, stage
+from topi_ext.language import stage
+from topi_ext.tensor import movement, rearrange
 
 # The layout pass itself looks through these two.
 permute = register(movement.permute, Kind.VIEW)

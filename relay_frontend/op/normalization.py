@@ -3,7 +3,7 @@
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following, image_to_image, images
 from relay_frontend.op.registry import register
-from topi_ext import normalization
+from topi_ext.nn import normalization
 
 batch_norm = register(normalization.batch_norm, Kind.ELEMENTWISE)
 norm_scale = register(normalization.norm_scale, Kind.ELEMENTWISE)

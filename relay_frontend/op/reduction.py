@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import Choice, Held, Options, following
 from relay_frontend.op.registry import register
-from topi_ext import reduction
+from topi_ext.tensor import reduction
 
 
 def _in_any_order(inputs: Sequence[Held], options: Options) -> Choice:

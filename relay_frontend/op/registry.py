@@ -13,9 +13,11 @@ from tvm.ir import Expr, Op, is_prim_expr, register_op_attr
 
 from relay_frontend.op.kinds import Kind, kind_of
 from relay_frontend.op.layouts import LayoutRule
-from schedules.workload import apply, signature_of
-from topi_ext.sizes import Shape, as_index, shape_of, simplified
-from topi_ext.stage import Requirement, dtype_of, key_of, requirements_of, stages_of
+from schedules.planning.workload import apply, signature_of
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.requirements import Requirement
+from topi_ext.language.sizes import Shape, as_index, shape_of, simplified
+from topi_ext.language.stage import key_of, requirements_of, stages_of
 
 _PREFIX = "relax.topi_ext."
 _USERS = "custom."  # so that no name of a user's can replace an operator of ours

@@ -11,15 +11,14 @@ import torch
 import tvm
 from torch.export import ExportedProgram
 
+from relay_frontend.build_module import build
+from relay_frontend.pytorch.capture.program import Capture, capture, examples
+from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
+from relay_frontend.pytorch.importer.to_relax import CustomConverters, import_program
+from relay_frontend.pytorch.internals import tree_leaves
+from relay_frontend.runtime.model import Model
+from relay_frontend.runtime.signature import Signature
 from schedules.targets import parse_target
-
-from ..build_module import build
-from ..runtime.model import Model
-from ..runtime.signature import Signature
-from .capture import Capture, capture, examples
-from .dtypes import dtype_name, torch_dtype
-from .importer import CustomConverters, import_program
-from .internals import tree_leaves
 
 _log = logging.getLogger("topi_ext")
 

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import nn
 from torchvision.ops import roi_align
 
-from .seeding import calibrate, fixed_seed
+from relay_frontend.pytorch.seeding import calibrate, fixed_seed
 
 
 class RegionClassifier(nn.Module):
@@ -65,8 +65,8 @@ def model() -> tuple[nn.Module, tuple[torch.Tensor, torch.Tensor]]:
 
 def main() -> int:
     # Here, so that the model can be had where the compiler is not installed.
-    from .api import compile
-    from .verify import LIMIT, relative_error
+    from relay_frontend.pytorch.api import compile
+    from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
 
     module, args = model()
     print("Compiling a model of unfold, conv2d and roi_align ...", flush=True)

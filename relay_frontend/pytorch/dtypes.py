@@ -2,7 +2,7 @@
 
 import torch
 
-from ..runtime.arrays import DTYPES
+from relay_frontend.runtime.arrays import DTYPES
 
 
 def dtype_name(dtype: torch.dtype, owner: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from .internals import OpOverload, schema_of
+from relay_frontend.pytorch.internals import OpOverload, schema_of
 
 _SHAPE_ONLY = {
     **dict.fromkeys(("empty_like", "zeros_like", "ones_like", "full_like"), 0),

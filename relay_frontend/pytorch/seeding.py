@@ -13,7 +13,7 @@ from unittest import mock
 import torch
 from torch import nn
 
-from .internals import BatchNorm
+from relay_frontend.pytorch.internals import BatchNorm
 
 _CALIBRATION_BATCH, _CALIBRATION_ELEMENTS = 8, 3_000_000
 _SPREAD_OVER_PRIOR = 0.6  # of logits whose bias says that objects are rare

@@ -10,12 +10,12 @@ from torch.export import ExportedProgram
 from torch.nn.parameter import is_lazy
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
-from ..errors import UnsupportedOperatorError
-from .capture import capture
-from .importer import import_program
-from .internals import DisableTorchFunction
-from .output_shapes.dry_run import DryRun, runnable
-from .output_shapes.nests import blanks, resized, shapes
+from relay_frontend.errors import UnsupportedOperatorError
+from relay_frontend.pytorch.capture.program import capture
+from relay_frontend.pytorch.importer.to_relax import import_program
+from relay_frontend.pytorch.internals import DisableTorchFunction
+from relay_frontend.pytorch.shapes.dry_run import DryRun, runnable
+from relay_frontend.pytorch.shapes.nests import blanks, resized, shapes
 
 # PyTorch counts attention only on GPUs.
 _MORE_FORMULAS = {

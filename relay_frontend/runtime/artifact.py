@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from schedules.machine import Machine
-
-from .preprocessing import Preprocessing
-from .signature import Signature
+from relay_frontend.runtime.signature import Signature
+from relay_frontend.vision.preprocessing import Preprocessing
+from schedules.host.machine import Machine
 
 
 @dataclass(frozen=True)

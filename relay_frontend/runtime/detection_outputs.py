@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from .structure import Tree
+from relay_frontend.runtime.structure import Tree
 
 _REQUIRED = {"boxes", "labels", "scores"}
 _KEYS = _REQUIRED | {"masks", "keypoints", "keypoints_scores"}

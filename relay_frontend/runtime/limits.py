@@ -4,8 +4,8 @@ import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 
-from .artifact import KernelInfo
-from .expression import evaluate, names_in
+from relay_frontend.runtime.artifact import KernelInfo
+from relay_frontend.runtime.expression import evaluate, names_in
 
 MOST_BYTES = 2**48  # of one kernel's inputs and outputs: more than a process can address
 _REMEMBERED_SIZES = 1024

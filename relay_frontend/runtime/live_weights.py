@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from schedules.loading import load_library
-from schedules.statuses import without_statuses
-
-from . import arrays
-from .executor import Executor
-from .library import CPU, POOLED_ALLOCATOR, lend, new_vm
-from .model import Model
+from relay_frontend.runtime import arrays
+from relay_frontend.runtime.execution.executor import Executor
+from relay_frontend.runtime.execution.library import CPU, POOLED_ALLOCATOR, lend, new_vm
+from relay_frontend.runtime.model import Model
+from schedules.host.loading import load_library
+from schedules.host.statuses import without_statuses
 
 
 class LiveWeights:

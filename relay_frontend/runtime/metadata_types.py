@@ -5,8 +5,8 @@ import types
 import typing
 from typing import Any
 
-from .artifact import Artifact
-from .structure import Tree
+from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.structure import Tree
 
 
 def check_types(artifact: Artifact) -> None:

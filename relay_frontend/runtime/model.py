@@ -9,19 +9,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from schedules import threads as kernel_threads
-from schedules.loading import load_tvm_runtime
-from schedules.machine import require_supported
-
-from . import arrays, model_file, structure
-from .artifact import Artifact
-from .cpu import Cpu
-from .executor import Executor
-from .gpu import Gpu
-from .limits import SizeLimit
-from .preprocessing import Preprocessing
-from .profile import Profile, measure
-from .signature import Signature, TensorInfo
+from relay_frontend.runtime import arrays, model_file, structure
+from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.execution.cpu import Cpu
+from relay_frontend.runtime.execution.executor import Executor
+from relay_frontend.runtime.execution.gpu import Gpu
+from relay_frontend.runtime.limits import SizeLimit
+from relay_frontend.runtime.profile import Profile, measure
+from relay_frontend.runtime.signature import Signature, TensorInfo
+from relay_frontend.vision.preprocessing import Preprocessing
+from schedules.host import threads as kernel_threads
+from schedules.host.loading import load_tvm_runtime
+from schedules.host.machine import require_supported
 
 T = TypeVar("T")
 

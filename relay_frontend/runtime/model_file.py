@@ -12,15 +12,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from schedules.atomic_write import atomic_write
-from schedules.destinations import Kind
-from schedules.machine import Machine
-
-from . import arrays
-from .artifact import Artifact, KernelInfo
-from .metadata_types import check_types
-from .preprocessing import Preprocessing
-from .signature import Signature
+from relay_frontend.runtime import arrays
+from relay_frontend.runtime.artifact import Artifact, KernelInfo
+from relay_frontend.runtime.metadata_types import check_types
+from relay_frontend.runtime.signature import Signature
+from relay_frontend.vision.preprocessing import Preprocessing
+from schedules.host.atomic_write import atomic_write
+from schedules.host.destinations import Kind
+from schedules.host.machine import Machine
 
 FORMAT_VERSION = 1
 LONGEST_METADATA = 32 << 20  # bytes

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from . import arrays
-from .artifact import KernelInfo
-from .executor import Executor
-from .expression import evaluate
+from relay_frontend.runtime import arrays
+from relay_frontend.runtime.artifact import KernelInfo
+from relay_frontend.runtime.execution.executor import Executor
+from relay_frontend.runtime.expression import evaluate
 
 _RUNS = 9
 _FMA_ROW, _FMA_FLOPS_PER_ROW = 256, 2**24

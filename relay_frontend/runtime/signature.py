@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from . import structure
-from .expression import evaluate, names_in
+from relay_frontend.runtime import structure
+from relay_frontend.runtime.expression import evaluate, names_in
 
 MOST_AXES = 64  # NumPy's
 _MOST_SIZES_TRIED = 4096

@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 from tvm.target import Target
 
+from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.convolution import conv2d
 from relay_frontend.op.kinds import Kind
+from relay_frontend.op.matmul import linear
 from relay_frontend.op.movement import in_strips
 from relay_frontend.op.normalization import layer_norm
-from relay_frontend.op.product import linear
-from relay_frontend.transform.graph import Graph, Node, Value
 from schedules.backends import backend_of
-from topi_ext.sizes import per_axis, volume
+from topi_ext.language.sizes import per_axis, volume
 
 Group = Sequence[Node]  # first to last
 

@@ -6,14 +6,14 @@ follow it, and elements move only where an operator asks for an order that is no
 
 from collections.abc import Sequence
 
+from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.layouts import Choice, Held, Order
 from relay_frontend.op.movement import permute, reshape
-from relay_frontend.transform.graph import Graph, Node, Value
-from relay_frontend.transform.settings import Settings
-from topi_ext.sizes import Shape, is_one, same, volume
+from schedules.planning.options import BuildOptions
+from topi_ext.language.sizes import Shape, is_one, same, volume
 
 
-def choose_layouts(graph: Graph, _: Settings) -> Graph:
+def choose_layouts(graph: Graph, _: BuildOptions) -> Graph:
     layouts = _Layouts(graph.emptied())
     for node in graph.nodes:
         assert isinstance(node, Node)

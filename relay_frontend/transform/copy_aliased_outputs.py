@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.movement import reshape
-from relay_frontend.transform.graph import Graph, Node, Value
-from relay_frontend.transform.settings import Settings
+from schedules.planning.options import BuildOptions
 
 
-def copy_aliased_outputs(graph: Graph, _: Settings) -> Graph:
+def copy_aliased_outputs(graph: Graph, _: BuildOptions) -> Graph:
     owners: dict[Value, Value] = {}
     for node in graph.nodes:
         if isinstance(node, Node) and node.operator is reshape:

@@ -2,21 +2,21 @@
 
 import numpy as np
 
+from relay_frontend.graph.constant_values import Constants
+from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.matmul import linear
 from relay_frontend.op.movement import expand, reshape
-from relay_frontend.op.product import linear
-from relay_frontend.transform.constants import Constants
-from relay_frontend.transform.graph import Graph, Node, Value
-from relay_frontend.transform.settings import Settings
-from topi_ext.sizes import is_one, volume
+from schedules.planning.options import BuildOptions
+from topi_ext.language.sizes import is_one, volume
 
 # Of the exponents, for folded weights: 2^32 in float32. The rest is the data's, so that no partial
 # sum overflows, which would give the result that sum's sign.
 _SHARE_OF_RANGE = 0.25
 
 
-def fold_into_weights(graph: Graph, _: Settings) -> Graph:
+def fold_into_weights(graph: Graph, _: BuildOptions) -> Graph:
     readers, constants = graph.readers(), Constants(graph.weights)
     # The results of layers with constant weights, which have one reader.
     foldable: dict[Value, Node] = {}

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from relay_frontend.graph.ir import Graph, KernelCall, Node
+from relay_frontend.graph.kernel_calls import kernel_call
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.movement import pad, permute, place, reshape
 from relay_frontend.transform.chains import chained
-from relay_frontend.transform.graph import Graph, KernelCall, Node
-from relay_frontend.transform.kernel_calls import kernel_call
-from relay_frontend.transform.settings import Settings
-from topi_ext.sizes import is_one, same, volume
+from schedules.planning.options import BuildOptions
+from topi_ext.language.sizes import is_one, same, volume
 
 _MOST_OPERATORS = 48  # past this, one expression gets slow to compile
 _FEW_CHANNELS = 16
@@ -30,11 +30,11 @@ class _Group:
         return next((node for node in self.nodes if node.kind is Kind.ANCHOR), None)
 
 
-def fuse_main(graph: Graph, settings: Settings) -> Graph:
-    return _calls(graph, chained(graph, _groups(graph, constants=False), settings.target))
+def fuse_main(graph: Graph, options: BuildOptions) -> Graph:
+    return _calls(graph, chained(graph, _groups(graph, constants=False), options.target))
 
 
-def fuse_prepare(graph: Graph, _: Settings) -> Graph:
+def fuse_prepare(graph: Graph, _: BuildOptions) -> Graph:
     return _calls(graph, _groups(graph, constants=True))
 
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.convolution import conv2d
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.kinds import Kind
-from relay_frontend.transform.graph import Graph, Node, Value
-from relay_frontend.transform.settings import Settings
+from schedules.planning.options import BuildOptions
 
 # These jump, or are singular at zero, so that an operand's last bit can change them wholly.
 _ABRUPT = {
@@ -28,7 +28,7 @@ _MOST_TAP_CONTRAST = 32
 _STEPS_BY_HAND = 16  # filters that people write hold whole numbers, or at the finest sixteenths
 
 
-def mark_exact_weights(graph: Graph, _: Settings) -> Graph:
+def mark_exact_weights(graph: Graph, _: BuildOptions) -> Graph:
     nodes = [node for node in graph.nodes if isinstance(node, Node)]
     makers = {value: node for node in nodes for value in node.outputs}
     fragile, exact = set[Value](), set[Value]()

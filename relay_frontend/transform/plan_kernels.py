@@ -3,20 +3,19 @@
 import logging
 from dataclasses import replace
 
-import schedules
-from relay_frontend.op.product import pack_weight
-from relay_frontend.transform.graph import Graph, KernelCall, Value
-from relay_frontend.transform.settings import Settings
-from schedules.planning import Plan
+from relay_frontend.graph.ir import Graph, KernelCall, Value
+from relay_frontend.op.matmul import pack_weight
+from schedules.planning.options import BuildOptions
+from schedules.planning.planner import Plan, plan
 
 _log = logging.getLogger("topi_ext")
 
 
-def allows_winograd(call: KernelCall, graph: Graph, settings: Settings) -> bool:
-    return settings.winograd and graph.exact_weights.isdisjoint(call.inputs)
+def allows_winograd(call: KernelCall, graph: Graph, options: BuildOptions) -> bool:
+    return options.winograd and graph.exact_weights.isdisjoint(call.inputs)
 
 
-def plan_main(graph: Graph, settings: Settings) -> Graph:
+def plan_main(graph: Graph, options: BuildOptions) -> Graph:
     result = graph.emptied()
     plans: dict[tuple[str, bool], Plan] = {}
     packed: dict[tuple[Value, str], Value] = {}
@@ -25,13 +24,11 @@ def plan_main(graph: Graph, settings: Settings) -> Graph:
         if not isinstance(node, KernelCall):
             result.nodes.append(node)
             continue
-        winograd = allows_winograd(node, graph, settings)
+        winograd = allows_winograd(node, graph, options)
         key = node.workload.key, winograd
         inputs = list(node.inputs)
         if key not in plans:
-            plans[key] = schedules.plan(
-                node.workload, settings.target, winograd=winograd, history=settings.history
-            )
+            plans[key] = plan(node.workload, replace(options, winograd=winograd))
         if packing := plans[key].packing:
             weight = inputs[packing.operand]
             use = weight, repr(packing.options)
@@ -40,12 +37,12 @@ def plan_main(graph: Graph, settings: Settings) -> Graph:
                 packed[use].is_constant = True
             inputs[packing.operand] = packed[use]
         result.nodes.append(replace(node, inputs=inputs, plan=plans[key]))
-    matched = sum(plan.is_tuned for plan in plans.values())
-    settings.history.report(matched, len(plans), settings.target)
+    matched = sum(made.is_tuned for made in plans.values())
+    options.history.report(matched, len(plans), options.target)
     return replace(result, outputs=graph.outputs)
 
 
-def plan_prepare(graph: Graph, settings: Settings) -> Graph:
+def plan_prepare(graph: Graph, options: BuildOptions) -> Graph:
     """These run once, so nothing is packed or tuned for them."""
     nodes, plans = list(graph.nodes), dict[str, Plan]()
     for position, node in enumerate(nodes):
@@ -53,6 +50,6 @@ def plan_prepare(graph: Graph, settings: Settings) -> Graph:
             operands = tuple(replace(o, is_constant=False) for o in node.workload.operands)
             workload = replace(node.workload, operands=operands)
             if workload.key not in plans:
-                plans[workload.key] = schedules.plan(workload, settings.preparing, knobs={})
+                plans[workload.key] = plan(workload, BuildOptions(options.preparing))
             nodes[position] = replace(node, plan=plans[workload.key])
     return replace(graph, nodes=nodes)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from relay_frontend.graph.ir import Graph, KernelCall, Node, Value
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.registry import with_one_result
-from relay_frontend.transform.graph import Graph, KernelCall, Node, Value
-from relay_frontend.transform.settings import Settings
+from schedules.planning.options import BuildOptions
 
 
-def remove_dead_nodes(graph: Graph, _: Settings) -> Graph:
+def remove_dead_nodes(graph: Graph, _: BuildOptions) -> Graph:
     needed, kept = set(graph.outputs), list[Node | KernelCall]()
     for node in reversed(graph.nodes):
         assert isinstance(node, Node)

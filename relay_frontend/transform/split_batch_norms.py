@@ -1,13 +1,13 @@
 """A batch norm is a multiplication and an addition, whose operands are worked out once."""
 
+from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.movement import reshape
 from relay_frontend.op.normalization import batch_norm, norm_scale
-from relay_frontend.transform.graph import Graph, Node, Value
-from relay_frontend.transform.settings import Settings
+from schedules.planning.options import BuildOptions
 
 
-def split_batch_norms(graph: Graph, _: Settings) -> Graph:
+def split_batch_norms(graph: Graph, _: BuildOptions) -> Graph:
     return graph.rewritten(_split)
 
 

@@ -5,15 +5,15 @@ One kernel for them all would take time and memory to compile that grow with the
 
 from collections.abc import Sequence
 
+from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.movement import concat
-from relay_frontend.transform.graph import Graph, Node, Value
-from relay_frontend.transform.settings import Settings
+from schedules.planning.options import BuildOptions
 
 _MOST_PARTS = 64  # more than any DenseNet joins
 _PARTS_A_PIECE = 12  # few enough for the views that make them to fuse into its kernel
 
 
-def split_joins(graph: Graph, _: Settings) -> Graph:
+def split_joins(graph: Graph, _: BuildOptions) -> Graph:
     return graph.rewritten(_split)
 
 

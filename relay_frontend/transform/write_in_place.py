@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from relay_frontend.graph.ir import Graph, KernelCall, Node, Value
 from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.movement import concat, overlay, pad, place
-from relay_frontend.transform.graph import Graph, KernelCall, Node, Value
-from relay_frontend.transform.settings import Settings
-from schedules.planning import stores_padding
-from topi_ext.movement import replaced
-from topi_ext.sizes import per_axis, volume
+from schedules.planning.options import BuildOptions
+from schedules.planning.planner import stores_padding
+from topi_ext.language.sizes import per_axis, volume
+from topi_ext.tensor.movement import replaced
 
 Readers = Mapping[Value, Sequence[Node | KernelCall | None]]
 
 
-def write_in_place(graph: Graph, settings: Settings) -> Graph:
+def write_in_place(graph: Graph, options: BuildOptions) -> Graph:
     readers, result = graph.readers(), graph.emptied()
     fresh = _ends_of_kernels(graph, readers)
     for node in graph.nodes:
@@ -23,7 +23,7 @@ def write_in_place(graph: Graph, settings: Settings) -> Graph:
         if node.operator is concat and _is_worth_placing(node, fresh, readers):
             node = _overlaid(result, node)
         elif node.operator in (conv2d, convolution) and node.inputs[0] in fresh:
-            node = _padded_first(result, node, settings)
+            node = _padded_first(result, node, options)
         result.nodes.append(node)
     return replace(result, outputs=graph.outputs)
 
@@ -61,14 +61,14 @@ def _overlaid(graph: Graph, node: Node) -> Node:
     return Node(overlay, parts, {}, node.outputs, node.layer, Kind.OVERLAY)
 
 
-def _padded_first(graph: Graph, node: Node, settings: Settings) -> Node:
-    (image, weight, *_), options = node.inputs, node.options
-    if options["layout"] != "NHWC" or isinstance(options["padding"], str):
+def _padded_first(graph: Graph, node: Node, options: BuildOptions) -> Node:
+    image, weight, *_ = node.inputs
+    if node.options["layout"] != "NHWC" or isinstance(node.options["padding"], str):
         return node
-    sides = (0, *per_axis(options["padding"], len(image.shape) - 2, "padding", minimum=0), 0)
+    sides = (0, *per_axis(node.options["padding"], len(image.shape) - 2, "padding", minimum=0), 0)
     if not any(sides) or not stores_padding(
-        weight.shape, options, settings.target, settings.winograd
+        weight.shape, node.options, options.target, options.winograd
     ):
         return node
     padded = graph.emit(pad, image, sides, sides, layer=node.layer)
-    return replace(node, inputs=[padded, *node.inputs[1:]], options={**options, "padding": 0})
+    return replace(node, inputs=[padded, *node.inputs[1:]], options={**node.options, "padding": 0})

@@ -6,32 +6,38 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from schedules.borders import write_inside
-from schedules.contraction import as_product
-from schedules.cuda import elementwise, merging, product, reduction, sequential
-from schedules.cuda.arithmetic import keep_arithmetic
+from schedules.cuda.gemm.block_tile import Tile
 from schedules.cuda.gpu import Gpu
-from schedules.cuda.names import name_as_identifiers
+from schedules.cuda.passes.exact_arithmetic import keep_arithmetic
+from schedules.cuda.passes.names import name_as_identifiers
 from schedules.cuda.probing import probes as probes
-from schedules.cuda.tile import Tile
-from schedules.kernel import Rule
-from schedules.knobs import Knobs
-from schedules.products import Product
-from schedules.shielding import shield_names
-from schedules.wrapping import wrap_signed
+from schedules.cuda.rules import (
+    cooperative,
+    elementwise,
+    merge_sort,
+    thread_reduction,
+    tiled_product,
+)
+from schedules.kernel.knobs import Knobs
+from schedules.kernel.nest import Rule
+from schedules.kernel.shielding import shield_names
+from schedules.kernel.wrapping import wrap_signed
+from schedules.patterns.borders import write_inside
+from schedules.patterns.hidden_product import as_product
+from schedules.patterns.product import Product
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
     "inside": write_inside,
-    "product": product.in_tiles,
-    "scatter": sequential.scatter,
-    "scan": sequential.scan,
-    "compaction": sequential.compaction,
-    "greedy": sequential.greedy,
-    "sort": merging.sort,
+    "product": tiled_product.in_tiles,
+    "scatter": cooperative.scatter,
+    "scan": cooperative.scan,
+    "compaction": cooperative.compaction,
+    "greedy": cooperative.greedy,
+    "sort": merge_sort.sort,
     "contraction": as_product,
-    "teams": reduction.by_teams,
-    "warps": reduction.by_warps,
+    "teams": thread_reduction.by_teams,
+    "warps": thread_reduction.by_warps,
     "transpose": elementwise.in_squares,
     "planes": elementwise.in_planes,
     "elements": elementwise.one_by_one,

@@ -3,10 +3,10 @@
 from tvm import te, tirx
 from tvm.target import Target
 
-from schedules.code import Code
 from schedules.cuda.gpu import Gpu
-from schedules.cuda.threads import launch
-from schedules.probes import COPY_ROW, FLOPS_A_ROW, FMA_ROW, rows_of
+from schedules.cuda.launch import launch
+from schedules.kernel.code import Code
+from schedules.kernel.probes import COPY_ROW, FLOPS_A_ROW, FMA_ROW, rows_of
 
 _CHAINS = 8
 

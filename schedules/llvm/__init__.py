@@ -6,46 +6,46 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from schedules.borders import write_inside
-from schedules.contraction import as_product
-from schedules.kernel import Rule
-from schedules.knobs import Knobs
-from schedules.llvm import (
-    algorithms,
+from schedules.kernel.knobs import Knobs
+from schedules.kernel.nest import Rule
+from schedules.kernel.shielding import shield_names
+from schedules.kernel.wrapping import wrap_signed, wrap_unsigned
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.gemm.register_tile import Tile
+from schedules.llvm.passes.stealing import steal_work
+from schedules.llvm.probing import probes as probes
+from schedules.llvm.rules import (
     elementwise,
-    heap,
-    product,
-    reduction,
+    heap_sort,
     sequential,
     stencil,
     strips,
+    tiled_product,
     transpose,
-    winograd,
+    vector_reduction,
+    winograd_blocks,
 )
-from schedules.llvm.cpu import Cpu
-from schedules.llvm.probing import probes as probes
-from schedules.llvm.stealing import steal_work
-from schedules.llvm.tile import Tile
-from schedules.products import Product
-from schedules.shielding import shield_names
-from schedules.wrapping import wrap_signed, wrap_unsigned
+from schedules.llvm.winograd import cost
+from schedules.patterns.borders import write_inside
+from schedules.patterns.hidden_product import as_product
+from schedules.patterns.product import Product
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
     "strips": strips.in_strips,
-    "winograd": winograd.in_blocks,
+    "winograd": winograd_blocks.in_blocks,
     "inside": write_inside,
-    "product": product.in_tiles,
+    "product": tiled_product.in_tiles,
     "scatter": sequential.scatter,
     "scan": sequential.scan,
     "compaction": sequential.compaction,
     "greedy": sequential.greedy,
-    "sort": heap.sort,
+    "sort": heap_sort.sort,
     "contraction": as_product,
     "stencil": stencil.in_runs,
-    "across": reduction.across_results,
-    "along": reduction.along_terms,
-    "serial": reduction.term_by_term,
+    "across": vector_reduction.across_results,
+    "along": vector_reduction.along_terms,
+    "serial": vector_reduction.term_by_term,
     "vectors": elementwise.in_vectors,
     "transpose": transpose.in_squares,
     "rows": elementwise.in_rows,
@@ -57,7 +57,7 @@ def panel_width(product: Product, target: Target, knobs: Knobs) -> int:
 
 
 def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[int]]:
-    return algorithms.winograd_tiles(direct, Cpu.of(target))
+    return cost.winograd_tiles(direct, Cpu.of(target))
 
 
 def cache_bytes(target: Target) -> tuple[int, int] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm.target import Target, codegen
 
-from schedules import threads
+from schedules.host import threads
 from schedules.targets import architecture_of, features_of
 
 CACHE_LINE = 64

@@ -7,10 +7,10 @@ from typing import Any
 from tvm import tirx
 from tvm.ir import Expr, StringImm
 
-from schedules.code import Code
-from schedules.estimate import estimate
-from schedules.knobs import Knobs
-from topi_ext.sizes import Shape, Size, least, same
+from schedules.kernel.code import Code
+from schedules.kernel.estimate import estimate
+from schedules.kernel.knobs import Knobs
+from topi_ext.language.sizes import Shape, Size, least, same
 
 # Fewer steps than this take less time than waking the other threads.
 _LEAST_PARALLEL_WORK = 16_384

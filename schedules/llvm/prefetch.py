@@ -4,12 +4,12 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
-from schedules.code import Code, nodes_in
-from schedules.estimate import estimate
-from schedules.kernel import Nest
+from schedules.kernel.code import Code, nodes_in
+from schedules.kernel.estimate import estimate
+from schedules.kernel.nest import Nest
 from schedules.llvm.cpu import CACHE_LINE, Cpu
-from topi_ext.sizes import Shape, Size, same
-from topi_ext.stage import dtype_of
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.sizes import Shape, Size, same
 
 
 def fetch(code: Code, buffer: tirx.Buffer, start: Size, count: int) -> None:

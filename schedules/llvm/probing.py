@@ -3,9 +3,9 @@
 from tvm import te, tirx
 from tvm.target import Target
 
-from schedules.code import Code
+from schedules.kernel.code import Code
+from schedules.kernel.probes import COPY_ROW, FLOPS_A_ROW, FMA_ROW, rows_of
 from schedules.llvm.cpu import Cpu
-from schedules.probes import COPY_ROW, FLOPS_A_ROW, FMA_ROW, rows_of
 
 
 def probes(target: Target) -> dict[str, tirx.PrimFunc]:

@@ -1,1 +1,1 @@
-"""Searching the rules' knobs by measurement, and the logs that keep what was found."""
+"""Searching the rules' knobs by measurement."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xgboost
 
-from schedules.knobs import Setting
+from schedules.kernel.knobs import Setting
 
 Choice = Mapping[str, Setting]
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from schedules.tuning import log_file
-from schedules.tuning.candidate import Contest
+from schedules.records import log_file
+from schedules.records.log_file import LogPath
+from schedules.records.record import Record, Status, grouped, winner
 from schedules.tuning.cost_model import Choice
-from schedules.tuning.log_file import LogPath
-from schedules.tuning.records import Record, Status, grouped, winner
-from schedules.tuning.runners import Runners, TrialError
+from schedules.tuning.measuring.candidate import Contest
+from schedules.tuning.measuring.runners import Runners, TrialError
 from schedules.tuning.search import Search
 from schedules.tuning.task import Task, label
 

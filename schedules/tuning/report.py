@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from schedules.atomic_write import atomic_write
-from schedules.tuning.log_file import LogPath
-from schedules.tuning.records import Key, Record, Status, winner
+from schedules.host.atomic_write import atomic_write
+from schedules.records.log_file import LogPath
+from schedules.records.record import Key, Record, Status, winner
 from schedules.tuning.task import label
 
 

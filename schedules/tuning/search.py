@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from schedules.knobs import Setting
-from schedules.planning import Plan
+from schedules.kernel.knobs import Setting
+from schedules.planning.planner import Plan
+from schedules.records.record import Record, Status
 from schedules.tuning import cost_model
 from schedules.tuning.cost_model import Choice
-from schedules.tuning.records import Record, Status
 from schedules.tuning.task import Task
 
 Space = Mapping[str, tuple[Setting, ...]]

@@ -3,20 +3,21 @@
 import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tvm import te
 from tvm.ir import Var
 from tvm.target import Target
 
-from schedules.knobs import Setting
-from schedules.planning import Plan, plan
+from schedules.kernel.knobs import Setting
+from schedules.planning.computation import Computation
+from schedules.planning.options import BuildOptions
+from schedules.planning.planner import Plan, plan
+from schedules.planning.workload import Workload
+from schedules.records.record import Key
 from schedules.targets import TargetLike, parse_target
-from schedules.tuning.computation import Computation
-from schedules.tuning.records import Key
-from schedules.workload import Workload
-from topi_ext.sizes import shape_of
+from topi_ext.language.sizes import shape_of
 
 _TYPICAL_BATCH, _TYPICAL_SIDE, _TYPICAL_COUNT = 1, 224, 100
 
@@ -24,15 +25,18 @@ _TYPICAL_BATCH, _TYPICAL_SIDE, _TYPICAL_COUNT = 1, 224, 100
 @dataclass(frozen=True, repr=False)
 class Task:
     workload: Workload | Computation
-    target: Target
+    options: BuildOptions
     sizes: Mapping[str, int | float] = field(default_factory=dict)  # each symbol, when timed
     calls: int = 1  # in one run of its model
     model_weight_bytes: int = 0  # all that passes through the caches between two runs
-    winograd: bool = True
     start: Mapping[str, Setting] = field(default_factory=dict)  # the first knobs to try
 
+    @property
+    def target(self) -> Target:
+        return self.options.target
+
     def plan(self, knobs: Mapping[str, Setting]) -> Plan:
-        return plan(self.workload, self.target, knobs, winograd=self.winograd)
+        return plan(self.workload, self.options, knobs)
 
     @functools.cached_property
     def default(self) -> Plan:
@@ -40,8 +44,9 @@ class Task:
 
     @functools.cached_property
     def key(self) -> Key:
-        is_narrowed = not self.winograd and (
-            plan(self.workload, self.target, {}).space != self.default.space
+        is_narrowed = not self.options.winograd and (
+            plan(self.workload, replace(self.options, winograd=True), {}).space
+            != self.default.space
         )
         return Key.of(self.workload.key, self.target, not is_narrowed)
 
@@ -62,7 +67,7 @@ def create(
         shape = [arg] if isinstance(arg, Var) else shape_of(arg)
         # Only an input's axes say what a size means: an output may have boxes for a batch.
         shapes += [shape] if is_input(arg) else [[size] for size in shape]
-    return Task(computation, parse_target(target), sizes_for(shapes, sizes or {}))
+    return Task(computation, BuildOptions(parse_target(target)), sizes_for(shapes, sizes or {}))
 
 
 def sizes_for(shapes: Iterable[Sequence[Any]], given: Mapping[str, int]) -> dict[str, int]:

@@ -12,15 +12,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-from schedules import destinations
-from schedules.machine import require_supported
+from schedules.host import destinations
+from schedules.host.machine import require_supported
+from schedules.records.log_file import LogPath, check_appendable
+from schedules.records.record import Key
 from schedules.targets import machine_of
 from schedules.tuning.job import Budget, Job
-from schedules.tuning.log_file import LogPath, check_appendable
-from schedules.tuning.records import Key
+from schedules.tuning.measuring.runners import Runners
+from schedules.tuning.measuring.stations import Tracker
 from schedules.tuning.report import Report, Row
-from schedules.tuning.runners import Runners
-from schedules.tuning.stations import Tracker
 from schedules.tuning.task import Task, label
 
 _log = logging.getLogger("topi_ext")

@@ -22,10 +22,10 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 import relay_frontend as relay
 import schedules
 import topi_ext
-from tests.cuda import jobs
-from tests.cuda.machines import Emulator
 from tests.docs.pages import ROOT
-from tests.pytorch import detectors
+from tests.relay_frontend.pytorch.capture import detectors
+from tests.schedules.cuda import jobs
+from tests.schedules.cuda.machines import Emulator
 
 
 class Classifier(nn.Module):

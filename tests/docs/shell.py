@@ -96,7 +96,10 @@ NOT_RUN = {
     "python -m benchmarks": ("takes minutes, and other engines or a GPU", check_module),
     "python -m tests.": ("takes minutes, or rewrites a file of the tests", check_module),
     "python -m pytest ": ("runs other tests, at length", check_pytest),
-    "tar xf kit": ("unpacks the benchmarks' kit, as tests/cuda/test_kit.py does", check_kit),
+    "tar xf kit": (
+        "unpacks the benchmarks' kit, as tests/schedules/cuda/test_kit.py does",
+        check_kit,
+    ),
     "cd kit": ("enters that kit", check_kit),
 }
 

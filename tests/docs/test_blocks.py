@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from relay_frontend.runtime.preprocessing import Preprocessing
-from schedules.tuning import log_file
+from relay_frontend.vision.preprocessing import Preprocessing
+from schedules.records import log_file
 from tests.docs import pages
 from tests.docs.preambles import PREAMBLES
 from tests.docs.shell import Shell, commands

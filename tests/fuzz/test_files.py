@@ -19,7 +19,7 @@ from torch import nn
 import relay_frontend as relay
 from relay_frontend.cli.compile import _read_labels, _read_preprocessing
 from relay_frontend.pytorch.sources import load_source
-from relay_frontend.runtime.preprocessing import Preprocessing
+from relay_frontend.vision.preprocessing import Preprocessing
 from tests.fuzz.damage import command, damaged, edited, examples
 
 X = np.random.default_rng(0).random((1, 3, 8, 8), np.float32)

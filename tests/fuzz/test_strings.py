@@ -14,14 +14,14 @@ from tvm.ir import Var
 
 from relay_frontend.cli import input_shapes
 from relay_frontend.runtime.signature import TensorInfo
-from schedules.code import substituted
+from schedules.kernel.code import substituted
 from schedules.llvm.cpu import Cpu
 from schedules.targets import parse_target
 from tests.fuzz.damage import ODD_VALUES, edited, examples
 from tests.helpers import assert_declares
 from topi_ext import reindex, reindex_reduce
-from topi_ext.index_text import parse_index
-from topi_ext.sizes import as_index, simplified
+from topi_ext.language.index_text import parse_index
+from topi_ext.language.sizes import as_index, simplified
 
 SHAPE = (5, 19)
 POINTS = list(itertools.product(*map(range, SHAPE)))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import roi_align
 
-from schedules.closeness import relative_errors
+from schedules.tuning.closeness import relative_errors
 from tests.helpers import TOLERANCE
 from tests.random_networks import edges
 from tests.random_networks.layers import ANY_RANK, CHAINS, CHANNELS, IMAGES

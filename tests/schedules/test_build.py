@@ -13,7 +13,7 @@ from tvm import te, topi
 import schedules
 import topi_ext
 from tests.helpers import assert_declares, placeholders
-from topi_ext import movement, reduction
+from topi_ext.tensor import movement, reduction
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
 

@@ -9,7 +9,7 @@ sys.modules["torch"] = None  # which tvm_ffi would import, for minutes under an 
 
 import tvm_ffi  # noqa: E402
 
-from schedules.loading import load_tvm_runtime  # noqa: E402
+from schedules.host.loading import load_tvm_runtime  # noqa: E402
 
 
 def serve(listener, folder):

@@ -19,8 +19,9 @@ import relay_frontend as relay
 import schedules
 import topi_ext
 from relay_frontend import autotvm
-from schedules import cpu_features, targets
-from schedules.tuning.stations import Remote
+from schedules import targets
+from schedules.host import cpu_features
+from schedules.tuning.measuring.stations import Remote
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 from tests.shipping.emulation import (
     ROOT,

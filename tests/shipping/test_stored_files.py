@@ -5,9 +5,11 @@ import warnings
 import pytest
 
 from relay_frontend.runtime import model_file
-from schedules.planning import plan
-from schedules.tuning import log_file, records
-from schedules.tuning.history import History
+from schedules.planning.options import BuildOptions
+from schedules.planning.planner import plan
+from schedules.records import log_file
+from schedules.records import record as records
+from schedules.records.history import History
 from tests.shipping import stored
 from tests.shipping.emulation import needs_aarch64, python_on_aarch64
 from tests.shipping.fixtures.recipe import tuning_tasks
@@ -42,7 +44,7 @@ def test_the_log_is_read_whole_and_applies(folder):
     with warnings.catch_warnings(action="error"):
         assert len(list(log_file.read(path))) == len(path.read_text().splitlines())
     history = History.of(path)
-    plans = [plan(task.workload, task.target, history=history) for task in tuning_tasks()]
+    plans = [plan(task.workload, BuildOptions(task.target, history)) for task in tuning_tasks()]
     assert [each.is_tuned for each in plans] == [True, True]
     assert any(
         record.knobs and record.knobs.items() & each.knobs.items()

@@ -12,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from relay_frontend.extras import naming_extras
-from schedules.tuning.history import History
+from schedules.records.history import History
 from tests.shipping import stored
 from tests.shipping.emulation import ROOT
 

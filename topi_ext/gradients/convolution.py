@@ -5,22 +5,15 @@ from collections.abc import Callable, Sequence
 from tvm import te
 from tvm.ir import Expr
 
-from topi_ext.convolution import check_groups, spread, weight_shape
-from topi_ext.movement import channels_last, in_layout, reshape, view
-from topi_ext.product import product
-from topi_ext.reduction import channel_sums
-from topi_ext.sizes import Ints, Shape, as_index, shape_of, static, volume
-from topi_ext.stage import (
-    Requirement,
-    check_same_dtype,
-    dtype_of,
-    over,
-    require_shape,
-    requiring,
-    stage,
-    table_of,
-)
-from topi_ext.window import Window
+from topi_ext.language.expressions import dtype_of, over
+from topi_ext.language.requirements import Requirement, check_same_dtype, require_shape
+from topi_ext.language.sizes import Ints, Shape, as_index, shape_of, static, volume
+from topi_ext.language.stage import requiring, stage, table_of
+from topi_ext.nn.convolution import check_groups, spread, weight_shape
+from topi_ext.nn.window import Window
+from topi_ext.tensor.matmul import product
+from topi_ext.tensor.movement import channels_last, in_layout, reshape, view
+from topi_ext.tensor.reduction import channel_sums
 
 
 def conv_input(

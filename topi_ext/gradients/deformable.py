@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.convolution import weight_shape
-from topi_ext.deformable import DeformedTaps
 from topi_ext.gradients.convolution import require_grad, weight_of_columns
-from topi_ext.indexing import scattered
-from topi_ext.movement import channels_last, contiguous, in_layout, reshape
-from topi_ext.product import product
-from topi_ext.sizes import Ints, Shape, shape_of, unravel, volume
-from topi_ext.stage import check_same_dtype, over, requiring, stage, table_of
+from topi_ext.language.expressions import over
+from topi_ext.language.requirements import check_same_dtype
+from topi_ext.language.sizes import Ints, Shape, shape_of, unravel, volume
+from topi_ext.language.stage import requiring, stage, table_of
+from topi_ext.nn.convolution import weight_shape
+from topi_ext.nn.deformable import DeformedTaps
+from topi_ext.tensor.indexing import scattered
+from topi_ext.tensor.matmul import product
+from topi_ext.tensor.movement import channels_last, contiguous, in_layout, reshape
 
 
 def deform_conv2d_data(

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.meta import reindex, reindex_reduce
-from topi_ext.scalar import compare, like
-from topi_ext.sizes import shape_of
-from topi_ext.stage import check_same_dtype, dtype_of, stage
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.requirements import check_same_dtype
+from topi_ext.language.sizes import shape_of
+from topi_ext.language.stage import stage
+from topi_ext.scalars.arithmetic import compare, like
+from topi_ext.tensor.meta import reindex, reindex_reduce
 
 
 def reindex_reduce_input(

@@ -3,8 +3,8 @@
 from tvm import te
 
 from topi_ext.gradients.convolution import conv_bias
-from topi_ext.movement import channels_last
-from topi_ext.stage import stage
+from topi_ext.language.stage import stage
+from topi_ext.tensor.movement import channels_last
 
 
 def batch_norm_sums(

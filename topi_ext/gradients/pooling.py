@@ -5,12 +5,13 @@ from collections.abc import Callable
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.movement import channels_last, in_layout
-from topi_ext.pooling import pixels_counted
-from topi_ext.scalar import like
-from topi_ext.sizes import Ints, Shape, as_index, ceil_div, ravel, shape_of, volume
-from topi_ext.stage import Role, dtype_of, over, stage
-from topi_ext.window import Window
+from topi_ext.language.expressions import dtype_of, over
+from topi_ext.language.sizes import Ints, Shape, as_index, ceil_div, ravel, shape_of, volume
+from topi_ext.language.stage import Role, stage
+from topi_ext.nn.pooling import pixels_counted
+from topi_ext.nn.window import Window
+from topi_ext.scalars.arithmetic import like
+from topi_ext.tensor.movement import channels_last, in_layout
 
 
 def max_pool_input(

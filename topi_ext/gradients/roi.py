@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from tvm import te
 from tvm.ir import Expr
 
-from topi_ext.boxes import Regions
+from topi_ext.detection.boxes import Regions
+from topi_ext.detection.roi_align import BinSamples
 from topi_ext.gradients.convolution import require_grad
-from topi_ext.indexing import scattered
-from topi_ext.movement import channels_last, contiguous, in_layout, reshape, view
-from topi_ext.roi import BinSamples
-from topi_ext.sizes import Shape, as_index, shape_of, static
-from topi_ext.stage import check_rank, dtype_of, in_slices, require_shape
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.requirements import check_rank, require_shape
+from topi_ext.language.sizes import Shape, as_index, shape_of, static
+from topi_ext.language.stage import in_slices
+from topi_ext.tensor.indexing import scattered
+from topi_ext.tensor.movement import channels_last, contiguous, in_layout, reshape, view
 
 
 def roi_align_input(

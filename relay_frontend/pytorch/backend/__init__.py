@@ -8,12 +8,12 @@ import torch
 from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..internals import TracingContext, aot_autograd, default_partition
-from ..nodes import operator_name
-from .aliasing import refuse_unguarded_copies
-from .formulas import DECOMPOSITIONS
-from .restating import save_draws
-from .stage import Stage
+from relay_frontend.pytorch.backend.aliasing import refuse_unguarded_copies
+from relay_frontend.pytorch.backend.formulas import DECOMPOSITIONS
+from relay_frontend.pytorch.backend.restating import save_draws
+from relay_frontend.pytorch.backend.stage import Stage
+from relay_frontend.pytorch.internals import TracingContext, aot_autograd, default_partition
+from relay_frontend.pytorch.nodes import operator_name
 
 _OPTIONS = {"custom_convert_map": None, "tuning_records": None, "winograd": True}
 _PRODUCTS = {"aten.convolution", "aten.addmm", "aten.mm"}

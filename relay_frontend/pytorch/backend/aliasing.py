@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..internals import example_sizes
-from ..nodes import name_of
-from .layouts import Layout
+from relay_frontend.pytorch.backend.layouts import Layout
+from relay_frontend.pytorch.internals import example_sizes
+from relay_frontend.pytorch.nodes import name_of
 
 _RESHAPES = {"reshape", "reshape_as", "flatten"}
 _PACKS = {"contiguous", "ravel"}

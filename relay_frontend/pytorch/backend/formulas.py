@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from ..internals import schema_of
-from . import attention
+from relay_frontend.pytorch.backend import attention
+from relay_frontend.pytorch.internals import schema_of
 
 aten = torch.ops.aten
 _NEAREST, _BICUBIC, _ZEROS, _REFLECTION = 1, 2, 0, 2  # grid_sample's modes and paddings

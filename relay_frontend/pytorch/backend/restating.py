@@ -9,10 +9,9 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from topi_ext.movement import inverse
-
-from ..internals import is_dense
-from .layouts import Layout, Sizes, evaluate, formula, viewed_by
+from relay_frontend.pytorch.backend.layouts import Layout, Sizes, evaluate, formula, viewed_by
+from relay_frontend.pytorch.internals import is_dense
+from topi_ext.tensor.movement import inverse
 
 aten = torch.ops.aten
 # Their tensor argument, if any, gives only a shape.

@@ -15,12 +15,12 @@ import sympy
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from ...errors import UnsupportedOperatorError
-from ..internals import is_dense
-from ..nodes import operator_name
-from .layouts import Layout, Sizes, evaluate, formula, viewed_by
-from .restating import forget_strides, hoist_draws
-from .variant import Variant
+from relay_frontend.errors import UnsupportedOperatorError
+from relay_frontend.pytorch.backend.layouts import Layout, Sizes, evaluate, formula, viewed_by
+from relay_frontend.pytorch.backend.restating import forget_strides, hoist_draws
+from relay_frontend.pytorch.backend.variant import Variant
+from relay_frontend.pytorch.internals import is_dense
+from relay_frontend.pytorch.nodes import operator_name
 
 # From the arguments, the model's results and the symbols' values.
 Output = Callable[[Sequence[Any], Sequence[Any], Sizes], Any]

@@ -8,18 +8,15 @@ from torch import Tensor
 from torch.export import Dim
 from torch.fx import GraphModule
 
-from schedules.targets import parse_target
-from schedules.tuning.history import History
-from topi_ext.movement import inverse
-
-from ...build_module import compile_unprepared
-from ...runtime.live_weights import LiveWeights
-from ...runtime.model import Model
-from ...transform.settings import Settings
-from ..capture import capture
-from ..importer import import_program
-from ..internals import check
-from .layouts import formula, memory_order
+from relay_frontend.build_module import compile_unprepared
+from relay_frontend.pytorch.backend.layouts import formula, memory_order
+from relay_frontend.pytorch.capture.program import capture
+from relay_frontend.pytorch.importer.to_relax import import_program
+from relay_frontend.pytorch.internals import check
+from relay_frontend.runtime.live_weights import LiveWeights
+from relay_frontend.runtime.model import Model
+from schedules.planning.options import BuildOptions
+from topi_ext.tensor.movement import inverse
 
 Order = tuple[int, ...] | None  # of a tensor's axes in memory; None for a number
 
@@ -45,11 +42,12 @@ class Variant:
         is_gpu = "cuda" in devices  # whose kernels pack weights, since `prepare` is the CPU's
         self._edge = edge = _Edge(module, args, [] if is_gpu else weights, orders)
         captured = capture(edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),))
-        target, history = parse_target("cuda" if is_gpu else "llvm"), options["tuning_records"]
-        settings = Settings(target, options["winograd"], History.of(history))
+        build_options = BuildOptions.of(
+            "cuda" if is_gpu else "llvm", options["tuning_records"], winograd=options["winograd"]
+        )
         imported = import_program(captured, options["custom_convert_map"])
         artifact, preparation = compile_unprepared(
-            *imported, settings, do_weights_change=bool(edge.weight_places)
+            *imported, build_options, do_weights_change=bool(edge.weight_places)
         )
         self._model = Model(artifact, torch.get_num_threads())
         self._weight_places = [edge.weight_places.get(name) for name, _ in preparation.weights]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import operators
+from relay_frontend.pytorch.functional import operators
 
 __all__ = ["deform_conv2d", "fold", "nms", "roi_align", "roi_pool", "unfold"]
 

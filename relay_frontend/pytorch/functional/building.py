@@ -7,12 +7,12 @@ import torch
 import tvm
 from tvm import relax
 
-from ...build_module import build as build_module
-from ...runtime.model import Model
-from ..converters import CONVERTERS, Context, Refused
-from ..converters.context import is_tensor
-from ..internals import assert_
-from .arguments import OpenSize, TensorType
+from relay_frontend.build_module import build as build_module
+from relay_frontend.pytorch.functional.arguments import OpenSize, TensorType
+from relay_frontend.pytorch.importer.converters import CONVERTERS, Context, Refused
+from relay_frontend.pytorch.importer.converters.context import is_tensor
+from relay_frontend.pytorch.internals import assert_
+from relay_frontend.runtime.model import Model
 
 
 def build(operator: Any, arguments: Sequence[Any], device: str) -> Model:

@@ -12,8 +12,8 @@ from pathlib import Path
 import platformdirs
 import torch
 
-from ...runtime import model_file
-from ...runtime.model import Model, loaded
+from relay_frontend.runtime import model_file
+from relay_frontend.runtime.model import Model, loaded
 
 _log = logging.getLogger("topi_ext")
 _PACKAGES = ("topi_ext", "schedules", "relay_frontend")

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from ...runtime.model import Model
-from ..dtypes import dtype_name
-from ..internals import schema_of
-from . import cache
-from .arguments import OpenSize, TensorType
+from relay_frontend.pytorch.dtypes import dtype_name
+from relay_frontend.pytorch.functional import cache
+from relay_frontend.pytorch.functional.arguments import OpenSize, TensorType
+from relay_frontend.pytorch.internals import schema_of
+from relay_frontend.runtime.model import Model
 
 
 class Kernels:
@@ -57,7 +57,9 @@ class Kernels:
         ] + list(patterns[self._tensors :])
 
         def build() -> Model:
-            from .building import build  # the compiler takes seconds to import
+            from relay_frontend.pytorch.functional.building import (
+                build,  # the compiler takes seconds to import
+            )
 
             return build(self._operator, arguments, device.type)
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..internals import is_in_forward_mode
-from .kernels import Kernels
+from relay_frontend.pytorch.functional.kernels import Kernels
+from relay_frontend.pytorch.internals import is_in_forward_mode
 
 # Not `custom_op`, whose first call imports the whole of TorchDynamo.
 _LIBRARY = torch.library.Library("topi_ext", "FRAGMENT")

@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from torch.export import ExportedProgram
 
-from ..seeding import calibrate, fixed_seed
-from .files import from_file
-from .libraries import LIBRARIES, imported
-from .source import Source
-from .weights import load_weights
+from relay_frontend.pytorch.seeding import calibrate, fixed_seed
+from relay_frontend.pytorch.sources.files import from_file
+from relay_frontend.pytorch.sources.libraries import LIBRARIES, imported
+from relay_frontend.pytorch.sources.source import Source
+from relay_frontend.pytorch.sources.weights import load_weights
 
 __all__ = ["Source", "load_source"]
 

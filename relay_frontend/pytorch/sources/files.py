@@ -8,9 +8,9 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..internals import pytree
-from . import embedded_code
-from .source import Source
+from relay_frontend.pytorch.internals import pytree
+from relay_frontend.pytorch.sources import embedded_code
+from relay_frontend.pytorch.sources.source import Source
 
 _TRANSFORMERS_CLASS = re.compile(rb'type\\": \\"(transformers(?:\.[A-Za-z]\w*)+)\\"')
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from ...extras import naming_extras
-from ...runtime.preprocessing import Preprocessing
-from .. import library_preprocessing
-from .source import Source
-from .weights import fitting, load_weights, read_state
+from relay_frontend.extras import naming_extras
+from relay_frontend.pytorch.sources import library_preprocessing
+from relay_frontend.pytorch.sources.source import Source
+from relay_frontend.pytorch.sources.weights import fitting, load_weights, read_state
+from relay_frontend.vision.preprocessing import Preprocessing
 
 
 def _from_torchvision(name: str, pretrained: bool, file: Path | None) -> Source:
     from torchvision import models
 
-    from . import torchvision_builders as builders
+    from relay_frontend.pytorch.sources import torchvision_builders as builders
 
     _check_name("torchvision", name, models.list_models())
     if file:

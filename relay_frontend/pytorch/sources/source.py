@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch.export import Dim, ShapesCollection
 
-from ...runtime.preprocessing import Preprocessing
-from ...runtime.signature import TensorInfo
-from ..capture import positional_parameters
-from ..dtypes import torch_dtype
-from ..seeding import fixed_seed, is_detector
-from . import input_names
+from relay_frontend.pytorch.capture.program import positional_parameters
+from relay_frontend.pytorch.dtypes import torch_dtype
+from relay_frontend.pytorch.seeding import fixed_seed, is_detector
+from relay_frontend.pytorch.sources import input_names
+from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.vision.preprocessing import Preprocessing
 
 _DYNAMIC_BATCH, _DYNAMIC_SIZE = 2, 64  # the example's size where the user and the model give none
 _PHOTOGRAPH = (3, 480, 640)

@@ -17,7 +17,7 @@ from unittest import mock
 from torch import nn
 from torchvision import models
 
-from .weights import fitting, read_state
+from relay_frontend.pytorch.sources.weights import fitting, read_state
 
 State = Mapping[str, Any]
 

@@ -10,7 +10,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from .files import checked_entries
+from relay_frontend.pytorch.sources.files import checked_entries
 
 
 def read_state(path: Path) -> Mapping[str, Any]:

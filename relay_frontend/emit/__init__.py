@@ -1,0 +1,1 @@
+"""From the planned graph to what a saved model holds: its code and its description."""

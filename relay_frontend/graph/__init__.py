@@ -1,0 +1,1 @@
+"""The graph that the passes work on, and how a Relax module becomes one."""

@@ -1,0 +1,90 @@
+"""A function that its author scheduled for a CPU, as a declaration that keeps those loops."""
+
+from collections.abc import Mapping, Sequence
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, te, tirx
+from tvm.ir import Call, Expr, Var
+
+from schedules.kernel.code import nodes_in, substituted
+from topi_ext.language.sizes import Shape, as_index, same
+
+# From blocks to plain loops.
+_LOWERING = (
+    s_tir.transform.LowerInitBlock,
+    s_tir.transform.PlanAndUpdateBufferAllocationLocation,
+    s_tir.transform.ConvertBlocksToOpaque,
+    s_tir.transform.CompactBufferAllocation,
+    s_tir.transform.LowerMatchBuffer,
+    s_tir.transform.LowerOpaqueBlock,
+)
+_FOREIGN_CALLS = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_extern")
+
+
+def is_scheduled(function: tirx.PrimFunc) -> bool:
+    """Whether its loops are any but those that TVM writes for a declaration."""
+    loops, root = nodes_in(function.body, tirx.For), function.body
+    if function.attrs.get("tirx.is_scheduled", False):
+        return True
+    if any(loop.kind != tirx.ForKind.SERIAL or loop.annotations for loop in loops):
+        return True
+    if not isinstance(root, s_tir.SBlockRealize):
+        return False
+    if any(buffer.scope() != "global" for buffer in root.block.alloc_buffers):
+        return True
+    body = root.block.body
+    return not all(map(_is_plain_nest, body.seq if isinstance(body, tirx.SeqStmt) else [body]))
+
+
+def _is_plain_nest(nest: tirx.Stmt) -> bool:
+    """One whole loop for each axis of one block, in their order."""
+    loops = []
+    while isinstance(nest, tirx.For):
+        loops.append(nest)
+        nest = nest.body
+    if not isinstance(nest, s_tir.SBlockRealize):
+        return not loops
+    axes = list(zip(nest.iter_values, nest.block.iter_vars, strict=True))
+    written = [(loop.loop_var, loop.min, loop.extent) for loop in loops]
+    declared = [(value, axis.dom.min, axis.dom.extent) for value, axis in axes]
+    long_written, long_declared = (
+        [part for loop in side if not same(loop[-1], 1) for part in loop]
+        for side in (written, declared)
+    )
+    is_whole = tvm_ffi.structural_equal(nest.predicate, tirx.const(True, "bool"))
+    is_as_long = len(long_written) == len(long_declared)
+    return is_whole and is_as_long and all(map(same, long_written, long_declared))
+
+
+def lowered_body(function: tirx.PrimFunc) -> tirx.Stmt | None:
+    """None if it is scheduled for a GPU, or calls code that a model's file would lack."""
+    loops, calls = nodes_in(function.body, tirx.For), nodes_in(function.body, Call)
+    if any(loop.kind == tirx.ForKind.THREAD_BINDING for loop in loops):
+        return None
+    if any(not isinstance(c.op, tvm.ir.Op) or c.op.name in _FOREIGN_CALLS for c in calls):
+        return None
+    with tvm.transform.PassContext():
+        passes = tvm.transform.Sequential([make() for make in _LOWERING])
+        return passes(tvm.IRModule({"main": function}))["main"].body
+
+
+def as_extern(
+    name: str,
+    body: tirx.Stmt,
+    buffers: Sequence[tirx.Buffer],
+    sizes: Mapping[Var, Expr],
+    inputs: Sequence[te.Tensor],
+    shapes: Sequence[Shape],
+) -> list[te.Tensor]:
+    """The results of `body`, whose `buffers` are the inputs and then results of these shapes."""
+
+    def write(read: Sequence[tirx.Buffer], written: Sequence[tirx.Buffer]) -> tirx.Stmt:
+        own = substituted(body, dict(zip(buffers, [*read, *written], strict=True)))
+        named = [tirx.Bind(var, size) for var, size in sizes.items()]
+        return tirx.SeqStmt([*named, own]) if named else own
+
+    dtypes = [str(buffer.dtype) for buffer in buffers[len(inputs) :]]
+    extents = [[as_index(size) for size in shape] for shape in shapes]
+    results = te.extern(extents, list(inputs), write, name, dtypes)
+    return [results] if isinstance(results, te.Tensor) else list(results)

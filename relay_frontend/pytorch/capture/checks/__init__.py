@@ -1,0 +1,1 @@
+"""Checks of what `torch.export` assumes and does not guard."""

@@ -1,0 +1,98 @@
+"""Put the stand-ins in torchvision for as long as a capture takes."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torchvision
+from packaging.version import Version
+from torchvision.models.detection import _utils, anchor_utils, roi_heads, rpn, ssd, transform
+from torchvision.ops import boxes, poolers
+
+from relay_frontend.pytorch.capture.detectors import candidates, images, operators
+from relay_frontend.pytorch.internals import FakeImplCtx
+
+_OLDEST, _NEWEST = (0, 24), (0, 29)  # the releases whose code the stand-ins were written from
+_one_capture_at_a_time = threading.RLock()
+
+
+@contextlib.contextmanager
+def traceable_detectors() -> Iterator[None]:
+    """Other threads still run torchvision's own code."""
+    if not _OLDEST <= Version(torchvision.__version__).release[:2] <= _NEWEST:
+        with mock.patch.object(transform.GeneralizedRCNNTransform, "forward", _refuse_version):
+            yield
+        return
+    with _one_capture_at_a_time, contextlib.ExitStack() as stack:
+        for owner, name, stand_in in _swaps():
+            swapped = _on_this_thread(stand_in, getattr(owner, name))
+            stack.enter_context(mock.patch.object(owner, name, swapped))
+        # Its code is swapped, and not its name, since a model may have imported it as any other.
+        stack.callback(setattr, boxes.batched_nms, "__code__", boxes.batched_nms.__code__)
+        boxes.batched_nms.__code__ = _batched_nms.__code__
+        yield
+
+
+def _swaps() -> list[tuple[Any, str, Callable[..., Any]]]:
+    proposer, resizer = rpn.RegionProposalNetwork, transform.GeneralizedRCNNTransform
+    return [
+        (transform, "_resize_image_and_masks", images.resize),
+        (transform, "paste_masks_in_image", images.paste_masks),
+        (poolers.MultiScaleRoIAlign, "forward", images.pool_levels),
+        (roi_heads, "heatmaps_to_keypoints", operators.keypoints),
+        (anchor_utils.AnchorGenerator, "set_cell_anchors", candidates.cast_anchors),
+        (_utils, "_topk_min", candidates.top_count),
+        (_utils.BoxCoder, "decode", candidates.decode),
+        _if_stock(resizer, "batch_images", images.batch_images, "max_by_axis"),
+        _if_stock(proposer, "forward", candidates.propose, "filter_proposals", "_get_top_n_idx"),
+        _if_stock(roi_heads.RoIHeads, "postprocess_detections", candidates.detect_in_regions),
+        (ssd.SSD, "postprocess_detections", candidates.detect_in_one_shot),
+        # torchvision's `nms` would tell export that it keeps at least 2 boxes.
+        (FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
+    ]
+
+
+def _on_this_thread(stand_in: Callable[..., Any], original: Callable[..., Any]) -> Any:
+    capturing = threading.get_ident()
+
+    @functools.wraps(original)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (stand_in if threading.get_ident() == capturing else original)(*args, **kwargs)
+
+    return either
+
+
+def _if_stock(
+    owner: type, name: str, stand_in: Callable[..., Any], *skipped: str
+) -> tuple[Any, str, Callable[..., Any]]:
+    """torchvision's own code runs if the user has replaced a method that the stand-in skips."""
+    original = getattr(owner, name)
+
+    def either(self: Any, *args: Any, **kwargs: Any) -> Any:
+        methods = [(self, owner, method) for method in skipped]
+        if hasattr(self, "box_coder"):
+            methods += [(self.box_coder, _utils.BoxCoder, m) for m in ("decode", "decode_single")]
+        is_stock = all(
+            getattr(getattr(part, method, None), "__func__", None) is getattr(kind, method)
+            for part, kind, method in methods
+        )
+        return (stand_in if is_stock and not self.training else original)(self, *args, **kwargs)
+
+    return owner, name, either
+
+
+def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+    """It runs with the globals of torchvision's module."""
+    from relay_frontend.pytorch.capture.detectors.operators import torchvisions_batched_nms
+
+    return torchvisions_batched_nms(boxes, scores, idxs, iou_threshold)
+
+
+def _refuse_version(*_: Any, **__: Any) -> None:
+    supported = " to ".join(".".join(map(str, release)) for release in (_OLDEST, _NEWEST))
+    raise ValueError(
+        f"detectors need torchvision {supported}, but this is {torchvision.__version__}"
+    )

@@ -1,0 +1,1 @@
+"""The user's Python objects: where they keep things, and putting back what a trace changed."""

@@ -1,5 +1,0 @@
-"""TorchScript as an ordinary module that replays its graph, so that export can capture it."""
-
-from .interpreter import Script, replay
-
-__all__ = ["Script", "replay"]

@@ -1,0 +1,1 @@
+"""The comparison of a compiled model with PyTorch."""

@@ -1,0 +1,204 @@
+"""Compare a compiled model with PyTorch, and find the first operator that disagrees."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from relay_frontend.build_module import build
+from relay_frontend.pytorch.api import capture_for
+from relay_frontend.pytorch.capture.objects.preserving import preserved
+from relay_frontend.pytorch.capture.program import Capture, examples
+from relay_frontend.pytorch.importer.boundary import outputs_of, returning
+from relay_frontend.pytorch.importer.to_relax import CustomConverters, import_program
+from relay_frontend.pytorch.internals import tree_map_only
+from relay_frontend.pytorch.nodes import ancestors, place_of
+from relay_frontend.pytorch.verify.detections import LEAST_SHARE, Agreement, Comparison
+from relay_frontend.pytorch.verify.reruns import Values, nudged_runs, plain_run, widen
+from relay_frontend.runtime import structure
+from relay_frontend.runtime.detection_outputs import detection_outputs
+from schedules.tuning.closeness import LIMIT, relative_errors
+
+_LEAST_NUDGED_RUNS = 4  # fewer may leave a value's scale far too small, by chance
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Report:
+    """Each output's largest error as a share of a value's scale, and where a wrong one starts."""
+
+    errors: dict[str, float]
+    cause: str | None = None
+    detections: list[Agreement] = field(default_factory=list)
+    """One for each dict of detections."""
+
+    @property
+    def ok(self) -> bool:
+        are_close = all(error <= LIMIT for error in self.errors.values())
+        return are_close and all(image.ok for image in self.detections)
+
+    def __str__(self) -> str:
+        verdict = "matches PyTorch" if self.ok else f"does not match PyTorch: {self.cause}"
+        rows = [f"  {name}: {_describe(error)}" for name, error in self.errors.items()]
+        limit = f" (limit {LIMIT:.0e})" if self.ok and rows else ""
+        rows += [
+            f"  image {number}: {_describe_detections(found)}"
+            for number, found in enumerate(self.detections)
+        ]
+        return "\n".join([verdict + limit, *rows])
+
+
+def verify(
+    module: Any,
+    example_args: Sequence[Any] | None = None,
+    target: Any = "llvm",
+    dynamic_shapes: Any = None,
+    tuning_records: Any = None,
+    *,
+    example_kwargs: dict[str, Any] | None = None,
+    dump_ir: str | PathLike[str] | None = None,
+    winograd: bool = True,
+    custom_convert_map: CustomConverters | None = None,
+) -> Report:
+    """Compile as `compile` does, run the examples, and compare the outputs with PyTorch's."""
+    if isinstance(module, ExportedProgram) and example_args is None and example_kwargs is None:
+        example_args, example_kwargs = module.example_inputs or (None, None)
+    args, kwargs = examples(example_args, example_kwargs)
+    captured = capture_for(target, module, args, kwargs, dynamic_shapes)
+
+    def run(nodes: list[Node] | None = None) -> list[torch.Tensor]:
+        """The compiled model's outputs, or the values of `nodes` in a model that returns those."""
+        outputs = None if nodes is None else returning(nodes)
+        mod, params = import_program(captured, custom_convert_map, outputs)
+        options = {"tuning_records": tuning_records, "winograd": winograd}
+        model = build(mod, target, params, dump_ir=None if nodes else dump_ir, **options)
+        return _tensors(model(*args, **kwargs))
+
+    ours = run()
+    eager = module.module() if isinstance(module, ExportedProgram) else module
+    outputs, inputs = outputs_of(captured), (args, kwargs)
+    with preserved(module, inputs), torch.no_grad():
+        own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, inputs)
+        theirs = _leaves_like(outputs.structure, eager(*own_args, **own_kwargs))
+    report = _judge(captured, inputs, ours, theirs)
+    return report if report.ok else replace(report, cause=_cause(captured, inputs, run))
+
+
+def relative_error(ours: Any, theirs: Any, terms: Any = None) -> float:
+    """The largest of `relative_errors`, and infinite where the shapes differ."""
+    ours, theirs = (torch.as_tensor(side).numpy(force=True) for side in (ours, theirs))
+    if ours.shape != theirs.shape:
+        return math.inf
+    is_known = terms is not None and terms.shape == theirs.shape
+    return float(relative_errors(ours, theirs, terms.numpy() if is_known else None).max(initial=0))
+
+
+def _judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: list[Any]) -> Report:
+    """Detections as sets, and every other output element by element."""
+    outputs = outputs_of(captured)
+    nodes = list(outputs.nodes.values())
+    dicts = detection_outputs(outputs.structure, [value.shape for value in ours])
+    in_dicts = {place for places in dicts for place in places.values()}
+    names = {place: name for place, name in enumerate(outputs.nodes) if place not in in_dicts}
+
+    def detections(side: Sequence[Any]) -> list[dict[str, Any]]:
+        return [{key: side[place] for key, place in places.items()} for places in dicts]
+
+    images = list(map(Comparison, detections(ours), detections(theirs)))
+    terms: Values = {}
+
+    def report() -> Report:
+        errors = {
+            name: relative_error(ours[place], theirs[place], terms.get(nodes[place]))
+            for place, name in names.items()
+        }
+        return Report(errors, detections=[image.agreement() for image in images])
+
+    if not names and report().ok:
+        return report()
+    plain = plain_run(captured, inputs, set(nodes))
+    elements = {node: plain[node] for place in names if (node := nodes[place]) in plain}
+    for count, run in enumerate(
+        itertools.chain([plain], nudged_runs(captured, inputs, set(nodes)))
+    ):
+        for image, again in zip(images, detections([run.get(node) for node in nodes])):
+            image.note(again)
+        if count:
+            widen(terms, elements, run)
+        if count >= _LEAST_NUDGED_RUNS and report().ok:  # another run could only excuse more
+            break
+    return report()
+
+
+def _cause(captured: Capture, inputs: Any, run: Callable[[list[Node]], list[torch.Tensor]]) -> str:
+    results = set(outputs_of(captured).nodes.values())
+    live = ancestors(results)
+    expected = plain_run(captured, inputs, {node for node in live if node.op == "call_function"})
+    nodes = list(expected)
+    terms: Values = {}
+    for nudged in nudged_runs(captured, inputs, expected):
+        widen(terms, expected, nudged)
+
+    def first_wrong(outputs: list[Node]) -> str | None:
+        for node, value in zip(outputs, run(outputs), strict=True):
+            if (error := relative_error(value, expected[node], terms.get(node))) > LIMIT:
+                return f"the first operator to disagree is {place_of(node)}, {_describe(error)}"
+        return None
+
+    if nodes and (cause := first_wrong(nodes)):
+        return cause
+
+    # Returning every value kept the operators from fusing, and that hid the fault.
+    causes: dict[int, str | None] = {}
+
+    def is_wrong_up_to(last: int) -> bool:
+        done = set(nodes[: last + 1])
+        cut = [n for n in nodes[: last + 1] if n in results or (n.users.keys() & live) - done]
+        causes[last] = first_wrong(cut)
+        return causes[last] is not None
+
+    last = bisect.bisect_left(range(len(nodes)), True, key=is_wrong_up_to)
+    if last == len(nodes):
+        return "the captured graph is compiled right, but the model does not compute that graph"
+    return f"{causes[last]}, though only when it is fused with the operators before it"
+
+
+def _tensors(result: Any) -> list[torch.Tensor]:
+    leaves = structure.describe(result, lambda value: hasattr(value, "dtype"))[1]
+    return [torch.as_tensor(leaf) for leaf in leaves]
+
+
+def _leaves_like(tree: structure.Tree, result: Any) -> list[Any]:
+    """What PyTorch returned at each output; a dynamic size is an output, though not a tensor."""
+    return structure.bind(
+        {"keys": ["result"], "positional": ["result"], "items": [tree]}, [result], {}
+    )
+
+
+def _describe_detections(image: Agreement) -> str:
+    if image.count == 0 and image.ok:
+        return "neither finds anything, so this example shows little"
+    parts = [
+        f"{image.share:.0%} of the detections agree (limit {LEAST_SHARE:.0%})",
+        f"PyTorch has {image.count}",
+    ]
+    for kind, places in (("the lack of PyTorch's", image.missing), ("our extra", image.extra)):
+        if places:
+            listed = ", ".join(map(str, places[:_MOST_LISTED])) + ", ..." * (
+                len(places) > _MOST_LISTED
+            )
+            parts.append(f"no tie or threshold explains {kind} [{listed}]")
+    return "; ".join(parts)
+
+
+def _describe(error: float) -> str:
+    if math.isinf(error):
+        return "with a different shape, NaN, infinity, zero or integer"
+    return f"off by {error:.1e} of its scale"

@@ -1,0 +1,44 @@
+"""Running on the CPU."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from relay_frontend.runtime import arrays
+from relay_frontend.runtime.execution import library
+from schedules.host import threads
+from schedules.host.statuses import without_statuses
+
+T = TypeVar("T")
+
+
+class Cpu:
+    id = library.CPU
+
+    def __init__(self, thread_count: int | None) -> None:
+        self._threads = thread_count
+
+    @property
+    def parallelism(self) -> int:
+        return self._threads or threads.default_count()
+
+    def __str__(self) -> str:
+        return f"threads: {self.parallelism}"
+
+    def run(self, job: Callable[[], T], inputs: Sequence[Any] = ()) -> T:
+        return threads.run(job, self._threads)
+
+    def call(
+        self, main: Callable[..., Any], inputs: Sequence[Any], faults: Sequence[str]
+    ) -> list[Any]:
+        """Only `main` changes threads: Python runs slowly on a core whose cache is cold."""
+        lent = [self.lend(tensor) for tensor in inputs]
+        results = threads.run(lambda: main(lent), self._threads)
+        return without_statuses([np.from_dlpack(results[i]) for i in range(len(results))], faults)
+
+    def lend(self, tensor: Any) -> Any:
+        return library.lend(arrays.to_numpy(tensor))
+
+    def synchronize(self) -> None:
+        """A kernel has ended when its call returns."""

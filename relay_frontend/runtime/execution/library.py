@@ -1,0 +1,40 @@
+"""A library's functions on TVM's virtual machine."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+
+from relay_frontend.runtime import arrays
+from schedules.host import threads
+from schedules.host.loading import load_library
+from schedules.host.statuses import without_statuses
+
+CPU = (1, 0)  # DLPack's device type and index
+NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2
+
+
+def new_vm(library: Any, device: tuple[int, int], allocator: int) -> Any:
+    vm = library["vm_load_executable"]()
+    host = () if device == CPU else (*CPU, allocator)  # where it works out sizes
+    vm["vm_initialization"](*device, allocator, *host)
+    return vm
+
+
+def lend(array: np.ndarray) -> Any:
+    return tvm_ffi.from_dlpack(arrays.for_kernels(array))
+
+
+def prepared_weights(
+    code: bytes, weights: Sequence[np.ndarray], faults: Sequence[str] = ()
+) -> tuple[np.ndarray, ...]:
+    """Run the `prepare` function of a library, on this machine's CPU."""
+    library = load_library(code)
+    prepare = new_vm(library, CPU, NAIVE_ALLOCATOR)["prepare"]
+    results = threads.run(lambda: prepare([lend(weight) for weight in weights], None, None, None))
+    results = without_statuses(list(results), faults, np.from_dlpack)
+    # A weight that needs no preparing comes back as it is, and is still the caller's.
+    lent = {weight.ctypes.data for weight in weights}
+    views = map(np.from_dlpack, results)
+    return tuple(view.copy() if view.ctypes.data in lent else view for view in views)

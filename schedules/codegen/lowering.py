@@ -1,0 +1,60 @@
+"""From planned functions to a TVM module of machine code."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.target import Target
+
+from schedules.backends import BACKENDS
+from schedules.cuda.embedding import source_only
+from schedules.llvm.passes.workspaces import catch_failed_allocations
+
+TRUSTS_CALLER = "topi_ext.trusts_caller"  # a function's attribute: only generated code calls it
+
+
+def generate(functions: Mapping[str, tirx.PrimFunc], target: Target) -> tvm.runtime.Module:
+    """One module that exports each function under its name."""
+    named = {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
+    devices = source_only() if target.kind.name == "cuda" else contextlib.nullcontext()
+    # A context of our own, so that the caller's cannot switch passes off.
+    with tvm.transform.PassContext(opt_level=3), devices:
+        return tirx.build(tvm.IRModule(named), target, f"topi_ext.{target.kind.name}")
+
+
+@tirx.transform.prim_func_pass(opt_level=0)
+def _trust_caller(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
+    """TVM's checks of each argument take a third of a small kernel's time to compile."""
+
+    def unless_tvms(check: tirx.AssertStmt) -> tirx.Stmt:
+        return check if len(check.message_parts) == 1 else tirx.Evaluate(0)
+
+    if not func.attrs.get(TRUSTS_CALLER, False):
+        return func
+    return func.with_body(tvm_ffi.structural_map(func.body, (tirx.AssertStmt, unless_tvms)))
+
+
+def _finish_host() -> tvm.transform.Pass:
+    _, finish, _ = tirx.get_tir_pipeline("default")
+    return tvm.transform.Sequential([finish(), catch_failed_allocations])
+
+
+def _register_pipeline(kind: str) -> None:
+    def pipeline() -> tuple[Any, ...]:
+        packaging = [
+            tirx.transform.SplitHostDevice(),
+            tirx.transform.MakePackedAPI(),
+            _trust_caller,
+        ]
+        passes = [*BACKENDS[kind].lowering_passes(), *packaging]
+        # TVM would also simplify device code, which turns the test for NaN, x != x, into false.
+        return tvm.transform.Sequential(passes), _finish_host, tirx.transform.LowerIntrin
+
+    tirx.register_tir_pipeline(f"topi_ext.{kind}", pipeline)
+
+
+_register_pipeline("llvm")
+_register_pipeline("cuda")

@@ -1,0 +1,1 @@
+"""The rules for GPUs. `schedules.cuda.RULES` lists them in order."""

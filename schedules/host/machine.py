@@ -1,0 +1,38 @@
+"""Whether this machine can run code that was built for another. It needs no compiler."""
+
+import platform
+from dataclasses import dataclass
+
+from schedules.host import cpu_features
+from schedules.host.cuda_driver import require_gpu
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What code was built for. `features` has LLVM's names for all that it may use of `cpu`."""
+
+    kind: str
+    architecture: str
+    cpu: str
+    features: tuple[str, ...]
+    gpu: str | None = None  # for the kind "cuda": its architecture, such as "sm_90"
+
+
+def require_supported(machine: Machine) -> None:
+    """Raise a ValueError where running the code would end in an illegal instruction."""
+    if machine.kind not in ("llvm", "cuda"):
+        raise ValueError(
+            f"the code was compiled for {machine.kind!r}, which this release cannot run"
+        )
+    if machine.architecture != platform.machine():
+        raise ValueError(
+            f"the code was compiled for {machine.architecture} ({machine.cpu}), "
+            f"but this machine is {platform.machine()}; compile it again for this machine"
+        )
+    if missing := [name for name in machine.features if name in cpu_features.lacking()]:
+        raise ValueError(
+            f"the code was compiled for {machine.cpu}, and this CPU lacks "
+            f"{', '.join(missing)}; compile it again for this CPU"
+        )
+    if machine.gpu:
+        require_gpu(machine.gpu)

@@ -1,0 +1,1 @@
+"""The matrix product on a CPU: its instruction, its register tile and its cache blocks."""

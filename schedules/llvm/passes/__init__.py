@@ -1,0 +1,1 @@
+"""Rewrites of the TIR that the rules for CPUs wrote."""

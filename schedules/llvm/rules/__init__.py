@@ -1,0 +1,1 @@
+"""The rules for CPUs. `schedules.llvm.RULES` lists them in order."""

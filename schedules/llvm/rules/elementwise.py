@@ -1,0 +1,74 @@
+"""The last rules, which take anything: threads over the outer axes, vectors along the innermost."""
+
+import itertools
+
+from tvm.ir import Expr
+
+from schedules.kernel.access import breakpoints, strides
+from schedules.kernel.knobs import Knobs
+from schedules.kernel.nest import Nest
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.loops import is_worth_threads, tasks, vector_start, vector_width
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.sizes import Shape, Size, ceil_div, is_one, least
+
+_CHUNK = 4096  # elements of a long row in one task
+
+
+def in_vectors(nest: Nest, knobs: Knobs) -> bool:
+    """For a static innermost axis. Where branches flip along it, each stretch gets its own loop."""
+    kernel, code, (outer, extent) = nest.kernel, nest.kernel.code, _split_innermost(nest.shape)
+    if nest.is_reduction or not isinstance(extent, int) or extent == 1:
+        return False
+    *at, lane = (code.index(size) for size in [*outer, extent])
+    value = kernel.value(nest.stage, _index(nest, at, lane))
+    points, steps = breakpoints(value, lane), set(strides(value, lane))
+    if points is None or (steps - {0} and 1 not in steps):
+        return False
+    lanes = Cpu.of(kernel.target).lanes(dtype_of(nest.stage))
+    widest = lanes * knobs.choose("vectors", 2, (1, 2, 4))
+    parallel = is_worth_threads(nest.shape, knobs)
+
+    def write_vector(at: Shape, step: Expr, low: int, high: int, width: int) -> None:
+        start = low + vector_start(code, step, width, high - low)
+        with code.vector(width) as lane:
+            _write_element(nest, _index(nest, at, start + lane))
+
+    edges = [0, *(point for point in points if 0 < point < extent), extent]
+    stretches = [(a, b, vector_width(b - a, widest, lanes)) for a, b in itertools.pairwise(edges)]
+    if len(stretches) == 1:
+        with tasks(code, [*outer, ceil_div(extent, stretches[0][2])], parallel) as (*at, step):
+            write_vector(at, step, *stretches[0])
+        return True
+    with tasks(code, outer, parallel) as at:
+        for low, high, width in stretches:
+            with code.loop(ceil_div(high - low, width)) as step:
+                write_vector(at, step, low, high, width)
+    return True
+
+
+def in_rows(nest: Nest, knobs: Knobs) -> bool:
+    """A plain innermost loop, which LLVM vectorises where it can, with masks and a tail."""
+    if nest.is_reduction:
+        return False
+    code, (outer, extent) = nest.kernel.code, _split_innermost(nest.shape)
+    is_long = extent > _CHUNK if isinstance(extent, int) else all(map(is_one, outer))
+    chunks = ceil_div(extent, _CHUNK) if is_long else 1
+    with tasks(code, [*outer, chunks], is_worth_threads(nest.shape, knobs)) as (*at, chunk):
+        with code.loop(least(extent - chunk * _CHUNK, _CHUNK) if is_long else extent) as i:
+            _write_element(nest, _index(nest, at, chunk * _CHUNK + i))
+    return True
+
+
+def _split_innermost(shape: Shape) -> tuple[Shape, Size]:
+    axis = max((axis for axis, size in enumerate(shape) if not is_one(size)), default=None)
+    return ([], 1) if axis is None else (shape[:axis], shape[axis])
+
+
+def _index(nest: Nest, outer: Shape, inner: Size) -> Shape:
+    rank = nest.stage.ndim
+    return [*outer, inner, *[0] * rank][:rank]
+
+
+def _write_element(nest: Nest, at: Shape) -> None:
+    nest.store(at, nest.kernel.value(nest.stage, at))

@@ -1,0 +1,69 @@
+"""A chain of stages, a cache-sized strip of rows at a time: norms, softmax and attention."""
+
+import numpy as np
+from tvm import tirx
+
+from schedules.kernel.estimate import estimate
+from schedules.kernel.knobs import Knobs
+from schedules.kernel.nest import InnerNest, Nest
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.loops import is_worth_threads, vector_start
+from schedules.patterns.strip import Span, Strip
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.sizes import ceil_div, is_one, least, shape_of
+from topi_ext.language.stage import Role, note, role_of
+
+_SLICES = (16, 32, 64)
+_SHARES = (1, 2, 4, 8, 16, 32)
+
+
+def in_strips(nest: Nest, knobs: Knobs) -> bool:
+    if role_of(nest.stage) != Role.STRIPS:
+        return False
+    code, cpu = nest.kernel.code, Cpu.of(nest.kernel.target)
+    sizes = nest.shape[: int(note(nest.stage, "axes"))]
+    if not sizes:
+        _write_slices(nest, knobs, cpu)
+        return True
+    single = Strip(nest, [Span(0, 1)] * len(sizes))
+    kept = [s for s in single.stages if s.op.reduce_axis or role_of(s) == Role.TABLE]
+    row_bytes = sum(
+        estimate(shape_of(s)) * np.dtype(dtype_of(s)).itemsize for s in [*kept, single.result]
+    )
+    # A product packs its matrix again for each strip, so its strips are longer.
+    has_product = any(role_of(s) == Role.PRODUCT for s in kept)
+    room = cpu.level2_bytes // knobs.choose("cache_share", 2 if has_product else 16, _SHARES)
+    rows = max(min(room // max(row_bytes, 1), estimate(sizes) // cpu.cores), 1)
+    axis = len(sizes) - 1
+    while axis > 0 and isinstance(sizes[axis], int) and sizes[axis] <= rows:
+        rows, axis = rows // max(sizes[axis], 1), axis - 1
+    size, count = sizes[axis], ceil_div(sizes[axis], rows)
+    if isinstance(size, int) and estimate(sizes[:axis]) % cpu.cores:
+        count = min(ceil_div(count, cpu.cores) * cpu.cores, size)
+    parallel = is_worth_threads([*sizes, ceil_div(row_bytes, 4)], knobs)
+    kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
+    if isinstance(size, int):
+        rows = ceil_div(size, count)
+    with code.fused([*sizes[:axis], ceil_div(size, rows)], kind) as (*outer, step):
+        if isinstance(size, int) or is_one(rows):
+            span = Span(vector_start(code, step, rows, size) if rows > 1 else step, rows)
+        else:
+            span = Span(step * rows, code.let(least(size - step * rows, rows), rows + 1))
+        spans = [*(Span(i, 1) for i in outer), span, *(Span(0, n) for n in sizes[axis + 1 :])]
+        Strip(nest, spans).write(knobs)
+    return True
+
+
+def _write_slices(nest: Nest, knobs: Knobs, cpu: Cpu) -> None:
+    """Each thread takes whole slices of channels, if there are enough to go round."""
+    kernel, axis = nest.kernel, int(note(nest.stage, "axis"))
+    channels, spans = nest.shape[axis], [Span(0, size) for size in nest.shape]
+    shares = [n for n in _SLICES if isinstance(channels, int) and channels % (n * cpu.cores) == 0]
+    width = knobs.choose("slice", max((n for n in shares if n <= 32), default=0), [0, *shares])
+    if not width:
+        whole = kernel.nest_for(nest.stage.op.input_tensors[0])
+        kernel.apply_rules(InnerNest.of(whole, nest, lambda at: at))
+        return
+    with kernel.code.loop(channels // width, tirx.ForKind.PARALLEL) as step:
+        spans[axis] = Span(step * width, width)
+        Strip(nest, spans).write(knobs)

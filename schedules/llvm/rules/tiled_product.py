@@ -1,0 +1,209 @@
+"""Any matrix product: blocks that fit the cache, of tiles that fit the registers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tvm import te, tirx
+from tvm.ir import Expr
+
+from schedules.kernel.code import Code
+from schedules.kernel.estimate import estimate
+from schedules.kernel.knobs import Knobs
+from schedules.kernel.long_sums import most_terms
+from schedules.kernel.nest import Nest
+from schedules.kernel.overwriting import allow_overwriting
+from schedules.llvm.cpu import Cpu
+from schedules.llvm.gemm.blocks import Blocks
+from schedules.llvm.gemm.register_tile import Tile
+from schedules.llvm.loops import is_worth_threads, share
+from schedules.llvm.prefetch import fetch_reads, fetch_result, outgrows_cache
+from schedules.patterns.product import Product
+from topi_ext.language.sizes import (
+    Shape,
+    Size,
+    as_index,
+    ceil_div,
+    greatest,
+    least,
+    ravel,
+    same,
+    shape_of,
+    volume,
+)
+from topi_ext.language.stage import Role, role_of
+from topi_ext.scalars.arithmetic import add, like
+
+_MOST_FLOAT32_CHUNKS = 512  # adding up this many loses 1e-5 at worst
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A tile of rows, against a block of panels, for one chunk of the depth."""
+
+    batch: Shape
+    group: Expr
+    turn: Expr  # of the tile within its block
+    first_row: Expr
+    first_panel: Expr
+    panels: Expr
+    chunk: Shape
+
+
+def in_tiles(nest: Nest, knobs: Knobs) -> bool:
+    if role_of(nest.stage) != Role.PRODUCT:
+        return False
+    _Writer(nest, knobs).write()
+    return True
+
+
+class _Writer:
+    def __init__(self, nest: Nest, knobs: Knobs) -> None:
+        kernel, product, cpu = nest.kernel, Product(nest.stage), Cpu.of(nest.kernel.target)
+        self._nest, self._knobs, self._code, self._product = nest, knobs, kernel.code, product
+        self._tile = tile = Tile.choose(product, cpu, knobs)
+        self._packed = product.packed(tile.width)
+        self._panels = kernel.stored(self._packed)
+        kernel.stored(product.left_source())  # a test for padding in the inner loop would cost 25%
+        self._blocks = Blocks.choose(product, tile, cpu, knobs)
+        matrix, rows = (
+            estimate(shape_of(tensor)) * tile.itemsize
+            for tensor in (self._packed, product.left_source())
+        )
+        # Panels that are read just once make one stream, which the CPU fetches by itself.
+        is_cold = matrix > cpu.level2_bytes // 2 and self._blocks.turns > 1
+        self._fetches_panels = knobs.choose("prefetch", int(is_cold), (0, 1))
+        self._fetches_rows = knobs.choose("fetch_rows", int(rows > 32 * cpu.level2_bytes), (0, 1))
+        self._fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
+
+    def write(self) -> None:
+        code, product, tile, blocks = self._code, self._product, self._tile, self._blocks
+        tiles, panels = ceil_div(product.rows, tile.rows), ceil_div(product.columns, tile.width)
+        turns, is_chunked = ceil_div(tiles, blocks.rows), estimate(blocks.chunks) > 1
+        work = [*self._nest.shape, ceil_div(volume(product.depth), 16)]
+        kind = tirx.ForKind.PARALLEL if is_worth_threads(work, self._knobs) else tirx.ForKind.SERIAL
+        grid = [
+            *product.batch,
+            blocks.rows,
+            product.groups,
+            blocks.columns,
+            1 if is_chunked else turns,
+        ]
+        with code.fused(grid, kind) as (*batch, row_block, group, column_block, own_turn):
+            first_panel = code.let(share(panels, blocks.columns, column_block), panels)
+            count = code.let(share(panels, blocks.columns, column_block + 1) - first_panel)
+            size = turns * ceil_div(panels, blocks.columns) * tile.rows * tile.width
+            parts = code.allocate(size, self._dtype_of_parts, "global") if is_chunked else None
+            with code.loops([*blocks.chunks, turns if is_chunked else 1]) as (*chunk, turn):
+                index = code.let(share(tiles, blocks.rows, row_block) + own_turn + turn)
+                with code.when(index < share(tiles, blocks.rows, row_block + 1)):
+                    row = code.let(index * tile.rows, product.rows)
+                    place = _Place(batch, group, own_turn + turn, row, first_panel, count, chunk)
+                    with code.loop(count) as step:
+                        self._write_tile(place, step, parts)
+        if same(product.columns % tile.lanes, 0):  # or a ragged vector is stored twice
+            allow_overwriting(self._nest)
+
+    @property
+    def _dtype_of_parts(self) -> str:
+        """That in which the sums of the chunks are added up."""
+        is_many = most_terms(self._code, self._blocks.chunks) > _MOST_FLOAT32_CHUNKS
+        return "float64" if is_many and self._tile.dtype == "float32" else self._tile.dtype
+
+    def _write_tile(self, place: _Place, step: Expr, parts: tirx.Buffer | None) -> None:
+        code, product, tile, chunks = self._code, self._product, self._tile, self._blocks.chunks
+        panel = code.let(place.first_panel + step, ceil_div(product.columns, tile.width))
+        done, size = ravel(place.chunk, chunks), tile.rows * tile.width
+        is_last, offset = done.equal(volume(chunks) - 1), (place.turn * place.panels + step) * size
+        sums, start = (
+            (code.allocate(size, tile.dtype), 0) if parts is None else (parts, code.let(offset))
+        )
+
+        def keep(row: Expr, column: Expr, total: Expr) -> None:
+            slot = start + row * tile.width + column
+            total = total.astype(str(sums.dtype))
+            earlier = tirx.if_then_else(done > 0, code.load(sums, slot), like(0, total))
+            code.store(sums, slot, total if parts is None else add(total, earlier))
+
+        if self._fetches_results:
+            with code.when(is_last), code.loop(tile.rows) as row:
+                at = product.index(
+                    place.batch, place.group, self._row(place, row), panel * tile.width
+                )
+                fetch_result(self._nest, at, tile.width)
+        own = self._panels, self._panel_start(place, panel, done)
+        prefetch = self._prefetcher(place, step)
+        left = partial(self._left, place)
+        is_needed = partial(self._touches_image, place) if product.has_many_zeros else None
+        tile.multiply(code, self._knobs, self._blocks.chunk, left, own, prefetch, keep, is_needed)
+        with code.when(is_last), code.loop(least(product.rows - place.first_row, tile.rows)) as row:
+            at_row = code.let(place.first_row + row, product.rows)
+
+            def finish(column: Expr) -> None:
+                at = product.index(place.batch, place.group, at_row, panel * tile.width + column)
+                total = code.load(sums, start + row * tile.width + column)
+                self._nest.store(at, total.astype(tile.dtype))
+
+            _for_columns(code, tile, panel, product.columns, finish)
+
+    def _prefetcher(self, place: _Place, step: Expr) -> Callable[[Sequence[Expr], int], None]:
+        """The first tiles fetch the next block of panels, and each tile the next one's rows."""
+        code, tile, blocks = self._code, self._tile, self._blocks
+        following = ravel(place.chunk, blocks.chunks) + 1
+        panel = place.first_panel + step + following // volume(blocks.chunks) * place.panels
+        ahead = self._panels, self._panel_start(place, panel, following % volume(blocks.chunks))
+        fetch_panel = tile.panel_fetcher(code, ahead, blocks.chunk, place.turn, blocks.turns)
+        steps = estimate([ceil_div(self._product.columns, tile.width * blocks.columns)])
+        each = ceil_div(tile.rows, max(steps, 1)) * self._fetches_rows
+        rows = [
+            code.let(tile.rows + least(step * each + i, tile.rows - 1))
+            for i in range(each * (each < 4))
+        ]
+
+        def prefetch(k: Sequence[Expr], count: int) -> None:
+            if self._fetches_panels:
+                fetch_panel(k, count)
+            for row in rows:
+                fetch_reads(code, self._left(place, row, k), 1)
+
+        return prefetch
+
+    def _row(self, place: _Place, row: Expr) -> Size:
+        """The last tile repeats the last row, so that the inner loop has no branch."""
+        return least(place.first_row + row, self._product.rows - 1)
+
+    def _left(self, place: _Place, row: Expr, k: Sequence[Expr]) -> Expr:
+        at = self._row(place, row), self._blocks.term(place.chunk, k)
+        return self._product.left(self._nest.kernel, place.batch, place.group, *at)
+
+    def _touches_image(self, place: _Place, outer: Sequence[Expr]) -> Expr:
+        tap = self._blocks.term(place.chunk, [*outer, 0])[:-1]
+        rows = (self._row(place, as_index(row)) for row in range(self._tile.rows))
+        kernel = self._nest.kernel
+        return te.any(*(self._product.is_inside(kernel, place.batch, row, tap) for row in rows))
+
+    def _panel_start(self, place: _Place, panel: Expr, chunk: Expr) -> Expr:
+        shape, blocks = shape_of(self._packed)[: len(place.batch) + 2], self._blocks
+        number = ravel([*place.batch, place.group, panel, chunk], [*shape, volume(blocks.chunks)])
+        return number * volume(blocks.chunk) * self._tile.width
+
+
+def _for_columns(
+    code: Code, tile: Tile, panel: Expr, columns: Size, write: Callable[[Expr], None]
+) -> None:
+    """`write` each column of `panel` that exists. A ragged vector overlaps the one before it."""
+    if same(columns % tile.width, 0):
+        with code.unrolled(tile.vectors) as vector, code.vector(tile.lanes) as lane:
+            write(vector * tile.lanes + lane)
+        return
+    present, ragged = least(columns - panel * tile.width, tile.width), columns % tile.width
+    if isinstance(ragged, int) and ragged >= tile.lanes:
+        with code.loop(ceil_div(present, tile.lanes)) as vector:
+            first = code.let(greatest(least(vector * tile.lanes, present - tile.lanes), 0))
+            with code.vector(tile.lanes) as lane:
+                write(first + lane)
+        return
+    with code.loop(present // tile.lanes) as vector, code.vector(tile.lanes) as lane:
+        write(vector * tile.lanes + lane)
+    with code.loop(present % tile.lanes) as column:
+        write(present // tile.lanes * tile.lanes + column)

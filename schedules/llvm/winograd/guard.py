@@ -1,0 +1,265 @@
+"""Finding the tiles that Winograd's rounding would spoil, and working them out another way.
+
+A tile's rounding follows all of its patch, but an output should feel only its own 3x3 window. Each
+window holds one whole of the 2x2 squares that the patch is made of. So a tile is safe if its
+faintest square is not too faint, which rules out spikes, holes of zeros, NaN and infinities alike.
+Channels count by their gains, so that one which the filters ignore hides nothing in the others.
+"""
+
+import enum
+from dataclasses import dataclass
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from schedules.kernel.code import Code, Variable
+from schedules.kernel.knobs import Knobs
+from schedules.llvm.gemm.register_tile import Tile
+from schedules.llvm.loops import keep_rolled, vector_start, vector_width
+from schedules.llvm.winograd.transforms import Planes, Transforms
+from schedules.patterns.product import Product
+from topi_ext.language.expressions import let
+from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of
+from topi_ext.language.stage import key_of
+from topi_ext.nn.packing import unpack_panels
+from topi_ext.nn.winograd import gain_of, restore_weight
+from topi_ext.scalars.arithmetic import constant
+from topi_ext.tensor.movement import replaced
+
+# A patch's energy, or sum of squares, over its faintest square's, by the side of the tile. Up to
+# this, a pixel's error is at most about 1e-4 of its largest channel. In pretrained networks on
+# photographs, 0 to 0.6% of the patches exceed 256, and none 1,024.
+_MOST_CONTRAST = {2: 16384, 4: 2048, 6: 256}
+# Outside these, squares lose their precision or overflow.
+_LEAST_ENERGY, _MOST_ENERGY = 1e-30, 1e30
+_TOTALS = 4  # vectors, so that the multiply-adds do not wait for each other
+_PIXELS_AT_ONCE = 4  # of a direct tile; it divides every tile's area
+
+
+class _Way(enum.IntEnum):
+    WINOGRAD = 0
+    DIRECT = 1
+    # All pixels are equal, so all outputs take the first one's value. Each would round its own way,
+    # and an instance norm would magnify the differences.
+    FLAT = 2
+
+
+@dataclass(frozen=True)
+class Block:
+    """One task's tiles and panels. Its tiles' inputs start at row `first_slot` of `spread`."""
+
+    tile: Tile
+    spread: Planes
+    first_slot: Size
+    row_count: Size
+    weights: tirx.Buffer
+    first_panel: Size
+    panel_count: Size
+    sums: Planes
+
+    def first_channel(self, product: Product, panel: Expr) -> Size:
+        """Where the inputs of that panel's group start."""
+        if product.groups == 1:
+            return 0
+        return (self.first_panel + panel) // (product.columns // self.tile.width) * product.depth[0]
+
+
+def unpack_gains(transforms: Transforms) -> tirx.Buffer:
+    """Each input channel's, side by side."""
+    kernel, product = transforms.nest.kernel, transforms.product
+    (inputs,), rows = product.depth, shape_of(product.panels)[-2]
+    matrix = unpack_panels(product.panels, replaced(shape_of(product.matrix), 2, rows), 2)
+    gains = kernel.workspace(inputs * product.groups, product.dtype)
+    with kernel.code.loop(inputs * product.groups) as channel:
+        keep_rolled(kernel.code)
+        kernel.code.store(gains, channel, kernel.evaluate(gain_of(matrix, inputs, channel), {}))
+    return gains
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Stands in for the transforms. For a direct tile, the planes hold plain pixels."""
+
+    transforms: Transforms
+    gains: tirx.Buffer
+    ways: tirx.Buffer  # for each row of the input's planes
+
+    @property
+    def code(self) -> Code:
+        return self.transforms.nest.kernel.code
+
+    @property
+    def side(self) -> int:
+        return int(self.transforms.product.batch[0])
+
+    def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
+        code, place = self.code, self.transforms.locate(tile)
+        way = self._way_of(place, spread.channels)
+        code.store(self.ways, slot, way)
+        with code.branch(tirx.NE(way, _Way.DIRECT.value)):
+            self.transforms.write_input(tile, spread, slot)
+        with code.branch(way.equal(_Way.DIRECT.value)), code.loop(self.side**2) as pixel:
+            width = self._width(spread.channels)
+            with code.loop(ceil_div(spread.channels, width)) as step:
+                keep_rolled(code)
+                start = vector_start(code, step, width, spread.channels)
+                with code.vector(width) as lane:
+                    value = self._read(pixel // self.side, pixel % self.side, place, start + lane)
+                    code.store(spread.memory, spread.at(pixel, slot, start + lane), value)
+
+    def count_direct(self, block: Block) -> Expr:
+        count = self.code.variable(0)
+        with self.code.loop(block.row_count) as row:
+            keep_rolled(self.code)
+            count.set(count.value + self._goes(_Way.DIRECT, block, row).astype("int64"))
+        return self.code.named(count.value)
+
+    def convolve_directly(self, block: Block) -> None:
+        """The plain formula for the direct tiles, into one plane of sums for each output pixel."""
+        code, product, size = self.code, self.transforms.product, self.side - 2
+        tile = Tile(_PIXELS_AT_ONCE, block.tile.vectors, block.tile.lanes, block.tile.dtype)
+        spread, sums, depth = block.spread, block.sums, [3, 3, *product.depth]
+        taps = code.allocate(9 * product.depth[0] * tile.width, tile.dtype, "global")
+        with code.loop(block.panel_count) as panel:
+            self._restore_taps(block, panel, taps)
+            first_channel = code.let(block.first_channel(product, panel))
+            with (
+                code.loop(block.row_count) as row,
+                code.branch(self._goes(_Way.DIRECT, block, row)),
+                code.loop(size**2 // tile.rows) as part,
+            ):
+
+                def left(offset: Expr, k: Shape) -> Expr:
+                    pixel = part * tile.rows + offset
+                    plane = (pixel // size + k[0]) * self.side + pixel % size + k[1]
+                    at = spread.at(plane, block.first_slot + row, first_channel + k[2])
+                    return code.load(spread.memory, at)
+
+                def store(offset: Expr, column: Expr, total: Expr) -> None:
+                    at = sums.at(part * tile.rows + offset, row, panel * tile.width + column)
+                    code.store(sums.memory, at, total)
+
+                rolled = Knobs({"unroll": 1})  # it seldom runs, and should compile quickly
+                tile.multiply(
+                    code, rolled, depth, left, (taps, 0), lambda *_: keep_rolled(code), store
+                )
+
+    def write_output(self, tile: Expr, first: Expr, count: Size, block: Block, row: Expr) -> None:
+        code, nest, lanes = self.code, self.transforms.nest, self.transforms.lanes
+        sums, size = block.sums, self.side - 2
+        is_usual = self._goes(_Way.WINOGRAD, block, row)
+        with code.branch(is_usual):
+            self.transforms.write_output(tile, first, count, sums, row)
+        with code.branch(tirx.Not(is_usual)):
+            is_flat = code.named(self._goes(_Way.FLAT, block, row))
+            with code.branch(is_flat):
+                self._sum_first_output(sums, row, count)
+            (n, y, x), (_, height, width, _) = self.transforms.locate(tile), nest.shape
+            with code.loops([size, size]) as (i, j):
+                down, across = y * size + i, x * size + j
+                plane = code.let(tirx.Select(is_flat, constant(0, "int64"), i * size + j))
+                with code.when(tirx.all(down < height, across < width)):
+                    with code.loop(count // lanes) as step:
+                        keep_rolled(code)
+                        with code.vector(lanes) as lane:
+                            value = code.load(sums.memory, sums.at(plane, row, step * lanes + lane))
+                            nest.store([n, down, across, first + step * lanes + lane], value)
+
+    def _goes(self, way: _Way, block: Block, row: Expr) -> Expr:
+        return self.code.load(self.ways, block.first_slot + row).equal(way.value)
+
+    def _way_of(self, place: Shape, channels: int) -> Expr:
+        code, (_, y, x), size = self.code, place, self.side - 2
+        _, height, width, _ = self.transforms.nest.shape
+        total, brightest = (code.variable(constant(0, "float32")) for _ in range(2))
+        faintest = code.variable(constant(_MOST_ENERGY, "float32"))
+        with code.loops([self.side // 2] * 2) as (down, across):
+            energy = self._energy(place, 2 * down, 2 * across, channels)
+            total.set(total.value + energy)
+            # Some squares of a ragged tile lie in no output's window.
+            is_read = tirx.all(y * size + 2 * down <= height, x * size + 2 * across <= width)
+            with code.when(is_read):
+                faintest.set(tirx.Select(energy < faintest.value, energy, faintest.value))
+                brightest.set(tirx.Select(energy > brightest.value, energy, brightest.value))
+        way = code.variable(constant(_Way.DIRECT.value, "int32"))
+        with code.branch(total.value < _MOST_ENERGY):  # as NaN is not
+            is_even = total.value < faintest.value * _MOST_CONTRAST[size]
+            with code.branch(tirx.all(is_even, faintest.value > _LEAST_ENERGY)):
+                way.set(constant(_Way.WINOGRAD.value, "int32"))
+            with code.branch(brightest.value <= faintest.value):
+                self._note_if_flat(place, channels, way)
+        return code.named(way.value)
+
+    def _energy(self, place: Shape, top: Expr, left: Expr, channels: int) -> Expr:
+        """Of one square. Some channels may count twice."""
+        code, width = self.code, self._width(channels, _TOTALS)
+        totals = self._zeros(width)
+        with code.loops([2, 2]) as (i, j):
+            keep_rolled(code)
+            with code.loop(ceil_div(channels, width)) as step:
+                start = vector_start(code, step, width, channels)
+                with code.vector(width) as lane:
+                    value = self._read(top + i, left + j, place, start + lane)
+                    energy = let([value], lambda v: v * v) * code.load(self.gains, start + lane)
+                    code.store(totals, lane, energy + code.load(totals, lane))
+        return self._sum(totals, width)
+
+    def _note_if_flat(self, place: Shape, channels: int, way: Variable) -> None:
+        code, width = self.code, self._width(channels)
+        gaps = self._zeros(width)
+        with code.loops([self.side, self.side, ceil_div(channels, width)]) as (i, j, step):
+            keep_rolled(code)
+            start = vector_start(code, step, width, channels)
+            with code.vector(width) as lane:
+                gap = self._read(i, j, place, start + lane) - self._read(0, 0, place, start + lane)
+                code.store(gaps, lane, tirx.abs(gap) + code.load(gaps, lane))
+        with code.branch(self._sum(gaps, width) <= 0):
+            way.set(constant(_Way.FLAT.value, "int32"))
+
+    def _restore_taps(self, block: Block, panel: Expr, taps: tirx.Buffer) -> None:
+        """One panel of the plain weights. To keep them all would make the file a third larger."""
+        code, product, width = self.code, self.transforms.product, block.tile.width
+        (depth,), (*_, per_group, rows, _) = product.depth, shape_of(product.panels)
+        panels = per_group * product.groups
+
+        def transformed(at: Shape) -> Expr:
+            which = (at[0] * self.side + at[1]) * panels + block.first_panel + panel
+            return code.load(block.weights, (which * rows + at[2]) * width + at[3])
+
+        plain, given = restore_weight(product.matrix), {key_of(product.matrix): transformed}
+        with code.loops([3, 3, depth, block.tile.vectors]) as (i, j, k, vector):
+            keep_rolled(code)
+            with code.vector(block.tile.lanes) as lane:
+                column = vector * block.tile.lanes + lane
+                value = self.transforms.nest.kernel.value(plain, [i, j, k, column], given)
+                code.store(taps, ((i * 3 + j) * depth + k) * width + column, value)
+
+    def _sum_first_output(self, sums: Planes, row: Expr, count: Size) -> None:
+        """Into the first plane. That output is the sum of the planes at finite points."""
+        code, lanes, finite = self.code, self.transforms.lanes, self.side - 1
+        with code.loop(finite**2 - 1) as other, code.loop(count // lanes) as step:
+            keep_rolled(code)
+            plane = (other + 1) // finite * self.side + (other + 1) % finite
+            with code.vector(lanes) as lane:
+                into, at = (sums.at(p, row, step * lanes + lane) for p in (0, plane))
+                total = code.load(sums.memory, into) + code.load(sums.memory, at)
+                code.store(sums.memory, into, total)
+
+    def _read(self, i: Size, j: Size, place: Shape, channel: Expr) -> Expr:
+        return self.transforms.nest.kernel.value(self.transforms.patches, [i, j, *place, channel])
+
+    def _width(self, channels: int, vectors: int = 1) -> int:
+        return vector_width(channels, vectors * self.transforms.lanes, self.transforms.lanes)
+
+    def _zeros(self, width: int) -> tirx.Buffer:
+        memory = self.code.allocate(width, "float32")
+        with self.code.vector(width) as lane:
+            self.code.store(memory, lane, constant(0, "float32"))
+        return memory
+
+    def _sum(self, memory: tirx.Buffer, width: int) -> Expr:
+        code = self.code
+        for half in (width >> n for n in range(1, width.bit_length())):
+            with code.vector(half) as lane:
+                code.store(memory, lane, code.load(memory, lane) + code.load(memory, half + lane))
+        return code.named(code.load(memory, 0))

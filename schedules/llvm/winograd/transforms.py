@@ -1,0 +1,138 @@
+"""Winograd's input and output transforms of one tile, a vector of channels at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tvm import te, tirx
+from tvm.ir import Expr
+
+from schedules.kernel.nest import Nest
+from schedules.kernel.writer import Kernel
+from schedules.llvm.cpu import CACHE_LINE
+from schedules.llvm.loops import vector_start, vector_width
+from schedules.llvm.prefetch import fetch_reads, fetch_result
+from schedules.patterns.product import Product
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of, unravel
+from topi_ext.language.stage import key_of
+
+Lanes = Callable[[Expr], Expr]  # a vector, as the value in each lane
+
+
+@dataclass(frozen=True)
+class Planes:
+    """One (tiles, channels) matrix for each position in a tile."""
+
+    memory: tirx.Buffer
+    tiles: Size
+    channels: int
+
+    @staticmethod
+    def stride(tiles: Size, channels: int) -> Size:
+        return tiles * channels + CACHE_LINE // 4  # so that the planes fall in different cache sets
+
+    def at(self, plane: Size, tile: Size, channel: Size) -> Size:
+        return plane * self.stride(self.tiles, self.channels) + tile * self.channels + channel
+
+
+@dataclass(frozen=True)
+class Transforms:
+    nest: Nest
+    lanes: int
+    prefetches: bool  # whether each tile fetches what the next along the row needs
+
+    @property
+    def product(self) -> Product:
+        return Product(source_of(self.nest.stage, 3))
+
+    @property
+    def patches(self) -> te.Tensor:
+        return source_of(self.product.left_source(), 2)
+
+    def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
+        """All channels of a tile, into row `slot` of `spread`."""
+        kernel, code, across = self.nest.kernel, self.nest.kernel.code, self.product.left_source()
+        patches, side, (n, y, x) = self.patches, self.product.batch[0], self.locate(tile)
+        width = vector_width(spread.channels, self.lanes, self.lanes)
+        with code.loop(ceil_div(spread.channels, width)) as step:
+            start = vector_start(code, step, width, spread.channels)
+
+            def read(i: Expr, j: Expr) -> Lanes:
+                if self.prefetches:
+                    fetch_reads(code, kernel.value(patches, [i, j, n, y, x + 1, start]), width)
+                return lambda lane: kernel.value(patches, [i, j, n, y, x, start + lane])
+
+            def write(i: Expr, j: Expr, value: Lanes) -> None:
+                with code.vector(width) as lane:
+                    at = spread.at(i * side + j, slot, start + lane)
+                    code.store(spread.memory, at, value(lane))
+
+            _both_ways(kernel, across, width, read, write)
+
+    def write_output(self, tile: Expr, first: Expr, count: Size, sums: Planes, slot: Expr) -> None:
+        """`count` channels of a tile from `first` on, out of row `slot` of `sums`."""
+        nest, code, side = self.nest, self.nest.kernel.code, self.product.batch[0]
+        (n, y, x), (_, height, width, _), size = self.locate(tile), nest.shape, side - 2
+        with code.loop(count // self.lanes) as step:
+            start = step * self.lanes
+
+            def read(i: Expr, j: Expr) -> Lanes:
+                return lambda lane: code.load(
+                    sums.memory, sums.at(i * side + j, slot, start + lane)
+                )
+
+            def write(i: Expr, j: Expr, value: Lanes) -> None:
+                row, column = y * size + i, x * size + j
+                with code.when(tirx.all(row < height, column < width)):
+                    if self.prefetches:
+                        fetch_result(nest, [n, row, column + size, first + start], self.lanes)
+                    with code.vector(self.lanes) as lane:
+                        nest.store([n, row, column, first + start + lane], value(lane))
+
+            _both_ways(nest.kernel, source_of(nest.stage), self.lanes, read, write)
+
+    def locate(self, tile: Expr) -> list[Expr]:
+        shape = self.product.row_shape
+        return list(map(self.nest.kernel.code.let, unravel(tile, shape), shape))
+
+
+def _both_ways(
+    kernel: Kernel,
+    across: te.Tensor,
+    width: int,
+    read: Callable[[Expr, Expr], Lanes],
+    write: Callable[[Expr, Expr, Lanes], None],
+) -> None:
+    """Transform each column of a tile, then each row, with one line in registers at a time."""
+    code, down, tile = kernel.code, source_of(across), source_of(across, 2)
+    side, size, elsewhere = shape_of(tile)[0], shape_of(across)[0], [0] * (across.ndim - 2)
+    line = code.allocate(side * width, dtype_of(across))
+    half = code.allocate(size * side * width, dtype_of(across))
+
+    def transformed(stage: te.Tensor, i: Size, j: Size, given: Callable[[Shape], Expr]) -> Expr:
+        return kernel.value(stage, [i, j, *elsewhere], {key_of(source_of(stage)): given})
+
+    with code.loop(side) as j:
+        with code.unrolled(side) as i:
+            pixel = read(i, j)
+            with code.vector(width) as lane:
+                code.store(line, i * width + lane, pixel(lane))
+        for row in range(size):
+            with code.vector(width) as lane:
+                value = transformed(down, row, j, lambda at: code.load(line, at[0] * width + lane))
+                code.store(half, (row * side + j) * width + lane, value)
+    with code.loop(size) as i:
+        for column in range(size):
+            with code.vector(width) as lane:
+                value = transformed(
+                    across, i, column, lambda at: code.load(half, (i * side + at[1]) * width + lane)
+                )
+                code.store(line, column * width + lane, value)
+        with code.unrolled(size) as j:
+            write(i, j, lambda lane: code.load(line, j * width + lane))
+
+
+def source_of(stage: te.Tensor, steps: int = 1) -> te.Tensor:
+    for _ in range(steps):
+        stage = stage.op.input_tensors[0]
+    return stage

@@ -1,0 +1,1 @@
+"""The graph asks, the schedules answer: the algorithm, packing and knobs of a workload."""

@@ -1,0 +1,118 @@
+"""A workload: what one kernel computes, as plain data."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tvm import te
+from tvm.ir import Var
+
+from topi_ext.language.sizes import as_index
+
+_UNSPOKEN = ("reshape", "place", "in_strips")  # they cost nothing
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size, or a number worked out from sizes, that only the run knows."""
+
+    name: str
+    dtype: str = "int64"
+
+
+@dataclass(frozen=True)
+class Operand:
+    shape: tuple[int | Symbol, ...]
+    dtype: str
+    is_constant: bool = False  # known before the run, so that it can be packed
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operator. Values are numbered: the operands first, then each step's results."""
+
+    operator: str
+    inputs: tuple[int, ...]
+    options: Mapping[str, Any]
+    compute: Callable[..., Any] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Declared:
+    operands: list[te.Tensor]
+    scalars: list[Var]
+    outputs: list[te.Tensor]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """An operator with what is fused around it. The last step's results are the outputs."""
+
+    operands: tuple[Operand, ...]
+    steps: tuple[Step, ...]
+    scalars: tuple[Symbol, ...] = ()  # the symbols that no operand's shape shows
+    typical: Mapping[str, int] = field(default_factory=dict, compare=False)  # symbols' values
+
+    @property
+    def name(self) -> str:
+        """Its operators, for people to read."""
+        names = (str(step.options.get("function", step.operator)) for step in self.steps)
+        return "+".join(name for name in names if name not in _UNSPOKEN) or "reshape"
+
+    @functools.cached_property
+    def key(self) -> str:
+        """JSON that is the same for two workloads just when they compute the same."""
+        operands = [
+            [o.dtype, o.shape, "weight" if o.is_constant else "data"] for o in self.operands
+        ]
+        steps = [[step.operator, step.inputs, step.options] for step in self.steps]
+        return json.dumps(
+            {"operands": operands, "steps": steps}, sort_keys=True, default=lambda s: s.name
+        )
+
+    def declare(
+        self, substitute: Callable[[int, te.Tensor], te.Tensor] = lambda _, t: t
+    ) -> Declared:
+        """The declaration, over `substitute(position, placeholder)` for each operand."""
+        variables: dict[Symbol, Var] = {}
+
+        def resolved(value: Any) -> Any:
+            if isinstance(value, Symbol):
+                return variables.setdefault(value, Var(value.name, value.dtype))
+            return tuple(map(resolved, value)) if isinstance(value, tuple) else value
+
+        operands = [
+            te.placeholder([as_index(size) for size in resolved(o.shape)], o.dtype, f"input{i}")
+            for i, o in enumerate(self.operands)
+        ]
+        values, results = [substitute(i, operand) for i, operand in enumerate(operands)], []
+        for step in self.steps:
+            options = {name: resolved(value) for name, value in step.options.items()}
+            results = apply(step.compute, [values[i] for i in step.inputs], options)
+            values += results
+        return Declared(operands, [resolved(symbol) for symbol in self.scalars], results)
+
+
+def apply(
+    compute: Callable[..., Any], tensors: Sequence[te.Tensor], options: Mapping[str, Any]
+) -> list[te.Tensor]:
+    """Call a declaration: the tensors fill, in order, the parameters that no option names."""
+    remaining, keywords, args = iter(tensors), dict(options), list[Any]()
+    for name, parameter in signature_of(compute).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            args += remaining
+        elif parameter.kind is parameter.KEYWORD_ONLY and name not in keywords:
+            keywords[name] = next(remaining)
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            args.append(keywords.pop(name) if name in keywords else next(remaining))
+    result = compute(*args, **keywords)
+    results = list(result) if isinstance(result, Sequence) else [result]
+    if not results or not all(isinstance(tensor, te.Tensor) for tensor in results):
+        raise TypeError(f"a declaration must return te.Tensors, but {compute!r} gave {result!r}")
+    return results
+
+
+signature_of = functools.cache(inspect.signature)

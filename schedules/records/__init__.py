@@ -1,0 +1,1 @@
+"""Tuning logs, and the records that a build takes from them."""

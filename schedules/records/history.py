@@ -1,0 +1,84 @@
+"""The records that a build consults."""
+
+import contextlib
+import functools
+import importlib.resources
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from tvm.target import Target
+
+from schedules.records import log_file
+from schedules.records.log_file import LogPath
+from schedules.records.record import Key, Record, winners
+
+Logs = LogPath | Iterable[LogPath]
+
+_log = logging.getLogger("topi_ext")
+_applied: ContextVar["History | None"] = ContextVar("applied", default=None)
+
+
+@dataclass(frozen=True)
+class History:
+    best: Mapping[Key, Record]
+    given: Sequence[str] = ()  # the logs that the user named
+
+    @staticmethod
+    def of(logs: Logs | None) -> "History":
+        """None means what `apply_history_best` applies, or else the shipped logs."""
+        if logs is None:
+            return _applied.get() or _shipped()
+        is_many = isinstance(logs, Iterable) and not isinstance(logs, str | bytes)
+        paths = list(logs) if is_many else [logs]  # type: ignore[arg-type]
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise TypeError(f"tuning records are a log's path or a list of paths, not {logs!r}")
+        names = [os.fspath(path) for path in paths]  # type: ignore[arg-type]
+        return History(winners(r for name in names for r in log_file.read(name)), names)
+
+    def find(self, workload: str, target: Target, winograd: bool = True) -> Record | None:
+        record = self.best.get(Key.of(workload, target))
+        if winograd:
+            return record
+        if record and str(record.knobs.get("algorithm")).startswith("winograd"):
+            record = None
+        return self.best.get(Key.of(workload, target, winograd=False), record)
+
+    def report(self, matched: int, total: int, target: Target) -> None:
+        """Say how many of a build's distinct kernels had a record."""
+        count = f"{matched} of {total} kernels matched"
+        _log.info("%s a tuning record", count)
+        if self.given and total and not matched:
+            logs = ", ".join(self.given)
+            warnings.warn(f"{count} a record in {logs}: {self._why_not(target)}", stacklevel=2)
+
+    def _why_not(self, target: Target) -> str:
+        def machine(key: Key) -> str:
+            return f'"{key.target}" on {key.threads} threads'
+
+        ours, theirs = machine(Key.of("", target)), sorted(set(map(machine, self.best)))
+        if not theirs:
+            return "there is no confirmed record; if a tuning job was stopped, run it again"
+        if ours not in theirs:
+            return f"the records are for {', '.join(theirs)}, and this build is for {ours}"
+        return "the records are for other operators, shapes or options"
+
+
+@contextlib.contextmanager
+def apply_history_best(records: Logs | None) -> Iterator[None]:
+    """Within the block, builds that are given no `tuning_records` use this log, or these logs."""
+    token = _applied.set(History.of(records))
+    try:
+        yield
+    finally:
+        _applied.reset(token)
+
+
+@functools.cache
+def _shipped() -> History:
+    paths = sorted(Path(str(importlib.resources.files("tune_logs"))).rglob("*.jsonl"))
+    return History(History.of(paths).best)

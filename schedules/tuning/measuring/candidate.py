@@ -1,0 +1,66 @@
+"""A planned kernel as plain data, for a process that cannot import the user's declarations."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tvm
+from tvm import te
+
+from schedules.planning.planner import Packing, Plan
+from schedules.planning.workload import Workload
+from schedules.tuning.measuring.inputs import Input, concrete_shape, evaluated, inputs_of
+from schedules.tuning.task import Task
+from topi_ext.language.expressions import dtype_of
+
+
+class TensorType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    function: str  # the PrimFunc, as JSON
+    args: tuple[TensorType | int | float, ...]
+    faults: tuple[str, ...]
+    packing: Packing | None
+    weight: int | None  # the argument that a model would have to fetch from memory
+
+    @classmethod
+    def of(cls, task: Task, plan: Plan) -> "Candidate":
+        args = tuple(
+            TensorType(concrete_shape(arg, task.sizes), dtype_of(arg))
+            if isinstance(arg, te.Tensor)
+            else evaluated(arg, task.sizes)
+            for arg in plan.args
+        )
+        operands = task.workload.operands if isinstance(task.workload, Workload) else ()
+        # Any numbers will do in place of these, unless the kernel checks what it reads.
+        weights = {
+            position: math.prod(concrete_shape(arg, task.sizes))
+            for position, (operand, arg) in enumerate(zip(operands, plan.args))
+            if operand.is_constant and "float" in operand.dtype
+        }
+        is_rotated = not plan.faults and task.target.kind.name == "llvm"
+        weight = max(weights, key=weights.__getitem__, default=None) if is_rotated else None
+        return cls(tvm.ir.save_json(plan.function), args, plan.faults, plan.packing, weight)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Candidates to time in turns. The first is the default, whose values the others must give."""
+
+    target: str
+    threads: int
+    inputs: Mapping[int, Input]
+    model_weight_bytes: int
+    candidates: tuple[Candidate, ...]
+    rounds: int
+
+    @classmethod
+    def of(cls, task: Task, challengers: list[Plan], rounds: int) -> "Contest":
+        candidates = tuple(Candidate.of(task, plan) for plan in [task.default, *challengers])
+        where = str(task.target), task.key.threads
+        return cls(*where, inputs_of(task), task.model_weight_bytes, candidates, rounds)

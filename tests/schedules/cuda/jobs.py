@@ -1,0 +1,100 @@
+"""What tests run on the machine with the GPU. It has only the runtime: no torch and no compiler."""
+
+import contextlib
+import ctypes
+import pickle
+import sys
+
+import relay_frontend as relay
+from relay_frontend.runtime.execution.gpu import Gpu
+from schedules.host.cuda_driver import require_gpu
+from schedules.host.loading import load_library
+
+import tvm_ffi  # isort: skip  (after the runtime, which keeps it from importing torch)
+
+
+def call_kernel(library, arrays):
+    """Every array as it is after the call. Each is an allocation of exactly its size."""
+    require_gpu("sm_75")
+    gpu = Gpu()
+    tensors = [gpu.lend(array) for array in arrays]
+    module = load_library(library)
+    module["main"](*tensors)
+    return [gpu.fetch(tensor) for tensor in tensors]
+
+
+def call_model(path, calls):
+    """For each call, its outputs or its error."""
+    model, results = relay.load(path), []
+    for args in calls:
+        try:
+            results.append(model(*args))
+        except ValueError as error:
+            results.append(error)
+    return results
+
+
+def profile(path, args):
+    Gpu.parallelism = 1  # the probes would take the emulator an hour
+    return str(relay.load(path).profile(*args))
+
+
+def _variable(name):
+    return ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), f"emulated_{name}")
+
+
+@contextlib.contextmanager
+def _counting(counts):
+    names = ("launches", "graph_launches", "bytes_copied", "allocations", "stream_waits")
+    before = {name: _variable(name).value for name in names}
+    yield
+    counts.append({name: _variable(name).value - before[name] for name in names})
+    counts[-1]["stream"] = _variable("stream").value
+
+
+def count_driver_calls(path, inputs, streams):
+    """Call with each input on the GPU and a stream current: the outputs, and what each call did."""
+    model, gpu, outputs, counts = relay.load(path), Gpu(), [], []
+    for array, stream in zip(inputs, streams, strict=True):
+        tensor = gpu.lend(array)
+        with _counting(counts), tvm_ffi.use_raw_stream(tvm_ffi.device("cuda:0"), stream):
+            outputs.append(model(tensor))
+    return [(str(output.device), gpu.fetch(output)) for output in outputs], counts
+
+
+def memory_after_each(path, inputs):
+    model, sizes = relay.load(path), []
+    for array in inputs:
+        model(array)
+        sizes.append(_variable("memory_in_use").value)
+    return sizes
+
+
+def on_another_machine(path, array, changes):
+    """The error where the machine differs by `changes`, and the result once it does not."""
+    before = {name: _variable(name).value for name in changes}
+    error = None
+    try:
+        for name, value in changes.items():
+            _variable(name).value = value
+        relay.load(path)(array)
+    except (ValueError, MemoryError) as raised:
+        error = raised
+    for name, value in before.items():
+        _variable(name).value = value
+    return error, relay.load(path)(array)
+
+
+def serve():
+    while sys.stdin.buffer.peek(1):
+        name, args = pickle.load(sys.stdin.buffer)
+        try:
+            result = globals()[name](*args)
+        except Exception as error:
+            result = error if type(error).__module__ == "builtins" else RuntimeError(str(error))
+        pickle.dump(result, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    serve()

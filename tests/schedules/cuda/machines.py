@@ -1,0 +1,87 @@
+"""A machine with a GPU, real or emulated, that runs `jobs.py` in a process of its own."""
+
+import contextlib
+import os
+import pickle
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+EMULATOR = Path(__file__).with_name("emulator")
+SANITIZERS = ["-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all"]
+
+
+class CrashError(Exception):
+    """The process died. The message is what it printed, such as a sanitizer's report."""
+
+
+class Machine:
+    target = "cuda"
+
+    def __init__(self, folder):
+        self.environment, self._folder, self._process = dict(os.environ), folder, None
+
+    def compiling(self):
+        """Within this, code is built for this machine."""
+        return contextlib.nullcontext()
+
+    def run(self, job, *args):
+        errors = self._folder / "stderr"
+        if self._process is None:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "tests.schedules.cuda.jobs"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors.open("w"),
+                cwd=Path(__file__).parents[3],
+                env=self.environment,
+            )
+        pickle.dump((job.__name__, args), self._process.stdin)
+        self._process.stdin.flush()
+        try:
+            result = pickle.load(self._process.stdout)
+        except EOFError:
+            self.close()
+            raise CrashError(errors.read_text()) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def close(self):
+        if self._process is not None:
+            self._process.communicate()
+            self._process = None
+
+
+class Emulator(Machine):
+    """The generated source, on the CPU, behind a stand-in for the driver."""
+
+    target = "cuda -arch=sm_90"
+
+    def __init__(self, folder, is_sanitized=True):
+        super().__init__(folder)
+        driver, versions, nvcc = folder / "libcuda.so.1", folder / "versions", folder / "nvcc"
+        versions.write_text("libcudart.so.13 { global: *; };")
+        linking = [f"-Wl,-soname,{driver.name},--version-script,{versions}", "-o", driver]
+        subprocess.run(
+            ["g++", "-std=c++20", "-shared", "-fPIC", EMULATOR / "driver.cc", *linking], check=True
+        )
+        (folder / "libcudart.so.13").symlink_to(driver)
+        flags = ["-O1", *SANITIZERS] if is_sanitized else ["-O2"]
+        command = shlex.join(map(str, [sys.executable, "-S", EMULATOR / "nvcc.py", folder, *flags]))
+        nvcc.write_text(f'#!/bin/sh\nexec {command} -- "$@"\n')
+        nvcc.chmod(0o755)
+        sanitizer = subprocess.check_output(
+            ["g++", "-print-file-name=libasan.so"], text=True
+        ).strip()
+        self.environment |= {
+            "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
+            "LD_LIBRARY_PATH": str(folder),
+            "LD_PRELOAD": f"{sanitizer} {driver}" if is_sanitized else str(driver),
+            "ASAN_OPTIONS": "detect_leaks=0:redzone=256",
+        }
+
+    def compiling(self):
+        return mock.patch.dict(os.environ, PATH=self.environment["PATH"])

@@ -1,0 +1,1 @@
+"""What declarations are written in: stages, sizes, requirements and faults."""

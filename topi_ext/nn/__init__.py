@@ -1,0 +1,1 @@
+"""The layers of a network: convolution, pooling, norms, attention and resampling."""

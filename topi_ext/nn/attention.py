@@ -1,0 +1,65 @@
+"""Scaled dot-product attention: two products with a softmax between, a few queries at a time."""
+
+import math
+
+from tvm import te, tirx
+from tvm.ir import Expr
+
+from topi_ext.language.expressions import dtype_of
+from topi_ext.language.sizes import shape_of
+from topi_ext.language.stage import Role, in_strips, stage
+from topi_ext.scalars.arithmetic import Scalar, constant, like
+from topi_ext.scalars.exponential import exp, quick_exp
+from topi_ext.tensor.matmul import matmul
+from topi_ext.tensor.movement import broadcast_read, view
+from topi_ext.tensor.reduction import fold
+
+# From here on, as in PyTorch, a weight that would be subnormal is 0: those make products slow.
+_FEW_KEYS = 16
+
+
+def attention(
+    query: te.Tensor,
+    key: te.Tensor,
+    value: te.Tensor,
+    mask: te.Tensor | None,
+    scale: Scalar,
+    is_causal: bool = False,
+) -> te.Tensor:
+    """As `F.scaled_dot_product_attention`. A query that may see no key gives zeros."""
+    last, dtype = query.ndim - 1, dtype_of(query)
+    products = matmul(query, view(key, (*range(last - 1), last, last - 1)))
+    hidden = constant(-math.inf, dtype)
+
+    def score(*at: Expr) -> Expr:
+        result = products(*at) * constant(scale, dtype)
+        if mask is not None:
+            term = broadcast_read(mask, at)
+            is_flag = dtype_of(mask) == "bool"
+            result += tirx.Select(term, like(0, result), hidden) if is_flag else term.astype(dtype)
+        return tirx.Select(at[-1] <= at[-2], result, hidden) if is_causal else result
+
+    scores = stage(products.shape, score, "scores", Role.TABLE)
+    peak, rows = fold(scores, "max", [last], keepdims=False), shape_of(scores)[:-1]
+
+    def unless(row: Expr, special: Expr, result: Expr) -> Expr:
+        return tirx.Select(row.equal(special), like(0, row), result)
+
+    shift = stage(rows, lambda *at: unless(peak(*at), hidden, peak(*at)), "shift", Role.TABLE)
+    keys = shape_of(scores)[-1]
+    power = exp if isinstance(keys, int) and keys < _FEW_KEYS else quick_exp
+    powers = stage(
+        scores.shape, lambda *at: power(scores(*at) - shift(*at[:-1])), "powers", Role.TABLE
+    )
+    total = fold(powers, "sum", [last], keepdims=False)
+
+    def inverse(*at: Expr) -> Expr:
+        return unless(total(*at), constant(0, dtype), constant(1, dtype) / total(*at))
+
+    # Dividing the result costs less than dividing each weight.
+    factor, mixed = stage(rows, inverse, "factor", Role.TABLE), matmul(powers, value)
+
+    def element(*at: Expr) -> Expr:
+        return mixed(*at) * broadcast_read(factor, at[:-1])
+
+    return in_strips(stage(mixed.shape, element, "attention"), last)

@@ -1,0 +1,1 @@
+"""Functions of single elements, with PyTorch's results at NaN and infinity."""

@@ -1,0 +1,70 @@
+"""Functions of the bits of integers, defined for every operand as they are in PyTorch."""
+
+from collections.abc import Callable
+
+import numpy as np
+from tvm import te, tirx
+from tvm.ir import Expr
+from tvm.tirx import Cast, Select
+
+from topi_ext.language.expressions import dtype_of, let
+from topi_ext.language.stage import Role, stage
+from topi_ext.scalars.arithmetic import compare, is_signed, like, mul
+
+
+def shift_left(a: Expr, count: Expr) -> Expr:
+    """By the width or more, or by a negative count, every bit is shifted out."""
+    fits, zero = _is_below(count, _width(a)), like(0, a)
+    wide = "uint64" if _width(a) == 64 else "uint32"
+    shifted = Cast(wide, a) << Cast(wide, Select(fits, count, zero))
+    return Select(fits, Cast(dtype_of(a), shifted), zero)
+
+
+def shift_right(a: Expr, count: Expr) -> Expr:
+    most, wide = _width(a) - is_signed(a), "int64" if _width(a) == 64 else "int32"
+    count = Select(_is_below(count, most), count, like(most, a))
+    return Cast(dtype_of(a), Cast(wide, a) >> Cast(wide, count))
+
+
+def bitwise(
+    of_integers: Callable[[Expr, Expr], Expr], of_booleans: Callable[[Expr, Expr], Expr]
+) -> Callable[[Expr, Expr], Expr]:
+    return lambda a, b: of_booleans(a, b) if dtype_of(a) == "bool" else of_integers(a, b)
+
+
+def invert(x: Expr) -> Expr:
+    return tirx.Not(x) if dtype_of(x) == "bool" else x ^ like(-1, x)
+
+
+def sign_bit(x: Expr) -> Expr:
+    if dtype_of(x).startswith("float"):
+        x = tirx.reinterpret(f"int{_width(x)}", x)
+    return compare(tirx.LT, x, like(0, x))
+
+
+def integer_power(base: te.Tensor, exponent: te.Tensor) -> te.Tensor:
+    """By repeated squaring, wrapping around. To a negative power only 1 and -1 are not 0."""
+
+    def element(*at: Expr) -> Expr:
+        a, n = base(*at), exponent(*at)
+        one = like(1, a)
+
+        def from_bit(bit: int, power: Expr) -> Expr:
+            """`power` is `a` to the bits of `n` above `bit`."""
+            factor = Select(tirx.EQ(shift_right(n, like(bit, n)) & one, one), a, one)
+            power = mul(mul(power, power), factor)
+            return let([power], lambda power: from_bit(bit - 1, power)) if bit else power
+
+        is_unit = tirx.Or(tirx.EQ(a, one), tirx.EQ(a, like(-1, a)))
+        vanishes = tirx.And(sign_bit(n), tirx.Not(is_unit))
+        return Select(vanishes, like(0, a), from_bit(_width(a) - 1 - is_signed(a), one))
+
+    return stage(base.shape, element, "integer_power", Role.TABLE)
+
+
+def _width(x: Expr) -> int:
+    return 8 * np.dtype(dtype_of(x)).itemsize
+
+
+def _is_below(count: Expr, limit: int) -> Expr:
+    return tirx.And(tirx.GE(count, like(0, count)), tirx.LT(count, like(limit, count)))

@@ -1,0 +1,1 @@
+"""Operators on any tensor: movement, reduction, indexing, sorting and matrix products."""
