@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from schedules.records import log_file
-    from schedules.records.record import grouped, winners
+    from schedules.records.record import decisive, grouped
     from schedules.tuning.report import Report
 
     destinations.check([(arguments.output, None)])
@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> int:
     }
     records = [line.record for line in lines.values()]
     if arguments.best:
-        records = list(winners(records).values())
+        records = decisive(records)
     if arguments.output:
         chosen = [lines.pop(record.to_json()) for record in records]
         count = log_file.merge(arguments.output, chosen, [line.record for line in lines.values()])

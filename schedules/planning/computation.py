@@ -18,6 +18,8 @@ _CHILDREN = ("condition", "a", "b", "var", "value", "body", "true_value", "false
 class Computation:
     """The function of `args`, as `schedules.build` takes them."""
 
+    defaults = ()  # its key has formulas, and no options
+
     def __init__(self, args: Sequence[te.Tensor | Var]) -> None:
         if not isinstance(args, Sequence) or not all(isinstance(a, te.Tensor | Var) for a in args):
             raise TypeError(f"expected a list of te.Tensors, not {args!r}")

@@ -66,7 +66,7 @@ def plan(
     target, winograd, history = options.target, options.winograd, options.history
     if knobs is not None:
         return _plan(workload, target, Knobs(knobs), winograd)
-    record = history.find(workload.key, target, winograd) if history.best else None
+    record = history.find(workload, target, winograd)
     result = _plan(workload, target, Knobs(record.knobs if record else {}), winograd)
     if result.unfit:
         unfit = ", ".join(f"{name}={value}" for name, value in result.unfit.items())

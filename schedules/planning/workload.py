@@ -10,9 +10,10 @@ from typing import Any
 from tvm import te
 from tvm.ir import Var
 
+from schedules.records.spelling import Options, without_defaults
 from topi_ext.language.sizes import as_index
 
-_UNSPOKEN = ("reshape", "place", "in_strips")  # they cost nothing
+_FREE_OPERATORS = ("reshape", "place", "in_strips")  # they cost nothing, so names leave them out
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,23 @@ class Step:
 
     operator: str
     inputs: tuple[int, ...]
-    options: Mapping[str, Any]
+    options: Options
     compute: Callable[..., Any] = field(compare=False, repr=False)
+
+    @property
+    def defaults(self) -> Options:
+        """Those of the options after its last tensor.
+
+        An earlier option says which parameters the tensors fill: a norm with only a weight and
+        one with only a bias differ in nothing but which of the two is None.
+        """
+        defaults: dict[str, Any] = {}
+        for name, parameter in signature_of(self.compute).parameters.items():
+            if name not in self.options and parameter.kind is not parameter.VAR_KEYWORD:
+                defaults.clear()
+            elif parameter.default is not parameter.empty:
+                defaults[name] = parameter.default
+        return defaults
 
 
 @dataclass(frozen=True)
@@ -60,18 +76,24 @@ class Workload:
     def name(self) -> str:
         """Its operators, for people to read."""
         names = (str(step.options.get("function", step.operator)) for step in self.steps)
-        return "+".join(name for name in names if name not in _UNSPOKEN) or "reshape"
+        return "+".join(name for name in names if name not in _FREE_OPERATORS) or "reshape"
+
+    @property
+    def defaults(self) -> list[Options]:
+        return [step.defaults for step in self.steps]
 
     @functools.cached_property
     def key(self) -> str:
-        """JSON that is the same for two workloads just when they compute the same."""
+        """JSON that is the same for two workloads just when they compute the same.
+
+        It leaves out options at their defaults, so that a new one orphans no record.
+        """
         operands = [
             [o.dtype, o.shape, "weight" if o.is_constant else "data"] for o in self.operands
         ]
         steps = [[step.operator, step.inputs, step.options] for step in self.steps]
-        return json.dumps(
-            {"operands": operands, "steps": steps}, sort_keys=True, default=lambda s: s.name
-        )
+        in_full = json.dumps({"operands": operands, "steps": steps}, default=lambda s: s.name)
+        return without_defaults(in_full, self.defaults)
 
     def declare(
         self, substitute: Callable[[int, te.Tensor], te.Tensor] = lambda _, t: t
@@ -88,7 +110,8 @@ class Workload:
             te.placeholder([as_index(size) for size in resolved(o.shape)], o.dtype, f"input{i}")
             for i, o in enumerate(self.operands)
         ]
-        values, results = [substitute(i, operand) for i, operand in enumerate(operands)], []
+        values = [substitute(i, operand) for i, operand in enumerate(operands)]
+        results: list[te.Tensor] = []
         for step in self.steps:
             options = {name: resolved(value) for name, value in step.options.items()}
             results = apply(step.compute, [values[i] for i in step.inputs], options)
@@ -97,10 +120,12 @@ class Workload:
 
 
 def apply(
-    compute: Callable[..., Any], tensors: Sequence[te.Tensor], options: Mapping[str, Any]
+    compute: Callable[..., Any], tensors: Sequence[te.Tensor], options: Options
 ) -> list[te.Tensor]:
     """Call a declaration: the tensors fill, in order, the parameters that no option names."""
-    remaining, keywords, args = iter(tensors), dict(options), list[Any]()
+    remaining = iter(tensors)
+    keywords = dict(options)
+    args: list[Any] = []
     for name, parameter in signature_of(compute).parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
             args += remaining

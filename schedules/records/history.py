@@ -15,7 +15,8 @@ from tvm.target import Target
 
 from schedules.records import log_file
 from schedules.records.log_file import LogPath
-from schedules.records.record import Key, Record, winners
+from schedules.records.record import Key, Record, by_outline, matching, winner, winners
+from schedules.records.spelling import Keyed
 
 Logs = LogPath | Iterable[LogPath]
 
@@ -25,7 +26,7 @@ _applied: ContextVar["History | None"] = ContextVar("applied", default=None)
 
 @dataclass(frozen=True)
 class History:
-    best: Mapping[Key, Record]
+    verdicts: Mapping[Key, Sequence[Record]]  # by outline
     given: Sequence[str] = ()  # the logs that the user named
 
     @staticmethod
@@ -38,15 +39,25 @@ class History:
         if not all(isinstance(path, str | os.PathLike) for path in paths):
             raise TypeError(f"tuning records are a log's path or a list of paths, not {logs!r}")
         names = [os.fspath(path) for path in paths]  # type: ignore[arg-type]
-        return History(winners(r for name in names for r in log_file.read(name)), names)
+        records = (record for name in names for record in log_file.read(name))
+        return History(by_outline(record for record in records if not record.is_trial), names)
 
-    def find(self, workload: str, target: Target, winograd: bool = True) -> Record | None:
-        record = self.best.get(Key.of(workload, target))
+    @property
+    def best(self) -> dict[Key, Record]:
+        """The winner under each spelling."""
+        return winners(record for group in self.verdicts.values() for record in group)
+
+    def find(self, workload: Keyed, target: Target, winograd: bool = True) -> Record | None:
+        if not self.verdicts:
+            return None
+        key = Key.of(workload.key, target)
+        record = winner(matching(self.verdicts, key, workload.defaults))
         if winograd:
             return record
         if record and str(record.knobs.get("algorithm")).startswith("winograd"):
             record = None
-        return self.best.get(Key.of(workload, target, winograd=False), record)
+        narrowed = matching(self.verdicts, key._replace(winograd=False), workload.defaults)
+        return winner(narrowed) or record
 
     def report(self, matched: int, total: int, target: Target) -> None:
         """Say how many of a build's distinct kernels had a record."""
@@ -60,7 +71,8 @@ class History:
         def machine(key: Key) -> str:
             return f'"{key.target}" on {key.threads} threads'
 
-        ours, theirs = machine(Key.of("", target)), sorted(set(map(machine, self.best)))
+        ours = machine(Key.of("", target))
+        theirs = sorted(set(map(machine, self.best)))
         if not theirs:
             return "there is no confirmed record; if a tuning job was stopped, run it again"
         if ours not in theirs:
@@ -81,4 +93,4 @@ def apply_history_best(records: Logs | None) -> Iterator[None]:
 @functools.cache
 def _shipped() -> History:
     paths = sorted(Path(str(importlib.resources.files("tune_logs"))).rglob("*.jsonl"))
-    return History(History.of(paths).best)
+    return History(History.of(paths).verdicts)

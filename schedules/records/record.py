@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from tvm.target import Target
 
 from schedules.host import threads
 from schedules.kernel.knobs import Setting
+from schedules.records.spelling import Options, may_be_alike, outline, without_defaults
 from schedules.targets import FAST_MATH, architecture_of
 
 VERSION = 1
@@ -46,6 +47,10 @@ class Key(NamedTuple):
             if name not in ("kind", "tag", "keys", "host")
         ]
         return cls(workload, " ".join([target.kind.name, *flags]), count, winograd)
+
+    @property
+    def outline(self) -> "Key":
+        return self._replace(workload=outline(self.workload))
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,22 @@ def grouped(records: Iterable[Record]) -> dict[Key, list[Record]]:
     return groups
 
 
+def by_outline(records: Iterable[Record]) -> dict[Key, list[Record]]:
+    """The index that `matching` takes."""
+    index: dict[Key, list[Record]] = {}
+    for record in records:
+        index.setdefault(record.key.outline, []).append(record)
+    return index
+
+
+def matching(
+    index: Mapping[Key, Sequence[Record]], key: Key, defaults: Sequence[Options]
+) -> list[Record]:
+    """The records of one workload, whichever of its `defaults` they spell out."""
+    alike = index.get(key.outline, ())
+    return [r for r in alike if without_defaults(r.key.workload, defaults) == key.workload]
+
+
 def winner(records: Iterable[Record]) -> Record | None:
     """Of one workload's records: the fastest knobs whose latest verdict confirmed them."""
     verdicts = sorted((r for r in records if not r.is_trial), key=lambda r: r.time)
@@ -126,6 +147,21 @@ def winners(records: Iterable[Record]) -> dict[Key, Record]:
     return {key: best for key, group in grouped(records).items() if (best := winner(group))}
 
 
+def decisive(records: Sequence[Record]) -> list[Record]:
+    """The winners, and any later verdict on their knobs under what may be another spelling."""
+    best = winners(records)
+    verdicts = by_outline(record for record in records if not record.is_trial)
+    appeals = (
+        later
+        for key, record in best.items()
+        for later in verdicts[key.outline]
+        if later.time > record.time
+        and later.knobs == record.knobs
+        and may_be_alike(later.key.workload, key.workload)
+    )
+    return list({id(record): record for record in (*best.values(), *appeals)}.values())
+
+
 def _is(*types: type) -> Any:
     return lambda value: type(value) in types
 
@@ -136,6 +172,9 @@ def _is_positive(value: Any) -> bool:
 
 def _is_workload(value: Any) -> bool:
     operands = value.get("operands") if isinstance(value, dict) else None
-    return isinstance(operands, list) and all(
-        isinstance(o, list) and len(o) == 3 and isinstance(o[1], list) for o in operands
+    steps = value.get("steps", []) if isinstance(value, dict) else None
+    return all(
+        isinstance(items, list)
+        and all(isinstance(i, list) and len(i) == 3 and isinstance(i[at], kind) for i in items)
+        for items, at, kind in ((operands, 1, list), (steps, 2, dict))
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from schedules.records import log_file
 from schedules.records.log_file import LogPath
-from schedules.records.record import Record, Status, grouped, winner
+from schedules.records.record import Record, Status, by_outline, matching, winner
 from schedules.tuning.cost_model import Choice
 from schedules.tuning.measuring.candidate import Contest
 from schedules.tuning.measuring.runners import Runners, TrialError
@@ -42,8 +42,10 @@ class Job:
         on_progress: Callable[["Job"], None],
     ) -> None:
         log_file.append(path, [])  # makes it, or fails before any trial
-        earlier = grouped(log_file.read(path))
-        self.searches = [Search(task, earlier.get(task.key, ())) for task in tasks]
+        earlier = by_outline(log_file.read(path))
+        self.searches = [
+            Search(task, matching(earlier, task.key, task.workload.defaults)) for task in tasks
+        ]
         self._path, self._budget, self._runners = path, budget, runners
         self._on_progress = on_progress
         self._earlier_seconds = sum(r.spent for s in self.searches for r in s.records)
@@ -164,9 +166,11 @@ class Job:
             default = float(f"{np.median(rounds[0]):.5g}")
             seconds = float(f"{default * np.median(rounds[-1] / rounds[0]):.5g}")
         spent, self._last_record = time.monotonic() - self._last_record, time.monotonic()
-        key, name, when = search.task.key, search.task.workload.name, time.time()
+        # As the log already spells it, so that `topi-ext log` shows one kernel as one.
+        key = search.records[-1].key if search.records else search.task.key
+        name = search.task.workload.name
         return Record(
-            key, name, status, dict(knobs), seconds, default, error, when, round(spent, 3)
+            key, name, status, dict(knobs), seconds, default, error, time.time(), round(spent, 3)
         )
 
     def _keep(self, search: Search, records: Sequence[Record]) -> None:

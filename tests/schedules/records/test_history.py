@@ -51,7 +51,7 @@ def test_a_model_uses_its_records(network, repeated, record, log, caplog):
 
 @pytest.mark.filterwarnings("error")
 def test_forbidding_winograd_beats_a_record(repeated, record, log):
-    narrowed = dataclasses.replace(repeated, winograd=False)
+    narrowed = dataclasses.replace(repeated, options=BuildOptions.of(winograd=False))
     log_file.append(log, [record(repeated, {"algorithm": "winograd2"})])
     with autotvm.apply_history_best(log):
         assert (
