@@ -16,15 +16,13 @@ import tvm
 import tvm_ffi
 from torch import nn
 
-from relay_frontend.emit.write_relax import Function, write_relax
-from relay_frontend.graph.read_relax import read_relax
-from relay_frontend.pytorch.capture.program import capture
-from relay_frontend.pytorch.importer.to_relax import import_program
+from relay_frontend.build_module import lower
+from relay_frontend.emit.ir_dump import IrDump
+from relay_frontend.emit.write_relax import Function
+from relay_frontend.pytorch.api import import_model
 from relay_frontend.pytorch.seeding import fixed_seed
-from relay_frontend.transform.pipeline import GRAPH_PHASES
 from schedules.backends import backend_of
 from schedules.planning.options import BuildOptions
-from schedules.targets import parse_target
 
 from . import cases, work
 
@@ -83,25 +81,22 @@ def digests_of(name: str, targets: list[str]) -> Iterator[tuple[str, dict[str, s
     """For each target, a digest of each part of the model."""
     with fixed_seed():
         module, args, *dynamic_shapes = MODELS[name]()
-    mod, params = import_program(capture(module, args, None, *dynamic_shapes), None)
+    mod, params = import_model(module, args, None, *dynamic_shapes)
     for target in targets:
-        build = BuildOptions(parse_target(target))
-        graph = read_relax(mod, params)
-        for passes in GRAPH_PHASES.values():
-            for graph_pass in passes:
-                graph = graph_pass(graph, build)
-        prepare, main = write_relax(graph, build.target)
-        yield target, _parts(prepare, build.preparing) | _parts(main, build.target)
+        options = BuildOptions.of(target, tuning_records=())
+        lowered = lower(mod, params, options, IrDump(None))
+        prepare = _parts(lowered.prepare, options.preparing)
+        yield target, prepare | _parts(lowered.main, options.target)
 
 
 def _parts(function: Function, target: tvm.target.Target) -> dict[str, str]:
     """The function's calls, each kernel after our passes, and what a tuning record knows it by."""
-    lower = tvm.transform.Sequential(backend_of(target).lowering_passes())
+    passes = tvm.transform.Sequential(backend_of(target).lowering_passes())
     kernels = {
         name: kernel.with_attr("target", target) for name, kernel in function.kernels.items()
     }
     with tvm.transform.PassContext(opt_level=3):
-        lowered = lower(tvm.IRModule(kernels))
+        lowered = passes(tvm.IRModule(kernels))
     parts = {str(function.function.attrs["global_symbol"]): _structure(function.function)}
     for symbol, call in function.calls:
         parts[symbol] = _structure(lowered[symbol].without_attr("target"))

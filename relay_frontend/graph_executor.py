@@ -9,7 +9,7 @@ import tvm
 from tvm.runtime.module import BenchmarkResult
 
 from relay_frontend.runtime import arrays
-from relay_frontend.runtime.model import Model
+from relay_frontend.runtime.model import Model, runner_of
 
 __all__ = ["GraphModule"]
 
@@ -40,7 +40,8 @@ class GraphModule:
         self._outputs = None  # so that a run that fails leaves no stale result
         if unset := [name for i, name in enumerate(self._names) if i not in self._inputs]:
             raise ValueError(f"call set_input for {', '.join(map(repr, unset))} before run")
-        self._outputs = self._model._call_flat([array for _, array in sorted(self._inputs.items())])
+        in_order = [array for _, array in sorted(self._inputs.items())]
+        self._outputs = runner_of(self._model).run(in_order)
 
     def get_num_inputs(self) -> int:
         return len(self._names)

@@ -8,6 +8,7 @@ from tvm import te
 
 import relay_frontend as relay
 import schedules
+from relay_frontend.runtime.model import runner_of
 from schedules.tuning.closeness import relative_errors
 
 TOLERANCE = 1e-4  # of a value's scale
@@ -84,4 +85,4 @@ def nhwc(image):
 
 def kernels_of(model):
     """The operators of each kernel call, as the profile shows them."""
-    return [kernel.operator for kernel in model._artifact.kernels]
+    return [kernel.operator for kernel in runner_of(model).artifact.kernels]

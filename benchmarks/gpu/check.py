@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from relay_frontend.pytorch.seeding import is_detector
 from relay_frontend.pytorch.verify.detections import LEAST_SHARE, share_found
 from relay_frontend.runtime import model_file
+from relay_frontend.runtime.artifact import Preparation
 from relay_frontend.runtime.execution.library import prepared_weights
 from relay_frontend.runtime.model import Model
 
@@ -70,10 +71,13 @@ def _check(name: str, has_gpu: bool, profiles: bool) -> bool:
 
 
 def _prepared(folder: Path, module: torch.nn.Module) -> Model:
-    state, constants = module.state_dict(), iter(np.load(folder / "constants.npz").values())
+    state = module.state_dict()
+    constants = iter(np.load(folder / "constants.npz").values())
     notes = json.loads((folder / "prepare.json").read_text())
-    given = [state[name].numpy() if name in state else next(constants) for name in notes["weights"]]
-    weights = prepared_weights((folder / "prepare.so").read_bytes(), given, notes["faults"])
+    names = tuple(notes["weights"])
+    given = tuple(state[name].numpy() if name in state else next(constants) for name in names)
+    library = (folder / "prepare.so").read_bytes()
+    weights = prepared_weights(Preparation(library, given, names, tuple(notes["faults"])))
     return Model(dataclasses.replace(model_file.read(folder / "unprepared.tvm"), weights=weights))
 
 

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from relay_frontend.build_module import compile_unprepared
-from relay_frontend.pytorch.capture.program import capture
-from relay_frontend.pytorch.importer.to_relax import import_program
+from relay_frontend.build_module import build_unprepared
+from relay_frontend.pytorch.api import import_model
 from relay_frontend.runtime import model_file
 from schedules.planning.options import BuildOptions
 from schedules.targets import host_of, parse_target
@@ -89,14 +88,15 @@ def _add_case(folder: Path, name: str, target: str) -> None:
     module, args = CASES[name].load()
     gpu = parse_target(target)
     options = BuildOptions(gpu, winograd=False, preparing=host_of(gpu))
-    artifact, prepare = compile_unprepared(*import_program(capture(module, args)), options)
+    artifact, preparation = build_unprepared(*import_model(module, args), options)
     folder.mkdir(parents=True)
     model_file.write(artifact, folder / "unprepared.tvm")
-    (folder / "prepare.so").write_bytes(prepare.library)
+    (folder / "prepare.so").write_bytes(preparation.library)
     state = module.state_dict()  # which the other machine makes from the seed
-    np.savez(folder / "constants.npz", *(w for name, w in prepare.weights if name not in state))
-    names = [name for name, _ in prepare.weights]
-    (folder / "prepare.json").write_text(json.dumps({"weights": names, "faults": prepare.faults}))
+    weights = zip(preparation.names, preparation.weights)
+    np.savez(folder / "constants.npz", *(array for name, array in weights if name not in state))
+    notes = {"weights": preparation.names, "faults": preparation.faults}
+    (folder / "prepare.json").write_text(json.dumps(notes))
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from tvm.target import Target
 
 from relay_frontend.graph.ir import KernelCall
 from relay_frontend.graph.read_relax import read_relax
-from relay_frontend.transform.pipeline import GRAPH_PHASES
+from relay_frontend.transform.pipeline import run_phases
 from relay_frontend.transform.plan_kernels import allows_winograd
 from schedules.planning.options import BuildOptions
-from schedules.targets import TargetLike, parse_target
+from schedules.targets import TargetLike
 from schedules.tuning.measuring.inputs import evaluated
 from schedules.tuning.task import Task, create, sizes_for
 
@@ -42,14 +42,16 @@ def extract_from_program(
         if len(relax.analysis.all_global_vars(mod)):
             raise ValueError("this function calls others of its module, so pass the whole module")
         mod = tvm.IRModule({"main": mod})
-    options = BuildOptions(parse_target(target), winograd=winograd)
-    graph = read_relax(mod, params or {})
-    values = sizes_for([value.shape for value in graph.inputs], sizes or {})
-    for phase, passes in GRAPH_PHASES.items():
-        if phase == "plan":
-            break
-        for graph_pass in passes:
-            graph = graph_pass(graph, options)
+    options = BuildOptions.of(target, tuning_records=(), winograd=winograd)
+    return tasks_of(mod, params or {}, options, sizes or {})
+
+
+def tasks_of(
+    mod: tvm.IRModule, params: Mapping[str, Any], options: BuildOptions, sizes: Mapping[str, int]
+) -> list[Task]:
+    graph = read_relax(mod, params)
+    values = sizes_for([value.shape for value in graph.inputs], sizes)
+    graph = run_phases(graph, options, last="fuse")
     calls = [node for node in graph.nodes if isinstance(node, KernelCall)]
     weights = {value for call in calls for value in call.inputs if value.is_constant}
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)

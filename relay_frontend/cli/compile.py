@@ -1,6 +1,7 @@
 """Compile a PyTorch model into one file."""
 
 import argparse
+import dataclasses
 import re
 import warnings
 from collections.abc import Sequence
@@ -8,12 +9,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-import relay_frontend as relay
 from relay_frontend.cli import input_shapes, model_options
 from relay_frontend.emit import ir_dump
 from relay_frontend.runtime import model_file
 from relay_frontend.runtime.detection_outputs import detection_outputs
-from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.runtime.signature import Signature, TensorInfo
 from relay_frontend.vision.preprocessing import Preprocessing
 from schedules.host import destinations
 
@@ -54,27 +54,28 @@ def main(arguments: argparse.Namespace) -> int:
         ir_dump.check_apart(arguments.dump_ir, output)
     preprocessing = arguments.preprocess and _read_preprocessing(arguments.preprocess)
     labels = arguments.labels and _read_labels(arguments.labels)
+    options = model_options.build_options(arguments)
 
-    source, keywords = model_options.load(arguments)
-    model = relay.compile(
-        source.module,
-        **keywords,
-        tuning_records=arguments.tuning_records,
-        dump_ir=arguments.dump_ir,
-    )
+    source, examples = model_options.load_model(arguments)
+    from relay_frontend.build_module import build_artifact
+    from relay_frontend.pytorch.api import import_model
+
+    artifact = build_artifact(*import_model(source.module, **examples), options)
+    signature = artifact.signature
     if typed := input_shapes.parse(arguments.input_shapes, arguments.input_dtypes):
-        model = model._renamed([info.name for info in typed])
+        signature = signature.renamed([info.name for info in typed])
     preprocessing = preprocessing or source.preprocessing
-    shapes = [info.shape for info in model.outputs]
-    is_detector = bool(detection_outputs(model._artifact.signature.output_structure, shapes))
-    if preprocessing and (preprocessing.crop or not is_detector):  # else `run` resizes to fit
-        _warn_if_photos_cannot_fit(preprocessing, model.inputs)
-    if labels and not is_detector and not any(len(labels) in shape for shape in shapes):
-        outputs = ", ".join(map(str, model.outputs))
-        warnings.warn(f"{len(labels)} labels match no size of the outputs: {outputs}", stacklevel=1)
-    model._annotated(preprocessing, labels or source.labels, source.random_weights).save(output)
+    _warn_of_misfits(signature, preprocessing, labels)
+    artifact = dataclasses.replace(
+        artifact,
+        signature=signature,
+        preprocessing=preprocessing,
+        labels=labels or source.labels,
+        random_weights=source.random_weights,
+    )
+    model_file.write(artifact, output)
 
-    for side, infos in (("input ", model.inputs), ("output", model.outputs)):
+    for side, infos in (("input ", signature.inputs), ("output", signature.outputs)):
         for info in infos:
             print(side, info)
     print(f"wrote {output} ({tqdm.format_sizeof(output.stat().st_size, 'B')})")
@@ -114,6 +115,18 @@ def _read_labels(path: Path) -> tuple[str, ...]:
                 "save the labels as plain text in UTF-8"
             )
     return labels
+
+
+def _warn_of_misfits(
+    signature: Signature, preprocessing: Preprocessing | None, labels: Sequence[str] | None
+) -> None:
+    shapes = [info.shape for info in signature.outputs]
+    is_detector = bool(detection_outputs(signature.output_structure, shapes))
+    if preprocessing and (preprocessing.crop or not is_detector):  # else `run` resizes to fit
+        _warn_if_photos_cannot_fit(preprocessing, signature.inputs)
+    if labels and not is_detector and not any(len(labels) in shape for shape in shapes):
+        outputs = ", ".join(map(str, signature.outputs))
+        warnings.warn(f"{len(labels)} labels match no size of the outputs: {outputs}", stacklevel=1)
 
 
 def _warn_if_photos_cannot_fit(preprocessing: Preprocessing, inputs: Sequence[TensorInfo]) -> None:

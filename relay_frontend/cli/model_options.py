@@ -9,6 +9,7 @@ from relay_frontend.cli.terminal import show_progress
 
 if TYPE_CHECKING:
     from relay_frontend.pytorch.sources import Source
+    from schedules.planning.options import BuildOptions
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -73,12 +74,16 @@ def files_read(arguments: argparse.Namespace) -> list[Path | None]:
     return [Path(arguments.model), arguments.weights, *logs]
 
 
-def load(arguments: argparse.Namespace) -> tuple["Source", dict[str, Any]]:
-    """The model, and the keywords that `relay.compile` and `relay.verify` take with it."""
-    for log in getattr(arguments, "tuning_records", None) or ():
-        log.open().close()  # a missing log fails before the slow part
-    source, examples = load_model(arguments)
-    return source, {**examples, "target": arguments.target, "winograd": arguments.winograd}
+def build_options(arguments: argparse.Namespace) -> "BuildOptions":
+    """Make them before the model is loaded, so that a bad target or log fails at once."""
+    from schedules.planning.options import BuildOptions
+
+    return BuildOptions.of(
+        arguments.target,
+        getattr(arguments, "tuning_records", ()),
+        winograd=arguments.winograd,
+        dump_ir=getattr(arguments, "dump_ir", None),
+    )
 
 
 def load_model(

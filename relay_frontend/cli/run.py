@@ -16,7 +16,7 @@ from relay_frontend.cli import photographs, tensor_files
 from relay_frontend.cli.photographs import Photograph
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.detection_outputs import detection_outputs
-from relay_frontend.runtime.model import Model
+from relay_frontend.runtime.model import Model, runner_of
 from relay_frontend.runtime.signature import TensorInfo
 from relay_frontend.vision import drawing
 from schedules.host import destinations
@@ -71,18 +71,20 @@ def main(arguments: argparse.Namespace) -> int:
     written = [(arguments.outputs, destinations.ARRAYS), (arguments.draw, destinations.PICTURE)]
     destinations.check(written, (arguments.file, arguments.inputs))
     model = relay.load(arguments.file, threads=arguments.threads)
-    if model._artifact.random_weights:
+    runner = runner_of(model)
+    if runner.artifact.random_weights:
         logging.getLogger("topi_ext").warning(
             "%s has random weights, so its outputs mean nothing; "
             "compile it with --pretrained or --weights FILE",
             arguments.file,
         )
-    tree, labels = model._artifact.signature.output_structure, model._artifact.labels
+    labels = runner.artifact.labels
+    tree = runner.artifact.signature.output_structure
     detections = detection_outputs(tree, [info.shape for info in model.outputs])
     if arguments.draw:
         _check_drawing(arguments, model, bool(detections))
     inputs, photograph = _inputs(arguments.inputs, model, bool(detections))
-    outputs = model._call_flat(inputs)
+    outputs = runner.run(inputs)
 
     def found(places: Mapping[str, int], chosen: slice | np.ndarray) -> dict[str, np.ndarray]:
         tensors = {key: outputs[place][chosen] for key, place in places.items()}
@@ -109,9 +111,9 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"image {number}:\n" * (len(detections) > 1), end="")
         _print_boxes(found(places, best), labels)
     if arguments.print_time:
-        _print_time(lambda: model._call_flat(inputs), arguments.repeat)
+        _print_time(lambda: runner.run(inputs), arguments.repeat)
     if arguments.profile:
-        print(model._profile_flat(inputs))
+        print(runner.profile(inputs))
     if not (arguments.draw or arguments.print_top or arguments.print_time or arguments.profile):
         for info, value in zip(model.outputs, outputs):
             print(TensorInfo(info.name, value.shape, info.dtype))
@@ -152,7 +154,8 @@ def _inputs(
     tensor_files.check_count(path, model.inputs)
     if not tensor_files.is_photograph(path):
         return tensor_files.read_inputs(path, model.inputs), None
-    photograph = Photograph.read(path, model.inputs[0], model._artifact.preprocessing, is_detector)
+    preprocessing = runner_of(model).artifact.preprocessing
+    photograph = Photograph.read(path, model.inputs[0], preprocessing, is_detector)
     return [photograph.pixels], photograph
 
 

@@ -52,17 +52,13 @@ def main(arguments: argparse.Namespace) -> int:
     written = [(arguments.output, None), (arguments.plot, None)]
     destinations.check(written, model_options.files_read(arguments))
     check_options(**options)
+    build_options = model_options.build_options(arguments)
 
-    from relay_frontend.autotvm.task import extract_from_program
-    from relay_frontend.pytorch.api import capture_for
-    from relay_frontend.pytorch.importer.to_relax import import_program
+    source, examples = model_options.load_model(arguments)
+    from relay_frontend.autotvm.task import tasks_of
+    from relay_frontend.pytorch.api import import_model
 
-    source, keywords = model_options.load(arguments)
-    examples = (keywords[name] for name in ("example_args", "example_kwargs", "dynamic_shapes"))
-    mod, params = import_program(capture_for(arguments.target, source.module, *examples), None)
-    tasks = extract_from_program(
-        mod, arguments.target, params, sizes=dict(arguments.size), winograd=arguments.winograd
-    )
+    tasks = tasks_of(*import_model(source.module, **examples), build_options, dict(arguments.size))
     tune(tasks, **options)
     print(f"to use it, compile with --tuning-records {arguments.output}")
     return 0

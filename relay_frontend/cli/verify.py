@@ -2,7 +2,6 @@
 
 import argparse
 
-import relay_frontend as relay
 from relay_frontend.cli import model_options
 
 EXAMPLE = '  topi-ext verify torchvision:resnet18 --input-shapes "x:[1,3,224,224]"'
@@ -14,7 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    source, keywords = model_options.load(arguments)
-    report = relay.verify(source.module, **keywords, tuning_records=arguments.tuning_records)
+    options = model_options.build_options(arguments)
+    source, examples = model_options.load_model(arguments)
+    from relay_frontend.pytorch.verify.compare import verify_with
+
+    report = verify_with(options, source.module, **examples)
     print(report)
     return 0 if report.ok else 1

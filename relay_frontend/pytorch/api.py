@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
-import tvm
 from torch.export import ExportedProgram
 
-from relay_frontend.build_module import build
+from relay_frontend.build_module import build_artifact
 from relay_frontend.pytorch.capture.program import Capture, capture, examples
 from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
-from relay_frontend.pytorch.importer.to_relax import CustomConverters, import_program
+from relay_frontend.pytorch.importer.to_relax import CustomConverters, Imported, import_program
 from relay_frontend.pytorch.internals import tree_leaves
 from relay_frontend.runtime.model import Model
 from relay_frontend.runtime.signature import Signature
-from schedules.targets import parse_target
+from schedules.planning.options import BuildOptions
+from schedules.records.history import Logs
+from schedules.targets import TargetLike
 
 _log = logging.getLogger("topi_ext")
 
@@ -27,7 +28,7 @@ def from_pytorch(
     script_module: Any,
     input_infos: Sequence[tuple[str, Any]] | None = None,
     custom_convert_map: CustomConverters | None = None,
-) -> tuple[tvm.IRModule, dict[str, np.ndarray]]:
+) -> Imported:
     """A module, a function, TorchScript or an `ExportedProgram` as Relax, and its weights by name.
 
     `input_infos` has a `(name, shape)` or `(name, (shape, dtype))` for each argument, and a list
@@ -50,9 +51,9 @@ def from_pytorch(
 def compile(
     module: Any,
     example_args: Sequence[Any] | None = None,
-    target: Any = "llvm",
+    target: TargetLike = "llvm",
     dynamic_shapes: Any = None,
-    tuning_records: Any = None,
+    tuning_records: Logs | None = None,
     *,
     example_kwargs: dict[str, Any] | None = None,
     dump_ir: str | PathLike[str] | None = None,
@@ -65,16 +66,27 @@ def compile(
     `torch.export.export`. `tuning_records` is a log's path or several; `None` means the shipped
     logs and `()` none. `dump_ir` is a folder for the IR after each phase.
     """
-    captured = capture_for(target, module, example_args, example_kwargs, dynamic_shapes)
-    given = examples(example_args, example_kwargs) if example_args or example_kwargs else None
-    mod, params = _import(captured, custom_convert_map, given)
-    return build(
-        mod, target, params, tuning_records=tuning_records, dump_ir=dump_ir, winograd=winograd
+    options = BuildOptions.of(target, tuning_records, winograd=winograd, dump_ir=dump_ir)
+    mod, params = import_model(
+        module, example_args, example_kwargs, dynamic_shapes, custom_convert_map
     )
+    return Model(build_artifact(mod, params, options))
 
 
-def capture_for(target: Any, module: Any, *arguments: Any) -> Capture:
-    parse_target(target)  # so that a typo fails before the slow part
+def import_model(
+    module: Any,
+    example_args: Sequence[Any] | None = None,
+    example_kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    custom_convert_map: CustomConverters | None = None,
+) -> Imported:
+    """The half of `compile` that needs no build options."""
+    captured = capture_with_progress(module, example_args, example_kwargs, dynamic_shapes)
+    given = examples(example_args, example_kwargs) if example_args or example_kwargs else None
+    return _import(captured, custom_convert_map, given)
+
+
+def capture_with_progress(module: Any, *arguments: Any) -> Capture:
     _log.debug("capturing the model", extra={"progress": ("capture", 0, 1)})
     captured = capture(module, *arguments)
     _log.debug("captured the model", extra={"progress": ("capture", 1, 1)})
@@ -83,7 +95,7 @@ def capture_for(target: Any, module: Any, *arguments: Any) -> Capture:
 
 def _import(
     captured: Capture, custom_convert_map: CustomConverters | None, given: Any = None
-) -> tuple[tvm.IRModule, dict[str, np.ndarray]]:
+) -> Imported:
     _log.debug("converting operators", extra={"progress": ("convert", 0, 1)})
     mod, params = import_program(captured, custom_convert_map)
     _log.debug("converted operators", extra={"progress": ("convert", 1, 1)})

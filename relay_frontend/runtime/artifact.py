@@ -45,3 +45,16 @@ class Artifact:
     def replays(self) -> bool:
         """Whether the library also has `replay`, which is `main` as a CUDA graph."""
         return self.machine.kind == "cuda" and self.signature.is_static
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """What makes an artifact's weights from the model's own, by folding and packing them.
+
+    `library` has a `prepare`, which is called as `main` is, but with no inputs and no host.
+    """
+
+    library: bytes = field(repr=False)
+    weights: tuple[np.ndarray, ...] = field(repr=False)  # what `prepare` takes
+    names: tuple[str, ...]  # of those in the model; a constant of the graph's own has ""
+    faults: tuple[str, ...]

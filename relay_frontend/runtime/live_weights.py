@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from relay_frontend.runtime import arrays
+from relay_frontend.runtime.artifact import Preparation
 from relay_frontend.runtime.execution.executor import Executor
 from relay_frontend.runtime.execution.library import CPU, POOLED_ALLOCATOR, lend, new_vm
-from relay_frontend.runtime.model import Model
+from relay_frontend.runtime.runner import Runner
 from schedules.host.loading import load_library
 from schedules.host.statuses import without_statuses
 
@@ -19,11 +20,11 @@ class LiveWeights:
     A tensor's version counter cannot: it misses writes through `.data` and through NumPy.
     """
 
-    def __init__(
-        self, model: Model, code: bytes, faults: Sequence[str], always_change: bool
-    ) -> None:
-        self._model, self._faults, self._always_change = model, faults, always_change
-        self._library = load_library(code)
+    def __init__(self, runner: Runner, preparation: Preparation, always_change: bool) -> None:
+        self._runner = runner
+        self._faults = preparation.faults
+        self._always_change = always_change
+        self._library = load_library(preparation.library)
         self._prepare = new_vm(self._library, CPU, POOLED_ALLOCATOR)["prepare"]
         self._last: list[bytearray] | None = None
 
@@ -34,11 +35,11 @@ class LiveWeights:
             return
         self._last = None
         if self._always_change:
-            self._model._on_executor(lambda executor: self._replace(executor, given))
+            self._runner.on_executor(lambda executor: self._replace(executor, given))
             return
         # Of copies, since a weight that needs no preparing is used where it lies.
         copies = [arrays.for_kernels(weight.copy()) for weight in given]
-        self._model._on_executor(lambda executor: self._replace(executor, copies))
+        self._runner.on_executor(lambda executor: self._replace(executor, copies))
         self._last = [bytearray(weight.data) for weight in copies]
 
     def _replace(self, executor: Executor, weights: Sequence[np.ndarray]) -> None:

@@ -27,3 +27,19 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
     "fuse": [mark_exact_weights, fuse_main],
     "plan": [plan_main, fuse_prepare, plan_prepare],
 }
+
+
+def run_phases(
+    graph: Graph,
+    options: BuildOptions,
+    last: str | None = None,
+    after_each: Callable[[str, Graph], None] = lambda phase, graph: None,
+) -> Graph:
+    """The graph after every phase, or after those up to and including `last`."""
+    for phase, passes in GRAPH_PHASES.items():
+        for graph_pass in passes:
+            graph = graph_pass(graph, options)
+        after_each(phase, graph)
+        if phase == last:
+            break
+    return graph

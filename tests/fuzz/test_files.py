@@ -1,5 +1,6 @@
 """Damaged files: each reader gives a result, or an error that names the file."""
 
+import dataclasses
 import io
 import json
 import warnings
@@ -19,6 +20,7 @@ from torch import nn
 import relay_frontend as relay
 from relay_frontend.cli.compile import _read_labels, _read_preprocessing
 from relay_frontend.pytorch.sources import load_source
+from relay_frontend.runtime.model import Model, runner_of
 from relay_frontend.vision.preprocessing import Preprocessing
 from tests.fuzz.damage import command, damaged, edited, examples
 
@@ -50,7 +52,8 @@ def model_file(folder):
         (torch.ones(2, 3, 8, 8),),
         dynamic_shapes=({0: batch},),
     )
-    model._annotated(PREPROCESSING, ["cat", "dog", "bird"]).save(folder / "model.tvm")
+    notes = {"preprocessing": PREPROCESSING, "labels": ("cat", "dog", "bird")}
+    Model(dataclasses.replace(runner_of(model).artifact, **notes)).save(folder / "model.tvm")
     PICTURE.save(folder / "photo.png")
     return folder / "model.tvm"
 

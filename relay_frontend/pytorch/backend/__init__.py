@@ -10,12 +10,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relay_frontend.pytorch.backend.aliasing import refuse_unguarded_copies
 from relay_frontend.pytorch.backend.formulas import DECOMPOSITIONS
+from relay_frontend.pytorch.backend.options import BackendOptions
 from relay_frontend.pytorch.backend.restating import save_draws
 from relay_frontend.pytorch.backend.stage import Stage
 from relay_frontend.pytorch.internals import TracingContext, aot_autograd, default_partition
 from relay_frontend.pytorch.nodes import operator_name
 
-_OPTIONS = {"custom_convert_map": None, "tuning_records": None, "winograd": True}
 _PRODUCTS = {"aten.convolution", "aten.addmm", "aten.mm"}
 
 
@@ -26,11 +26,7 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """The entry point. `options` are some of `relay.compile`'s keywords."""
-    options, known = {**_OPTIONS, **(options or {})}, ", ".join(_OPTIONS)
-    if mode is not None:
-        raise ValueError(f"mode={mode!r} is for Inductor; this backend's options are {known}")
-    if unknown := sorted(options.keys() - _OPTIONS.keys()):
-        raise ValueError(f"unknown option {unknown[0]!r}; there are {known}")
+    checked = BackendOptions.of(options or {}, mode)
     refuse_unguarded_copies(graph.graph)
     weights: set[str] = set()  # of both graphs, by their placeholders' names
     returned: list[int] = []  # how many outputs of the forward graph are not just saved
@@ -45,11 +41,11 @@ def compile_graph(
 
     def for_forward(graph: GraphModule, _: Any) -> Stage:
         weights.update(_weights_of(graph))
-        return Stage(graph, weights, options, "forward" if returned else "inference", *returned)
+        return Stage(graph, weights, checked, "forward" if returned else "inference", *returned)
 
     backend = aot_autograd(
         fw_compiler=for_forward,
-        bw_compiler=lambda graph, _: Stage(graph, weights, options, "backward"),
+        bw_compiler=lambda graph, _: Stage(graph, weights, checked, "backward"),
         partition_fn=partition,
         decompositions=DECOMPOSITIONS,
     )

@@ -8,7 +8,7 @@ import contextlib
 import copy
 import re
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Literal
 
 import sympy
@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.pytorch.backend.layouts import Layout, Sizes, evaluate, formula, viewed_by
+from relay_frontend.pytorch.backend.options import BackendOptions
 from relay_frontend.pytorch.backend.restating import forget_strides, hoist_draws
 from relay_frontend.pytorch.backend.variant import Variant
 from relay_frontend.pytorch.internals import is_dense
@@ -33,7 +34,7 @@ class Stage:
         self,
         module: GraphModule,
         weights: Container[str],
-        options: Mapping[str, Any],
+        options: BackendOptions,
         kind: Literal["inference", "forward", "backward"],
         returned: int | None = None,
     ) -> None:

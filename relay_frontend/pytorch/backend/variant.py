@@ -1,6 +1,7 @@
 """A graph compiled for the way its inputs lie in memory, by the pipeline of `relay.compile`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,14 +9,14 @@ from torch import Tensor
 from torch.export import Dim
 from torch.fx import GraphModule
 
-from relay_frontend.build_module import compile_unprepared
+from relay_frontend.build_module import build_unprepared
+from relay_frontend.pytorch.api import import_model
 from relay_frontend.pytorch.backend.layouts import formula, memory_order
-from relay_frontend.pytorch.capture.program import capture
-from relay_frontend.pytorch.importer.to_relax import import_program
+from relay_frontend.pytorch.backend.options import BackendOptions
 from relay_frontend.pytorch.internals import check
 from relay_frontend.runtime.live_weights import LiveWeights
-from relay_frontend.runtime.model import Model
-from schedules.planning.options import BuildOptions
+from relay_frontend.runtime.runner import Runner
+from schedules.targets import parse_target
 from topi_ext.tensor.movement import inverse
 
 Order = tuple[int, ...] | None  # of a tensor's axes in memory; None for a number
@@ -30,7 +31,7 @@ class Variant:
         args: Sequence[Any],
         weights: Sequence[int],
         orders: Sequence[Order],
-        options: Mapping[str, Any],
+        options: BackendOptions,
         is_training: bool,
     ) -> None:
         results = module.graph.output_node().args[0]
@@ -41,24 +42,19 @@ class Variant:
             raise ValueError(f"cannot compile for the device {foreign.pop()}")
         is_gpu = "cuda" in devices  # whose kernels pack weights, since `prepare` is the CPU's
         self._edge = edge = _Edge(module, args, [] if is_gpu else weights, orders)
-        captured = capture(edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),))
-        build_options = BuildOptions.of(
-            "cuda" if is_gpu else "llvm", options["tuning_records"], winograd=options["winograd"]
+        mod, params = import_model(
+            edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),), options.converters
         )
-        imported = import_program(captured, options["custom_convert_map"])
-        artifact, preparation = compile_unprepared(
-            *imported, build_options, do_weights_change=bool(edge.weight_places)
-        )
-        self._model = Model(artifact, torch.get_num_threads())
-        self._weight_places = [edge.weight_places.get(name) for name, _ in preparation.weights]
+        build = replace(options.build, target=parse_target("cuda")) if is_gpu else options.build
+        has_weights = bool(edge.weight_places)
+        artifact, preparation = build_unprepared(mod, params, build, do_weights_change=has_weights)
+        self._runner = Runner(artifact, torch.get_num_threads())
+        self._weight_places = [edge.weight_places.get(name) for name in preparation.names]
         self._constants = [
             array if place is None else None
-            for (_, array), place in zip(preparation.weights, self._weight_places)
+            for array, place in zip(preparation.weights, self._weight_places)
         ]
-        always_change = is_training and bool(edge.weight_places)
-        self._weights = LiveWeights(
-            self._model, preparation.library, preparation.faults, always_change
-        )
+        self._weights = LiveWeights(self._runner, preparation, is_training and has_weights)
 
     def accepts(self, args: Sequence[Any]) -> bool:
         if any(args[place] != value for place, value in self._edge.fixed.items()):
@@ -66,7 +62,7 @@ class Variant:
         if any(args[place] * sign < 0 for place, sign in self._edge.signs.items()):
             return False
         try:
-            self._model._accept(self._edge.inputs(args))
+            self._runner.check(self._edge.inputs(args))
         except ValueError:
             return False
         return True
@@ -78,7 +74,7 @@ class Variant:
                 for place, constant in zip(self._weight_places, self._constants)
             ]
         )
-        results = map(torch.from_dlpack, self._model._call_flat(self._edge.inputs(args)))
+        results = map(torch.from_dlpack, self._runner.run(self._edge.inputs(args)))
         return [
             (result if order is None else result.permute(inverse(order))).to(device)
             for result, order, device in zip(results, self._edge.orders, self._devices)

@@ -7,15 +7,16 @@ import torch
 import tvm
 from tvm import relax
 
-from relay_frontend.build_module import build as build_module
+from relay_frontend.build_module import build_artifact
 from relay_frontend.pytorch.functional.arguments import OpenSize, TensorType
 from relay_frontend.pytorch.importer.converters import CONVERTERS, Context, Refused
 from relay_frontend.pytorch.importer.converters.context import is_tensor
 from relay_frontend.pytorch.internals import assert_
-from relay_frontend.runtime.model import Model
+from relay_frontend.runtime.artifact import Artifact
+from schedules.planning.options import BuildOptions
 
 
-def build(operator: Any, arguments: Sequence[Any], device: str) -> Model:
+def build(operator: Any, arguments: Sequence[Any], device: str) -> Artifact:
     """It takes the tensors, and then one whose shape is 0 and each `OpenSize`, if there is any."""
     values = [_stand_in(argument) for argument in arguments]
     parameters = [value for value in values if is_tensor(value)]
@@ -36,7 +37,9 @@ def build(operator: Any, arguments: Sequence[Any], device: str) -> Model:
                 raise ValueError(f"cannot compile {operator.overloadpacket} {error}") from None
             raise
         builder.emit_func_output(relax.Tuple(results))
-    return build_module(builder.get(), "cuda" if device == "cuda" else "llvm")
+    return build_artifact(
+        builder.get(), {}, BuildOptions.of("cuda" if device == "cuda" else "llvm")
+    )
 
 
 def _stand_in(argument: Any) -> Any:

@@ -7,20 +7,22 @@ import os
 import platform
 import stat
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
 import torch
 
 from relay_frontend.runtime import model_file
-from relay_frontend.runtime.model import Model, loaded
+from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.model import Model, runner_of
 
 _log = logging.getLogger("topi_ext")
 _PACKAGES = ("topi_ext", "schedules", "relay_frontend")
 
 
 def model(
-    name: str, details: str, device: torch.device, threads: int, build: Callable[[], Model]
+    name: str, details: str, device: torch.device, threads: int, build: Callable[[], Artifact]
 ) -> Model:
     """The entry for a kernel. One that is missing or damaged is built, and stored if it can be."""
     machine = [platform.machine(), torch.backends.cpu.get_cpu_capability()]
@@ -29,20 +31,24 @@ def model(
     identity = [details, machine, _compiler_digest(), os.geteuid()]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()
     path = _folder() / f"{name}-{digest[:32]}.tvm"
+    # A file's name proves nothing, so the code itself ends in its key, which the loader ignores.
+    build_id = f"topi-ext kernel {digest}".encode()
     try:
         stored = model_file.read(path, _open_own)
-        if stored.labels == (digest,):
-            return loaded(stored, threads)
+        if stored.library.endswith(build_id):
+            found = Model(stored, threads)
+            runner_of(found).load_code()
+            return found
         _log.info("compiling %s: %s holds another kernel", name, path)
     except (OSError, ValueError) as reason:
         _log.info("compiling %s: %s", name, reason)
-    built = build()._annotated(None, [digest])
+    built = build()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        model_file.write(built._artifact, path, private=True)
+        model_file.write(replace(built, library=built.library + build_id), path, private=True)
     except (OSError, ValueError) as reason:
         _log.warning("%s will be compiled again by the next process: %s", name, reason)
-    return Model(built._artifact, threads)
+    return Model(built, threads)
 
 
 def _open_own(path: str, flags: int) -> int:

@@ -10,6 +10,7 @@ from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.functional import cache
 from relay_frontend.pytorch.functional.arguments import OpenSize, TensorType
 from relay_frontend.pytorch.internals import schema_of
+from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.model import Model
 
 
@@ -56,12 +57,10 @@ class Kernels:
             for name, (dtype, *shape) in zip(self._names, patterns[: self._tensors])
         ] + list(patterns[self._tensors :])
 
-        def build() -> Model:
-            from relay_frontend.pytorch.functional.building import (
-                build,  # the compiler takes seconds to import
-            )
+        def build() -> Artifact:
+            from relay_frontend.pytorch.functional import building  # which takes seconds
 
-            return build(self._operator, arguments, device.type)
+            return building.build(self._operator, arguments, device.type)
 
         key = patterns, device, threads
         with self._compiling:

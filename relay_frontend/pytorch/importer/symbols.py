@@ -11,7 +11,7 @@ import torch
 from torch.export import Dim
 from torch.fx import Node
 
-from relay_frontend.emit.description import formula
+from relay_frontend.graph.size_text import size_text
 from relay_frontend.pytorch.capture.program import Capture
 from relay_frontend.pytorch.capture.size_guards import any_value, shape_env_of
 from relay_frontend.pytorch.importer.boundary import Boundary, user_inputs
@@ -46,13 +46,13 @@ class Symbols:
         """A size of one of the graph's values, as the signature shows it."""
         expr = _expression(size)
         if not expr.free_symbols <= self._meaning.keys():  # data decides it
-            return ours if isinstance(ours, int) else formula(ours) or "?"
+            return ours if isinstance(ours, int) else size_text(ours) or "?"
         return int(expr) if expr.is_number else _python(expr.xreplace(self._meaning))
 
     def bind(self, size: int | torch.SymInt, ours: Any) -> None:
         """If export's `size` is a name for one that data decides, `ours` is its value."""
         name = _expression(size)
-        if name.is_Symbol and name not in self._meaning and (text := formula(ours)):
+        if name.is_Symbol and name not in self._meaning and (text := size_text(ours)):
             self._found.setdefault(name, sympy.Symbol(text, integer=True))
 
     def late_conditions(self) -> tuple[Condition, ...]:

@@ -38,6 +38,7 @@ from relay_frontend.pytorch.nodes import (
 from relay_frontend.runtime.signature import Signature, TensorInfo
 
 CustomConverters = Mapping[str, Callable[[list[Any], list[Any]], Any]]
+Imported = tuple[tvm.IRModule, dict[str, np.ndarray]]  # and its weights by name
 
 _ASSERTED = "the model asserts something of its sizes"
 _WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -47,7 +48,7 @@ def import_program(
     captured: Capture,
     custom_convert_map: CustomConverters | None = None,
     outputs: Boundary | None = None,
-) -> tuple[tvm.IRModule, dict[str, np.ndarray]]:
+) -> Imported:
     """`main(*inputs, *weights)`, and the weights by name. `outputs` replaces the model's own."""
     graph = captured.program.graph
     inputs, outputs = inputs_of(captured), outputs or outputs_of(captured)

@@ -9,11 +9,12 @@ from os import PathLike
 from typing import Any
 
 import torch
+import tvm
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from relay_frontend.build_module import build
-from relay_frontend.pytorch.api import capture_for
+from relay_frontend.build_module import Params, build_artifact
+from relay_frontend.pytorch.api import capture_with_progress
 from relay_frontend.pytorch.capture.objects.preserving import preserved
 from relay_frontend.pytorch.capture.program import Capture, examples
 from relay_frontend.pytorch.importer.boundary import outputs_of, returning
@@ -24,6 +25,10 @@ from relay_frontend.pytorch.verify.detections import LEAST_SHARE, Agreement, Com
 from relay_frontend.pytorch.verify.reruns import Values, nudged_runs, plain_run, widen
 from relay_frontend.runtime import structure
 from relay_frontend.runtime.detection_outputs import detection_outputs
+from relay_frontend.runtime.model import Model
+from schedules.planning.options import BuildOptions
+from schedules.records.history import Logs
+from schedules.targets import TargetLike
 from schedules.tuning.closeness import LIMIT, relative_errors
 
 _LEAST_NUDGED_RUNS = 4  # fewer may leave a value's scale far too small, by chance
@@ -58,9 +63,9 @@ class Report:
 def verify(
     module: Any,
     example_args: Sequence[Any] | None = None,
-    target: Any = "llvm",
+    target: TargetLike = "llvm",
     dynamic_shapes: Any = None,
-    tuning_records: Any = None,
+    tuning_records: Logs | None = None,
     *,
     example_kwargs: dict[str, Any] | None = None,
     dump_ir: str | PathLike[str] | None = None,
@@ -68,22 +73,36 @@ def verify(
     custom_convert_map: CustomConverters | None = None,
 ) -> Report:
     """Compile as `compile` does, run the examples, and compare the outputs with PyTorch's."""
+    options = BuildOptions.of(target, tuning_records, winograd=winograd, dump_ir=dump_ir)
+    return verify_with(
+        options, module, example_args, example_kwargs, dynamic_shapes, custom_convert_map
+    )
+
+
+def verify_with(
+    options: BuildOptions,
+    module: Any,
+    example_args: Sequence[Any] | None = None,
+    example_kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    custom_convert_map: CustomConverters | None = None,
+) -> Report:
     if isinstance(module, ExportedProgram) and example_args is None and example_kwargs is None:
         example_args, example_kwargs = module.example_inputs or (None, None)
     args, kwargs = examples(example_args, example_kwargs)
-    captured = capture_for(target, module, args, kwargs, dynamic_shapes)
+    captured = capture_with_progress(module, args, kwargs, dynamic_shapes)
 
     def run(nodes: list[Node] | None = None) -> list[torch.Tensor]:
         """The compiled model's outputs, or the values of `nodes` in a model that returns those."""
         outputs = None if nodes is None else returning(nodes)
         mod, params = import_program(captured, custom_convert_map, outputs)
-        options = {"tuning_records": tuning_records, "winograd": winograd}
-        model = build(mod, target, params, dump_ir=None if nodes else dump_ir, **options)
+        model = _build(mod, params, replace(options, dump_ir=None) if nodes else options)
         return _tensors(model(*args, **kwargs))
 
     ours = run()
     eager = module.module() if isinstance(module, ExportedProgram) else module
-    outputs, inputs = outputs_of(captured), (args, kwargs)
+    outputs = outputs_of(captured)
+    inputs = args, kwargs
     with preserved(module, inputs), torch.no_grad():
         own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, inputs)
         theirs = _leaves_like(outputs.structure, eager(*own_args, **own_kwargs))
@@ -98,6 +117,10 @@ def relative_error(ours: Any, theirs: Any, terms: Any = None) -> float:
         return math.inf
     is_known = terms is not None and terms.shape == theirs.shape
     return float(relative_errors(ours, theirs, terms.numpy() if is_known else None).max(initial=0))
+
+
+def _build(mod: tvm.IRModule, params: Params, options: BuildOptions) -> Model:
+    return Model(build_artifact(mod, params, options))
 
 
 def _judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: list[Any]) -> Report:

@@ -1,12 +1,12 @@
 """A library's functions on TVM's virtual machine."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tvm_ffi
 
 from relay_frontend.runtime import arrays
+from relay_frontend.runtime.artifact import Preparation
 from schedules.host import threads
 from schedules.host.loading import load_library
 from schedules.host.statuses import without_statuses
@@ -26,14 +26,13 @@ def lend(array: np.ndarray) -> Any:
     return tvm_ffi.from_dlpack(arrays.for_kernels(array))
 
 
-def prepared_weights(
-    code: bytes, weights: Sequence[np.ndarray], faults: Sequence[str] = ()
-) -> tuple[np.ndarray, ...]:
-    """Run the `prepare` function of a library, on this machine's CPU."""
-    library = load_library(code)
+def prepared_weights(preparation: Preparation) -> tuple[np.ndarray, ...]:
+    """Run `prepare` once, on this machine's CPU."""
+    weights = preparation.weights
+    library = load_library(preparation.library)
     prepare = new_vm(library, CPU, NAIVE_ALLOCATOR)["prepare"]
     results = threads.run(lambda: prepare([lend(weight) for weight in weights], None, None, None))
-    results = without_statuses(list(results), faults, np.from_dlpack)
+    results = without_statuses(list(results), preparation.faults, np.from_dlpack)
     # A weight that needs no preparing comes back as it is, and is still the caller's.
     lent = {weight.ctypes.data for weight in weights}
     views = map(np.from_dlpack, results)

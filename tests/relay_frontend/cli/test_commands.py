@@ -122,7 +122,10 @@ def test_a_closed_pipe_is_silent_and_the_work_is_done(folder, closed):
 def test_verify_exits_with_its_verdict(capsys, monkeypatch):
     assert main(["verify", *SOURCE]) == 0
     assert capsys.readouterr().out.strip()
-    monkeypatch.setattr(relay, "verify", lambda *_, **__: type("Report", (), {"ok": False}))
+    failed = type("Report", (), {"ok": False})
+    monkeypatch.setattr(
+        "relay_frontend.pytorch.verify.compare.verify_with", lambda *_, **__: failed
+    )
     assert main(["verify", *SOURCE]) == 1
 
 

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from relay_frontend.runtime import arrays
-from relay_frontend.runtime.model import Model, load
+from relay_frontend.runtime.model import Model, load, runner_of
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 WEIGHT = np.array([1, 2, 3], np.float32)
@@ -107,7 +107,7 @@ def test_a_dropped_model_leaves_nothing(scaling, fine, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     model = Model(dataclasses.replace(scaling, weights=(WEIGHT[::-1],)))
     model(X, fine)
-    weight = weakref.ref(model._artifact.weights[0])
+    weight = weakref.ref(runner_of(model).artifact.weights[0])
     assert not list(tmp_path.iterdir())
     assert str(tmp_path) in Path("/proc/self/maps").read_text()
     del model

@@ -10,6 +10,7 @@ from torchvision.models.resnet import BasicBlock
 from torchvision.ops import FrozenBatchNorm2d
 
 import relay_frontend as relay
+from relay_frontend.runtime.model import runner_of
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 
 
@@ -34,7 +35,12 @@ def test_a_residual_block_is_its_convolutions_alone(tmp_path):
         "conv2d+add+relu",
         "adaptive_avg_pool",
     ]
-    assert [kernel.layer for kernel in model._artifact.kernels] == ["0", "1.conv1", "1.conv2", "2"]
+    assert [kernel.layer for kernel in runner_of(model).artifact.kernels] == [
+        "0",
+        "1.conv1",
+        "1.conv2",
+        "2",
+    ]
     assert "batch_norm" in (tmp_path / "0-import.txt").read_text()
     assert "batch_norm" not in (tmp_path / "1-simplify.txt").read_text()
     assert "NHWC" in (tmp_path / "2-layout.txt").read_text()
@@ -53,7 +59,7 @@ def test_a_depthwise_layer_runs_in_vectors_on_weights_reordered_once(tmp_path):
 
 def test_identical_kernels_are_compiled_once():
     net = nn.Sequential(*(nn.Linear(8, 8) for _ in range(5)))
-    kernels = assert_matches_torch(net, torch.randn(3, 8))._artifact.kernels
+    kernels = runner_of(assert_matches_torch(net, torch.randn(3, 8))).artifact.kernels
     assert len(kernels) == 5 and len({kernel.symbol for kernel in kernels}) == 1
 
 

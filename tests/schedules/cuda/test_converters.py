@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import relay_frontend as relay
+from relay_frontend.runtime.model import runner_of
 from tests.relay_frontend.pytorch.importer.test_converters import FAMILIES
 from tests.schedules.cuda import jobs
 from tests.schedules.cuda.test_runtime import arrays, saved
@@ -40,7 +41,10 @@ def test_nvcc_knows_every_function(family):
         """Few kernels, since each run of nvcc takes a second."""
         return sum(case(*args).double() for name, case in cases.items() if name != "glu")
 
-    assert b".target sm_90" in relay.compile(total, args, "cuda -arch=sm_90")._artifact.library
+    assert (
+        b".target sm_90"
+        in runner_of(relay.compile(total, args, "cuda -arch=sm_90")).artifact.library
+    )
 
 
 def test_narrow_integers_wrap_and_zeros_keep_nan(gpu, tmp_path):

@@ -9,6 +9,7 @@ import torch
 
 import relay_frontend as relay
 from relay_frontend.pytorch.sources import load_source
+from relay_frontend.runtime.model import runner_of
 from relay_frontend.transform import plan_kernels
 from schedules.cuda import nvcc
 from schedules.targets import parse_target
@@ -65,7 +66,9 @@ def test_models_compile_with_no_spill_and_every_product_on_the_core(
 @pytest.mark.parametrize(("flag", "is_fast"), [("", False), ("-fast-math", True)])
 def test_fast_math_is_off_unless_asked_for(flag, is_fast):
     x = torch.rand(100)
-    library = relay.compile(torch.div, (x, x + 1), f"cuda -arch=sm_80 {flag}")._artifact.library
+    library = runner_of(
+        relay.compile(torch.div, (x, x + 1), f"cuda -arch=sm_80 {flag}")
+    ).artifact.library
     assert (b"div.approx" in library) == is_fast and (b"div.rn.f32" in library) != is_fast
 
 

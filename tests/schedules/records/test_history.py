@@ -14,6 +14,7 @@ import schedules
 import topi_ext
 import tune_logs
 from relay_frontend import autotvm
+from relay_frontend.runtime.model import runner_of
 from schedules.planning import planner
 from schedules.planning.computation import Computation
 from schedules.planning.options import BuildOptions
@@ -42,7 +43,7 @@ def test_a_model_uses_its_records(network, repeated, record, log, caplog):
     with autotvm.apply_history_best(log), caplog.at_level(logging.INFO, "topi_ext"):
         model = relay.build(mod, params=params)
     assert sum("winograd2" in kernel for kernel in kernels_of(model)) == repeated.calls
-    distinct = {kernel.symbol for kernel in model._artifact.kernels}
+    distinct = {kernel.symbol for kernel in runner_of(model).artifact.kernels}
     assert f"1 of {len(distinct)} kernels matched" in caplog.text
     x = torch.randn(1, 16, 12, 12)
     assert_close(model(x), module(x).detach())

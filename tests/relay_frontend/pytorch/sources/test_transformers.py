@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 import relay_frontend as relay
 from relay_frontend.cli import main
 from relay_frontend.pytorch.sources import load_source
+from relay_frontend.runtime.model import runner_of
 
 OUTPUTS = "transformers.modeling_outputs"
 X = torch.rand(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -72,8 +73,8 @@ def test_a_named_model_takes_keywords_and_returns_its_class(vit, tmp_path, monke
     file = str(tmp_path / "vit.tvm")
     assert main(["compile", f"transformers:{tmp_path}", "--pretrained", "-o", file]) == 0
     model, expected = relay.load(file), vit(pixel_values=X)
-    assert model._artifact.labels == ("cat", "dog", "bird")
-    assert model._artifact.preprocessing.resize == (16, 16)
+    assert runner_of(model).artifact.labels == ("cat", "dog", "bird")
+    assert runner_of(model).artifact.preprocessing.resize == (16, 16)
     result = model(pixel_values=X)
     assert type(result) is type(expected)
     torch.testing.assert_close(result.logits, expected.logits, atol=1e-4, rtol=1e-4)

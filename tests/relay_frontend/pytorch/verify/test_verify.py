@@ -51,7 +51,7 @@ def test_a_fault_that_shows_only_when_fused_is_found(monkeypatch):
 def verified(monkeypatch, function, inputs, spoil):
     """The report on a compiler whose model gives `spoil` of PyTorch's result."""
     monkeypatch.setattr(verifying, "import_program", lambda *_: (None, None))
-    monkeypatch.setattr(verifying, "build", lambda *_, **__: lambda *x: spoil(function(*x)))
+    monkeypatch.setattr(verifying, "_build", lambda *_, **__: lambda *x: spoil(function(*x)))
     monkeypatch.setattr(verifying, "_cause", lambda *_: "it was spoiled")
     return relay.verify(function, inputs)
 
@@ -169,7 +169,7 @@ def detect(x):
 
 
 def test_detections_are_compared_as_sets(monkeypatch):
-    build = verifying.build
+    build = verifying._build
 
     def reordering(*args, **options):
         model = build(*args, **options)
@@ -180,7 +180,7 @@ def test_detections_are_compared_as_sets(monkeypatch):
 
         return run
 
-    monkeypatch.setattr(verifying, "build", reordering)
+    monkeypatch.setattr(verifying, "_build", reordering)
     report = relay.verify(detect, (X,))
     assert report.ok and list(report.errors) == ["output_1"]
     assert "image 0: 100% of the detections agree (limit 95%); PyTorch has 3" in str(report)
