@@ -75,8 +75,8 @@ def test_text_past_its_limit_is_refused_in_little_memory(scaling, tmp_path, monk
         file.truncate(200 << 20)
     script = """
         from relay_frontend.cli import main
-        from schedules.tuning import log_file
-        from topi_ext.index_text import parse_index
+        from schedules.records import log_file
+        from topi_ext.language.index_text import parse_index
 
         sys.stderr = sys.stdout
         cap(64)

@@ -13,6 +13,7 @@ from torchvision import ops
 import relay_frontend as relay
 from relay_frontend.pytorch import functional
 from relay_frontend.pytorch.functional import building, cache
+from relay_frontend.runtime.model import runner_of
 from tests.helpers import assert_close
 from tests.topi_ext.gradients.backward_passes import rois, with_gradients
 
@@ -185,22 +186,33 @@ def test_the_cache_on_disk(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TOPI_EXT_CACHE_DIR", str(tmp_path))
     assert run(2) <= {"compiled", "loaded"}
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-100])
-    assert (run(), run()) == ({"compiled"}, {"loaded"})
+    assert len(list(tmp_path.iterdir())) == 1
+    assert run() == {"loaded"}
 
 
-def test_an_entry_that_holds_another_kernel(tmp_path, monkeypatch):
+def test_an_entry_that_is_damaged_or_holds_another_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("TOPI_EXT_CACHE_DIR", str(tmp_path))
-    x, cpu = torch.arange(3.0), torch.device("cpu")
-    builds = {"sin": relay.compile(torch.sin, (x,)), "cos": relay.compile(torch.cos, (x,))}
+    x = torch.arange(3.0)
+    models = {name: relay.compile(getattr(torch, name), (x,)) for name in ("sin", "cos")}
 
-    def run(name):
-        return cache.model(name, name, cpu, 1, lambda: builds[name])(x)
+    def is_compiled(name):
+        builds = []
 
-    run("sin"), run("cos")
-    next(tmp_path.glob("cos*")).replace(next(tmp_path.glob("sin*")))
-    assert_close(run("sin"), x.sin())
+        def build():
+            builds.append(name)
+            return runner_of(models[name]).artifact
+
+        model = cache.model(name, name, torch.device("cpu"), 1, build)
+        assert_close(model(x), getattr(torch, name)(x))
+        assert runner_of(model).artifact.labels is None
+        return bool(builds)
+
+    assert is_compiled("sin") and is_compiled("cos") and not is_compiled("sin")
+    (entry,) = tmp_path.glob("sin*")
+    next(tmp_path.glob("cos*")).replace(entry)
+    assert is_compiled("sin") and not is_compiled("sin")
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert is_compiled("sin") and not is_compiled("sin")
 
 
 def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch, caplog):
