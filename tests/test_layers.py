@@ -29,7 +29,7 @@ LAYERS = {
     "relay_frontend": [
         "errors extras vision",
         "runtime op",
-        "graph graph_executor",
+        "graph graph_executor importing",
         "transform",
         "emit",
         "build_module",
@@ -57,6 +57,7 @@ DOES_WITHOUT = {
     "schedules/host": COMPILER,
     "relay_frontend/vision": (*TORCH, *COMPILER),
     "relay_frontend/runtime": (*TORCH, *COMPILER),
+    "relay_frontend/importing": TORCH,
     "relay_frontend/autotvm": TORCH,
     "relay_frontend/build_module.py": TORCH,
 }

@@ -13,7 +13,8 @@ from torch.export import ExportedProgram
 from relay_frontend.build_module import build_artifact
 from relay_frontend.pytorch.capture.program import Capture, capture, examples
 from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
-from relay_frontend.pytorch.importer.to_relax import CustomConverters, Imported, import_program
+from relay_frontend.pytorch.importer.graph_converter import CustomConverters
+from relay_frontend.pytorch.importer.to_relax import Imported, import_program
 from relay_frontend.pytorch.internals import tree_leaves
 from relay_frontend.runtime.model import Model
 from relay_frontend.runtime.signature import Signature

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from relay_frontend.pytorch.importer.to_relax import CustomConverters
+from relay_frontend.pytorch.importer.graph_converter import CustomConverters
 from schedules.planning.options import BuildOptions
 
 # The tensors' device decides the target, and one graph's dump would replace another's.

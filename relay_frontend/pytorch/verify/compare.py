@@ -18,7 +18,8 @@ from relay_frontend.pytorch.api import capture_with_progress
 from relay_frontend.pytorch.capture.objects.preserving import preserved
 from relay_frontend.pytorch.capture.program import Capture, examples
 from relay_frontend.pytorch.importer.boundary import outputs_of, returning
-from relay_frontend.pytorch.importer.to_relax import CustomConverters, import_program
+from relay_frontend.pytorch.importer.graph_converter import CustomConverters
+from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.pytorch.internals import tree_map_only
 from relay_frontend.pytorch.nodes import ancestors, place_of
 from relay_frontend.pytorch.verify.detections import LEAST_SHARE, Agreement, Comparison

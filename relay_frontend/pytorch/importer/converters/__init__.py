@@ -1,7 +1,8 @@
 """ATen operators as our graph operators, one family a file.
 
 A converter takes a `Context` and then the operator's arguments as its schema lists them, with the
-defaults filled in. It returns a Relax expression, or raises `Refused`.
+defaults filled in. It returns a Relax expression, or raises `Refused`. What does not depend on
+PyTorch belongs in `relay_frontend/importing/`.
 """
 
 from relay_frontend.pytorch.importer.converters import (  # noqa: F401  (each registers its own)
@@ -19,7 +20,7 @@ from relay_frontend.pytorch.importer.converters import (  # noqa: F401  (each re
     sampling,
     sizes,
 )
-from relay_frontend.pytorch.importer.converters.context import Context, is_tensor, shape_of
-from relay_frontend.pytorch.importer.converters.registry import CONVERTERS, Refused
+from relay_frontend.pytorch.importer.converters.context import Context
+from relay_frontend.pytorch.importer.converters.registry import CONVERTERS
 
-__all__ = ["CONVERTERS", "Context", "Refused", "is_tensor", "shape_of"]
+__all__ = ["CONVERTERS", "Context"]

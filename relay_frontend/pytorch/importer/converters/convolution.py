@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from relay_frontend.op import convolution as op
-from relay_frontend.pytorch.importer.converters.context import (
-    Context,
-    Size,
+from relay_frontend.importing.tensors import (
     Tensor,
-    per_axis,
-    rank_of,
-    shape_of,
 )
-from relay_frontend.pytorch.importer.converters.registry import Refused, converts
+from relay_frontend.importing.windows import (
+    Window,
+    batched,
+    batched_as,
+    checked_rank,
+    per_axis,
+    window_options,
+)
+from relay_frontend.op import convolution as op
+from relay_frontend.pytorch.importer.converters.context import Context
+from relay_frontend.pytorch.importer.converters.registry import converts
+from topi_ext.language.sizes import Shape
 
 Ints = Sequence[int]
 
@@ -31,8 +36,8 @@ def convolve(
     rank = checked_rank(x, weight)
     window = window_options(rank - 2, stride=stride, padding=padding, dilation=dilation)
     operator = op.conv2d if rank == 4 else op.convolution
-    return ctx.windows(
-        x, operator(ctx.batched(x, rank), weight, bias, **window, groups=groups), rank
+    return batched_as(
+        ctx, x, operator(batched(ctx, x, rank), weight, bias, **window, groups=groups), rank
     )
 
 
@@ -52,8 +57,8 @@ def conv_transpose(
     window = window_options(
         rank - 2, stride=stride, padding=padding, output_padding=output_padding, dilation=dilation
     )
-    result = op.conv_transpose(ctx.batched(x, rank), weight, bias, **window, groups=groups)
-    return ctx.windows(x, result, rank)
+    result = op.conv_transpose(batched(ctx, x, rank), weight, bias, **window, groups=groups)
+    return batched_as(ctx, x, result, rank)
 
 
 @converts("convolution", "_convolution")
@@ -85,7 +90,7 @@ def deform_conv2d(
     return op.deform_conv2d(x, offset, weight, bias, **deformed_window(mask, rest))
 
 
-def deformed_window(mask: Tensor, numbers: Sequence[Any]) -> dict[str, Any]:
+def deformed_window(mask: Tensor, numbers: Sequence[Any]) -> Window:
     window = window_options(2, stride=numbers[0:2], padding=numbers[2:4], dilation=numbers[4:6])
     return window | {"mask": mask if numbers[-1] else None}
 
@@ -97,14 +102,14 @@ def im2col(
     window = window_options(
         2, kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
     )
-    return ctx.windows(x, op.im2col(ctx.batched(x), **window))
+    return batched_as(ctx, x, op.im2col(batched(ctx, x), **window))
 
 
 @converts("col2im")
 def col2im(
     ctx: Context,
     x: Tensor,
-    size: Sequence[Size],
+    size: Shape,
     kernel_size: Ints,
     dilation: Ints,
     padding: Ints,
@@ -113,24 +118,8 @@ def col2im(
     window = window_options(
         2, kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride
     )
-    return ctx.windows(x, op.col2im(ctx.batched(x, 3), per_axis(size), **window), 3)
+    return batched_as(ctx, x, op.col2im(batched(ctx, x, 3), per_axis(size), **window), 3)
 
 
 converts("topi_ext::unfold")(lambda ctx, x, *n: im2col(ctx, x, *zip(n[::2], n[1::2])))
 converts("topi_ext::fold")(lambda ctx, x, *n: col2im(ctx, x, *zip(n[::2], n[1::2])))
-
-
-def checked_rank(x: Tensor, weight: Tensor) -> int:
-    channels = shape_of(x)[1 - rank_of(weight)]
-    if not all(isinstance(size, int) for size in (*shape_of(weight), channels)):
-        raise Refused("with a dynamic channel count or kernel size")
-    if 0 in shape_of(weight):
-        raise Refused("with an empty weight")
-    return rank_of(weight)
-
-
-def window_options(axes: int, **options: Ints | str) -> dict[str, Any]:
-    window = {name: v if isinstance(v, str) else per_axis(v, axes) for name, v in options.items()}
-    if not all(isinstance(size, int | str) for sizes in window.values() for size in sizes):
-        raise Refused("with a dynamic window")
-    return window

@@ -6,9 +6,15 @@ from typing import Any
 import torch
 from tvm import relax
 
+from relay_frontend.importing.builder import Refused
+from relay_frontend.importing.tensors import (
+    Tensor,
+    shape_of,
+)
 from relay_frontend.op import movement
-from relay_frontend.pytorch.importer.converters.context import Context, Size, Tensor, shape_of
-from relay_frontend.pytorch.importer.converters.registry import Refused, converts
+from relay_frontend.pytorch.importer.converters.context import Context
+from relay_frontend.pytorch.importer.converters.registry import converts
+from topi_ext.language.sizes import Size
 
 # The dtype is read off PyTorch's result, and devices and layouts mean nothing here.
 converts("full")(lambda ctx, shape, value, **_: ctx.full(shape, value))

@@ -3,10 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from relay_frontend.importing.tensors import (
+    Tensor,
+    shape_of,
+)
+from relay_frontend.importing.windows import (
+    batched,
+)
 from relay_frontend.op import detection as op
 from relay_frontend.op import movement, sampling
-from relay_frontend.pytorch.importer.converters.context import Context, Size, Tensor, shape_of
+from relay_frontend.pytorch.importer.converters.context import Context
 from relay_frontend.pytorch.importer.converters.registry import converts
+from topi_ext.language.sizes import Size
 
 
 @converts("torchvision::roi_align", "topi_ext::roi_align")
@@ -61,7 +69,7 @@ def resize_image(ctx: Context, image: Tensor, *size: Size) -> Tensor:
 def padded_batch(ctx: Context, images: Sequence[Tensor], *size: Size) -> Tensor:
     def padded(image: Tensor) -> Tensor:
         after = [ctx.simplify(new - old) for new, old in zip(size, shape_of(image)[1:])]
-        return ctx.emit(movement.pad(ctx.batched(image), (0, 0, 0, 0), (0, 0, *after)))
+        return ctx.emit(movement.pad(batched(ctx, image), (0, 0, 0, 0), (0, 0, *after)))
 
     parts = list(map(padded, images))
     return movement.concat(*parts, axis=0) if parts[1:] else parts[0]

@@ -5,15 +5,19 @@ from typing import Any
 
 import torch
 
+from relay_frontend.importing.tensors import (
+    Operand,
+    Tensor,
+    dtype_of,
+    shape_of,
+)
 from relay_frontend.op import elementwise
 from relay_frontend.pytorch.dtypes import dtype_name
-from relay_frontend.pytorch.importer.converters.context import Context, Tensor, shape_of
+from relay_frontend.pytorch.importer.converters.context import Context
 from relay_frontend.pytorch.importer.converters.registry import converts
 from topi_ext.scalars.arithmetic import constant
 from topi_ext.scalars.functions import FROM_LIBM
 from topi_ext.tensor.elementwise import broadcast_shape
-
-Operand = Any  # a tensor, a Python number or a size
 
 
 def _applying(function: str) -> Callable[..., Tensor]:
@@ -21,7 +25,7 @@ def _applying(function: str) -> Callable[..., Tensor]:
 
 
 def _testing(function: str) -> Callable[..., Tensor]:
-    return lambda ctx, x: ctx.apply(function, x, dtype=str(x.ty.dtype))
+    return lambda ctx, x: ctx.apply(function, x, dtype=dtype_of(x))
 
 
 def _comparing(function: str) -> Callable[..., Tensor]:

@@ -4,23 +4,29 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from relay_frontend.op import gradients as op
-from relay_frontend.op import indexing
-from relay_frontend.pytorch.importer.converters.context import (
-    Context,
-    Size,
+from relay_frontend.importing import (
+    reshaping,
+)
+from relay_frontend.importing.builder import Refused
+from relay_frontend.importing.tensors import (
     Tensor,
+    dtype_of,
     rank_of,
     shape_of,
 )
-from relay_frontend.pytorch.importer.converters.convolution import (
+from relay_frontend.importing.windows import (
+    Window,
+    batched,
+    batched_as,
     checked_rank,
-    convolve,
-    deformed_window,
     window_options,
 )
-from relay_frontend.pytorch.importer.converters.normalization import for_each_channel
-from relay_frontend.pytorch.importer.converters.registry import Refused, converts
+from relay_frontend.op import gradients as op
+from relay_frontend.op import indexing
+from relay_frontend.pytorch.importer.converters.context import Context
+from relay_frontend.pytorch.importer.converters.convolution import convolve, deformed_window
+from relay_frontend.pytorch.importer.converters.registry import converts
+from topi_ext.language.sizes import Shape, Size
 
 Ints = Sequence[int]
 
@@ -30,7 +36,8 @@ def convolution(
     ctx: Context, grad: Tensor, x: Tensor, weight: Tensor, _bias: Any, *options: Any
 ) -> list[Tensor | None]:
     stride, padding, dilation, is_transposed, output_padding, groups, wanted = options
-    axes, kernel = checked_rank(x, weight) - 2, shape_of(weight)[2:]
+    axes = checked_rank(x, weight) - 2
+    kernel = shape_of(weight)[2:]
     window = window_options(axes, stride=stride, padding=padding, dilation=dilation)
     if is_transposed:
         if any(extra >= step for extra, step in zip(output_padding, window["stride"])):
@@ -44,7 +51,7 @@ def convolution(
 
 
 def _convolution_input(
-    ctx: Context, grad: Tensor, weight: Tensor, shape: Any, window: dict[str, Any], groups: int
+    ctx: Context, grad: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int
 ) -> Tensor:
     """With a stride of 1 it is a convolution itself, which may run as Winograd's."""
     sides = zip(shape_of(weight)[2:], window["dilation"], window["padding"], strict=True)
@@ -62,11 +69,11 @@ def batch_norm(
     running_mean, running_variance, mean, inverse, is_training, eps, wanted = rest
     if not is_training:
         mean, inverse = running_mean, ctx.apply("rsqrt", ctx.apply("add", running_variance, eps))
-    apply, spread = partial(ctx.apply, dtype=str(x.ty.dtype)), partial(for_each_channel, ctx, x)
+    apply = partial(ctx.apply, dtype=dtype_of(x))
+    spread = partial(reshaping.for_each_channel, ctx, x)
     total, moment = ctx.emit_all(op.batch_norm_sums(grad, x, mean))
-    for_weight, scale = apply("mul", moment, inverse), inverse
-    if weight is not None:
-        scale = apply("mul", inverse, weight)
+    for_weight = apply("mul", moment, inverse)
+    scale = inverse if weight is None else apply("mul", inverse, weight)
     if is_training:  # then the statistics depend on the data too
         count = ctx.product((shape_of(x)[0], *shape_of(x)[2:]))
         tilt = apply("div", apply("mul", for_weight, inverse), count)
@@ -81,22 +88,22 @@ def max_pool(axes: int, ctx: Context, grad: Tensor, x: Tensor, *options: Any) ->
     window = window_options(
         axes, kernel_size=kernel, stride=stride or kernel, padding=padding, dilation=dilation
     )
-    slopes, places, image = (ctx.batched(value, axes + 2) for value in (grad, places, x))
+    slopes, places, image = (batched(ctx, value, axes + 2) for value in (grad, places, x))
     result = op.max_pool_input(slopes, places, shape_of(image), **window, ceil_mode=ceil_mode)
-    return ctx.windows(x, result, axes + 2)
+    return batched_as(ctx, x, result, axes + 2)
 
 
 def avg_pool(axes: int, ctx: Context, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
     kernel, stride, padding, *counting = options
     window = window_options(axes, kernel_size=kernel, stride=stride or kernel, padding=padding)
-    slopes, image = (ctx.batched(value, axes + 2) for value in (grad, x))
+    slopes, image = (batched(ctx, value, axes + 2) for value in (grad, x))
     result = op.avg_pool_input(slopes, shape_of(image), *window.values(), *counting)
-    return ctx.windows(x, result, axes + 2)
+    return batched_as(ctx, x, result, axes + 2)
 
 
 def adaptive_avg_pool(axes: int, ctx: Context, grad: Tensor, x: Tensor) -> Tensor:
-    slopes, image = (ctx.batched(value, axes + 2) for value in (grad, x))
-    return ctx.windows(x, op.adaptive_avg_pool_input(slopes, shape_of(image)), axes + 2)
+    slopes, image = (batched(ctx, value, axes + 2) for value in (grad, x))
+    return batched_as(ctx, x, op.adaptive_avg_pool_input(slopes, shape_of(image)), axes + 2)
 
 
 def adaptive_max_pool(axes: int, ctx: Context, grad: Tensor, x: Tensor, places: Tensor) -> Tensor:
@@ -139,6 +146,6 @@ def deform_conv2d(
         for_input,
         op.deform_conv2d_weight(grad, x, offset, shape_of(weight), **options),
         for_offset,
-        for_mask[0] if for_mask else ctx.full(shape_of(mask), 0, str(mask.ty.dtype)),
+        for_mask[0] if for_mask else ctx.full(shape_of(mask), 0, dtype_of(mask)),
         op.conv_bias(grad),
     ]

@@ -5,17 +5,20 @@ from typing import Any
 
 import torch
 
-from relay_frontend.op import normalization
-from relay_frontend.pytorch.importer.converters.context import (
-    Context,
-    Size,
+from relay_frontend.importing import (
+    reducing,
+)
+from relay_frontend.importing.builder import Refused
+from relay_frontend.importing.tensors import (
     Tensor,
     axis_of,
     rank_of,
     shape_of,
 )
-from relay_frontend.pytorch.importer.converters.reduction import variance_and_mean
-from relay_frontend.pytorch.importer.converters.registry import Refused, converts
+from relay_frontend.op import normalization
+from relay_frontend.pytorch.importer.converters.context import Context
+from relay_frontend.pytorch.importer.converters.registry import converts
+from topi_ext.language.sizes import Shape
 
 
 @converts("native_batch_norm", "_native_batch_norm_legit")
@@ -70,16 +73,11 @@ def _normalized(ctx: Context, x: Tensor, *rest: Any) -> list[Tensor]:
     return [result, mean, ctx.apply("rsqrt", ctx.apply("add", variance, eps))]
 
 
-def for_each_channel(ctx: Context, x: Tensor, vector: Tensor) -> Tensor:
-    """`vector`, shaped to broadcast along the channels of `x`."""
-    return ctx.reshape(vector, (*shape_of(vector), *[1] * (rank_of(x) - 2)))
-
-
 @converts("layer_norm")
 def layer_norm(
     ctx: Context,
     x: Tensor,
-    shape: Sequence[Size],
+    shape: Shape,
     weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
@@ -89,7 +87,7 @@ def layer_norm(
 
 
 @converts("native_layer_norm")
-def native_layer_norm(ctx: Context, x: Tensor, shape: Sequence[Size], *rest: Any) -> list[Tensor]:
+def native_layer_norm(ctx: Context, x: Tensor, shape: Shape, *rest: Any) -> list[Tensor]:
     axes = range(rank_of(x) - len(shape), rank_of(x))
     return [layer_norm(ctx, x, shape, *rest), *_statistics(ctx, x, axes, rest[-1], keepdim=True)]
 
@@ -129,7 +127,7 @@ def _statistics(
     ctx: Context, x: Tensor, axes: Sequence[int], eps: float, keepdim: bool
 ) -> list[Tensor]:
     """What a norm saves for its gradient: the mean, and the inverse of the deviation."""
-    variance, mean = variance_and_mean(ctx, x, axes, correction=0, keepdim=keepdim)
+    variance, mean = reducing.variance_and_mean(ctx, x, axes, correction=0, keepdims=keepdim)
     return [mean, ctx.apply("rsqrt", ctx.apply("add", variance, eps))]
 
 

@@ -4,10 +4,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from relay_frontend.importing.builder import Refused
+from relay_frontend.importing.tensors import (
+    Tensor,
+)
+from relay_frontend.importing.windows import (
+    batched,
+    batched_as,
+    per_axis,
+    window_options,
+)
 from relay_frontend.op import pooling
-from relay_frontend.pytorch.importer.converters.context import Context, Size, Tensor, per_axis
-from relay_frontend.pytorch.importer.converters.convolution import window_options
-from relay_frontend.pytorch.importer.converters.registry import Refused, converts
+from relay_frontend.pytorch.importer.converters.context import Context
+from relay_frontend.pytorch.importer.converters.registry import converts
+from topi_ext.language.sizes import Shape
 
 Ints = Sequence[int]
 
@@ -30,9 +40,9 @@ def max_pool(
         dilation=dilation,
     )
     results = ctx.emit_all(
-        pooling.max_pool(ctx.batched(x, axes + 2), **window, ceil_mode=ceil_mode)
+        pooling.max_pool(batched(ctx, x, axes + 2), **window, ceil_mode=ceil_mode)
     )
-    return [ctx.windows(x, result, axes + 2) for result in results]
+    return [batched_as(ctx, x, result, axes + 2) for result in results]
 
 
 def avg_pool(
@@ -48,19 +58,19 @@ def avg_pool(
     window = window_options(
         axes, kernel_size=kernel_size, stride=stride or kernel_size, padding=padding
     )
-    pooled = pooling.avg_pool(ctx.batched(x, axes + 2), *window.values(), *options)
-    return ctx.windows(x, pooled, axes + 2)
+    pooled = pooling.avg_pool(batched(ctx, x, axes + 2), *window.values(), *options)
+    return batched_as(ctx, x, pooled, axes + 2)
 
 
-def adaptive_avg_pool(axes: int, ctx: Context, x: Tensor, size: Sequence[Size]) -> Tensor:
+def adaptive_avg_pool(axes: int, ctx: Context, x: Tensor, size: Shape) -> Tensor:
     _require_floats(ctx)
-    pooled = pooling.adaptive_avg_pool(ctx.batched(x, axes + 2), per_axis(size, axes))
-    return ctx.windows(x, pooled, axes + 2)
+    pooled = pooling.adaptive_avg_pool(batched(ctx, x, axes + 2), per_axis(size, axes))
+    return batched_as(ctx, x, pooled, axes + 2)
 
 
-def adaptive_max_pool(axes: int, ctx: Context, x: Tensor, size: Sequence[Size]) -> list[Tensor]:
-    pooled = pooling.adaptive_max_pool(ctx.batched(x, axes + 2), per_axis(size, axes))
-    return [ctx.windows(x, result, axes + 2) for result in ctx.emit_all(pooled)]
+def adaptive_max_pool(axes: int, ctx: Context, x: Tensor, size: Shape) -> list[Tensor]:
+    pooled = pooling.adaptive_max_pool(batched(ctx, x, axes + 2), per_axis(size, axes))
+    return [batched_as(ctx, x, result, axes + 2) for result in ctx.emit_all(pooled)]
 
 
 def _peaks(*args: Any) -> Tensor:

@@ -1,33 +1,22 @@
 """Reductions, running totals and sorting."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from relay_frontend.op import indexing, reduction
-from relay_frontend.pytorch.importer.converters.context import (
-    Context,
-    Size,
-    Tensor,
-    axis_of,
-    rank_of,
-    shape_of,
+from relay_frontend.importing import (
+    reducing,
 )
+from relay_frontend.importing.reducing import Dims
+from relay_frontend.importing.tensors import Operand, Tensor, rank_of
+from relay_frontend.pytorch.importer.converters.context import Context
 from relay_frontend.pytorch.importer.converters.registry import converts
+from topi_ext.language.sizes import Size
 
 
 def reduce(
-    function: str,
-    ctx: Context,
-    x: Tensor,
-    dim: int | Sequence[int] | None = None,
-    keepdim: bool = False,
-    **_dtype: Any,
+    function: str, ctx: Context, x: Tensor, dim: Dims = None, keepdim: bool = False, **_dtype: Any
 ) -> Tensor:
-    x = ctx.cast(x)
-    if rank_of(x) == 0:
-        return x
-    return reduction.reduce(x, function=function, axes=_axes(x, dim), keepdims=keepdim)
+    return reducing.reduce(ctx, ctx.cast(x), function, dim, keepdim)
 
 
 converts("sum", "sum.dim_IntList")(partial(reduce, "sum"))
@@ -37,11 +26,13 @@ converts("max", "amax")(partial(reduce, "max"))
 converts("min", "amin")(partial(reduce, "min"))
 
 
-def truth(function: str, ctx: Context, x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+def truth(
+    function: str, ctx: Context, x: Tensor, dim: Dims = None, keepdim: bool = False
+) -> Tensor:
     """`any` is a sum of booleans, and `all` their product."""
     flags = ctx.cast(x, "bool")
-    if rank_of(x) and dim not in ([], ()):
-        flags = ctx.emit(reduction.reduce(flags, function, _axes(x, dim), keepdim))
+    if dim not in ([], ()):
+        flags = reducing.reduce(ctx, flags, function, dim, keepdim)
     return ctx.cast(flags)
 
 
@@ -50,14 +41,7 @@ converts("all", "all.dim", "all.dims")(partial(truth, "prod"))
 
 
 def extreme(function: str, ctx: Context, x: Tensor, dim: int | None, keepdim: bool) -> list[Tensor]:
-    """The values, and their places."""
-    shape, axis = shape_of(x), axis_of(x, dim or 0)
-    is_whole = dim is None or not shape
-    values = ctx.reshape(x, (ctx.product(shape),)) if is_whole else x
-    results = ctx.emit_all(reduction.arg_reduce(values, function, axis))
-    dropped = () if is_whole else (*shape[:axis], *shape[axis + 1 :])
-    kept = (1,) * len(shape) if is_whole else shape_of(results[0])
-    return [ctx.reshape(result, kept if keepdim else dropped) for result in results]
+    return reducing.extreme(ctx, x, function, dim, keepdim)
 
 
 converts("max.dim")(partial(extreme, "max"))
@@ -68,25 +52,16 @@ converts("argmin")(lambda *args: extreme("min", *args)[1])
 
 @converts("var_mean.correction")
 def variance_and_mean(
-    ctx: Context, x: Tensor, dim: Any, *, correction: Any, keepdim: bool
+    ctx: Context, x: Tensor, dim: Dims, *, correction: Operand | None, keepdim: bool
 ) -> list[Tensor]:
-    values = ctx.at_least_vector(x)
-    axes, shape = _axes(values, dim), shape_of(values)
-    mean = ctx.emit(reduction.reduce(values, "mean", axes, True))
-    centred = ctx.apply("sub", values, mean)
-    total = ctx.emit(reduction.reduce(ctx.apply("mul", centred, centred), "sum", axes, keepdim))
-    count = ctx.product(shape[axis] for axis in axes)
-    freedom = ctx.apply("relu", ctx.apply("sub", count, 1 if correction is None else correction))
-    results = ctx.apply("div", total, freedom), mean
-    return [ctx.reshape(result, shape_of(total) if rank_of(x) else ()) for result in results]
+    return reducing.variance_and_mean(ctx, x, dim, 1 if correction is None else correction, keepdim)
 
 
 converts("var.correction")(lambda *args, **options: variance_and_mean(*args, **options)[0])
 
 
 def running(function: str, ctx: Context, x: Tensor, dim: int, **_dtype: Any) -> Tensor:
-    x = ctx.cast(x)
-    return reduction.running(x, function, axis_of(x, dim)) if rank_of(x) else x
+    return reducing.running(ctx, ctx.cast(x), function, dim)
 
 
 converts("cumsum")(partial(running, "sum"))
@@ -94,20 +69,10 @@ converts("cumprod")(partial(running, "prod"))
 
 
 @converts("sort", "sort.stable")
-def sort(
-    ctx: Context, x: Tensor, dim: int, descending: bool, count: Size | None = None, **_stable: Any
-) -> list[Tensor]:
-    results = ctx.emit_all(
-        indexing.sort(ctx.at_least_vector(x), axis_of(x, dim), descending, count)
-    )
-    return results if rank_of(x) else [ctx.reshape(result, ()) for result in results]
+def sort(ctx: Context, x: Tensor, dim: int, descending: bool, **_stable: Any) -> list[Tensor]:
+    return reducing.sort(ctx, x, dim, descending)
 
 
 @converts("topk")
 def topk(ctx: Context, x: Tensor, k: Size, dim: int, largest: bool, _sorted: bool) -> list[Tensor]:
-    return sort(ctx, x, dim, largest, k if rank_of(x) else 1)
-
-
-def _axes(x: Tensor, dim: int | Sequence[int] | None) -> tuple[int, ...]:
-    dims = [dim] if isinstance(dim, int) else dim or range(rank_of(x))
-    return tuple(sorted(axis_of(x, dim) for dim in dims))
+    return reducing.sort(ctx, x, dim, largest, k if rank_of(x) else 1)

@@ -8,19 +8,14 @@ Converter = TypeVar("Converter", bound=Callable[..., Any])
 CONVERTERS: dict[str, Callable[..., Any]] = {}
 
 
-class Refused(Exception):
-    """The operator cannot be compiled as it is used. The message reads on from its name."""
-
-
 def converts(*overloads: str) -> Callable[[Converter], Converter]:
     """Register a converter for "add.Tensor", "relu" (the default overload) or "lib::name"."""
 
     def register(converter: Converter) -> Converter:
         for overload in overloads:
             namespace, _, name = overload.rpartition("::")
-            CONVERTERS[f"{namespace or 'aten'}.{name}{'' if '.' in name else '.default'}"] = (
-                converter
-            )
+            suffix = "" if "." in name else ".default"
+            CONVERTERS[f"{namespace or 'aten'}.{name}{suffix}"] = converter
         return converter
 
     return register
