@@ -63,8 +63,8 @@ def test_affinity_and_an_interrupted_call():
         os.environ.pop("TVM_NUM_THREADS", None)
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        from schedules.loading import load_tvm_runtime
-        from schedules import threads
+        from schedules.host.loading import load_tvm_runtime
+        from schedules.host import threads
 
         load_tvm_runtime()
         interrupted = threading.Event()
