@@ -1,21 +1,9 @@
 """How kernels run: rules that turn declarations into loops, and the choices that steer them.
 
-Names are imported on first use, so that the runtime can use `schedules.host` without the
-compiler.
+The names in `__init__.pyi` are imported on first use, so that the runtime can use
+`schedules.host` without the compiler.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from schedules.building import build
-
-__all__ = ["build"]
-
-_HOMES = {"build": "building"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

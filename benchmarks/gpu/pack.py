@@ -21,6 +21,8 @@ from schedules.targets import host_of, parse_target
 from .cases import CASES
 
 _ROOT = Path(__file__).parents[2]
+# What the runtime imports, and a machine with PyTorch may lack.
+_PACKAGES = ("apache-tvm-ffi", "lazy-loader", "msgspec", "tabulate")
 _SOURCES = (
     "benchmarks/__init__.py",
     "benchmarks/work.py",
@@ -28,6 +30,7 @@ _SOURCES = (
     "benchmarks/gpu/cases.py",
     "benchmarks/gpu/check.py",
     "relay_frontend/*.py",
+    "relay_frontend/__init__.pyi",
     "relay_frontend/pytorch/__init__.py",
     "relay_frontend/pytorch/demo.py",
     "relay_frontend/pytorch/verify/detections.py",
@@ -37,6 +40,7 @@ _SOURCES = (
     "relay_frontend/runtime/**/*.py",
     "relay_frontend/vision/*.py",
     "schedules/__init__.py",
+    "schedules/__init__.pyi",
     "schedules/host/*.py",
     "schedules/tuning/__init__.py",
     "schedules/tuning/closeness.py",
@@ -66,8 +70,8 @@ def main() -> None:
 
 
 def _add_runtime(kit: Path, python: str) -> None:
-    ffi = f"apache-tvm-ffi=={importlib.metadata.version('apache-tvm-ffi')}"
-    wheels = [ffi, "nvidia-cuda-runtime==13.0.*"]
+    wheels = [f"{name}=={importlib.metadata.version(name)}" for name in _PACKAGES]
+    wheels.append("nvidia-cuda-runtime==13.0.*")
     options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", "--target", str(kit)]
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *options, "--python-version", python, *wheels],

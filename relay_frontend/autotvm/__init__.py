@@ -13,6 +13,7 @@ __all__ = ["apply_history_best", "task", "tune"]
 
 
 def __getattr__(name: str) -> Any:
+    # Not by lazy_loader, which reaches only the modules inside a package.
     if name != "tune":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with naming_extras():

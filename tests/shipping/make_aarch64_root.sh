@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unpacks Python, TVM's runtime and NumPy for aarch64 into the folder $1, for qemu-user to run.
+# Unpacks Python and what a saved model needs for aarch64 into the folder $1, for qemu-user.
 # It needs apt and pip, but not root, and installs nothing on this machine.
 set -euo pipefail
 root=$(realpath -m "$1") python=${PYTHON:-python3}
@@ -18,7 +18,8 @@ for package in "$work"/archives/*.deb; do dpkg-deb --extract "$package" "$work/r
 # The versions that are installed here.
 read -ra wheels < <("$python" -c 'import importlib.metadata as m
 print(*(f"{name}=={m.version(name)}" for name in
-        ("apache-tvm", "apache-tvm-ffi", "numpy", "pillow", "tqdm", "typing_extensions")))')
+        ("apache-tvm", "apache-tvm-ffi", "lazy-loader", "msgspec", "numpy", "pillow", "tabulate",
+         "tqdm", "typing_extensions")))')
 version=$(readlink "$work/root/usr/bin/python3")
 "$python" -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \

@@ -63,7 +63,8 @@ def topi_ext(python, *arguments):
 
 def test_it_holds_the_code_and_the_logs_and_no_more(wheel):
     files = (path for name in PACKAGES for path in (ROOT / name).rglob("*"))
-    wanted = {str(path.relative_to(ROOT)) for path in files if path.suffix in (".py", ".jsonl")}
+    suffixes = (".py", ".pyi", ".jsonl")
+    wanted = {str(path.relative_to(ROOT)) for path in files if path.suffix in suffixes}
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == wanted
 
 
@@ -98,7 +99,7 @@ def test_a_command_says_what_to_install(python, command, advice):
 def test_the_rest_works_or_says_what_to_install(python):
     result = python("""
 import relay_frontend as relay, schedules, topi_ext, tvm
-from schedules.tuning.history import History
+from schedules.records.history import History
 
 x = tvm.te.placeholder((1, 3, 8, 8))
 schedules.build([x, topi_ext.im2col(x, 3)])
