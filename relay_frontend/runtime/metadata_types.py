@@ -1,50 +1,39 @@
-"""Check that what a file's metadata was read into has the types that its dataclasses declare."""
+"""The fields of a saved model's `model.json`, and their types."""
 
-import dataclasses
-import types
-import typing
+from dataclasses import dataclass
 from typing import Any
 
-from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.artifact import KernelInfo
+from relay_frontend.runtime.signature import Signature
 from relay_frontend.runtime.structure import Tree
+from schedules.host.machine import Machine
 
 
-def check_types(artifact: Artifact) -> None:
-    """Raise a `ValueError` that names the first field at fault."""
-    signature = artifact.signature
-    _check_fields(artifact, "")
-    for tree, tensors in (
-        (signature.input_structure, signature.inputs),
-        (signature.output_structure, signature.outputs),
-    ):
-        if (count := _leaves(tree)) != len(tensors):
-            raise ValueError(f"its signature lists {len(tensors)} tensors, but nests {count}")
+@dataclass(frozen=True)
+class StoredWeight:
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
 
 
-def _check_fields(value: Any, place: str) -> None:
-    for field in dataclasses.fields(value):
-        part, name = getattr(value, field.name), f"{place}{field.name}"
-        if not _is_a(part, field.type, name):
-            raise ValueError(f"its {name} cannot be {part!r:.80}")
+@dataclass(frozen=True)
+class Metadata:
+    machine: Machine
+    signature: Signature
+    weights: tuple[StoredWeight, ...]
+    kernels: tuple[KernelInfo, ...]
+    faults: tuple[str, ...]
+    preprocessing: dict[str, Any] | None
+    labels: tuple[str, ...] | None
+    random_weights: bool = False
 
-
-def _is_a(value: Any, kind: Any, place: str) -> bool:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
-        return any(_is_a(value, part, place) for part in parts)
-    if kind is Any:
-        return True
-    accepted: Any = int | float if kind is float else origin or kind
-    if not isinstance(value, accepted):
-        return False
-    if origin is tuple:
-        kinds = parts[:1] * len(value) if parts[-1] is ... else parts
-        return len(kinds) == len(value) and all(_is_a(v, k, place) for v, k in zip(value, kinds))
-    if origin is dict:
-        return all(_is_a(item, parts[1], place) for item in value.values())
-    if dataclasses.is_dataclass(value):
-        _check_fields(value, f"{place}.")
-    return True
+    def __post_init__(self) -> None:
+        for tree, tensors in (
+            (self.signature.input_structure, self.signature.inputs),
+            (self.signature.output_structure, self.signature.outputs),
+        ):
+            if (count := _leaves(tree)) != len(tensors):
+                raise ValueError(f"its signature lists {len(tensors)} tensors, but nests {count}")
 
 
 def _leaves(tree: Tree) -> int:

@@ -13,21 +13,23 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from relay_frontend.runtime import arrays
-from relay_frontend.runtime.artifact import Artifact, KernelInfo
-from relay_frontend.runtime.metadata_types import check_types
-from relay_frontend.runtime.signature import Signature
+from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.metadata_types import Metadata, StoredWeight
 from relay_frontend.vision.preprocessing import Preprocessing
+from schedules.host import typed_json
 from schedules.host.atomic_write import atomic_write
 from schedules.host.destinations import Kind
-from schedules.host.machine import Machine
 
 FORMAT_VERSION = 1
 LONGEST_METADATA = 32 << 20  # bytes
 
-_METADATA, _LIBRARY, _WEIGHTS = "model.json", "library.so", "weights.bin"
+_METADATA = "model.json"
+_LIBRARY = "library.so"
+_WEIGHTS = "weights.bin"
 # The archive's comment, and so the file's end: this, then the CRC-32 of all before it, in hex.
 _SEAL = b"topi-ext model crc32="
 _CHECKSUM_SIZE = 8
+_READ_BYTES = 1 << 20  # at a time, so that sealing needs no second copy of the weights
 _LOCAL_HEADER = struct.Struct("<26xHH")  # a member's; it ends with the name's and extra's lengths
 _ZIP64_EXTRA_SIZE = 20
 _PADDING_EXTRA = struct.Struct("<HHH")  # zipalign's extra field: id, length, alignment
@@ -69,8 +71,7 @@ def read(path: str | os.PathLike[str], opener: Callable[[str, int], int] | None 
         _check_length(len(members[_METADATA]))
         metadata = json.loads(members[_METADATA].tobytes())
         _require_known_versions(metadata)
-        check_types(artifact := _artifact(metadata, members))
-        return artifact
+        return _artifact(typed_json.convert(metadata, Metadata), members)
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
     except _MALFORMED as error:
@@ -116,7 +117,7 @@ def _seal(file: BinaryIO) -> None:
     end = file.seek(-_CHECKSUM_SIZE, os.SEEK_END)
     file.seek(0)
     checksum = 0
-    while chunk := file.read(min(1 << 20, end - file.tell())):
+    while chunk := file.read(min(_READ_BYTES, end - file.tell())):
         checksum = zlib.crc32(chunk, checksum)
     file.seek(end)
     file.write(b"%08x" % checksum)
@@ -158,22 +159,22 @@ def _require_known_versions(metadata: dict[str, Any]) -> None:
         )
 
 
-def _artifact(metadata: dict[str, Any], members: dict[str, np.ndarray]) -> Artifact:
-    machine, preprocessing, labels = (metadata[k] for k in ("machine", "preprocessing", "labels"))
+def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
+    settings = metadata.preprocessing
     return Artifact(
         library=members[_LIBRARY].tobytes(),
-        weights=tuple(_weight(members[_WEIGHTS], **entry) for entry in metadata["weights"]),
-        signature=Signature.from_json(json.dumps(metadata["signature"])),
-        machine=Machine(**{**machine, "features": tuple(machine["features"])}),
-        kernels=tuple(KernelInfo(**kernel) for kernel in metadata["kernels"]),
-        faults=tuple(metadata["faults"]),
-        preprocessing=preprocessing and Preprocessing.from_json(json.dumps(preprocessing)),
-        labels=None if labels is None else tuple(labels),
-        random_weights=metadata.get("random_weights", False),
+        weights=tuple(_weight(members[_WEIGHTS], stored) for stored in metadata.weights),
+        signature=metadata.signature,
+        machine=metadata.machine,
+        kernels=metadata.kernels,
+        faults=metadata.faults,
+        preprocessing=None if settings is None else Preprocessing.from_settings(settings),
+        labels=metadata.labels,
+        random_weights=metadata.random_weights,
     )
 
 
-def _weight(data: np.ndarray, offset: int, dtype: str, shape: list[int]) -> np.ndarray:
-    if dtype not in arrays.DTYPES:
-        raise ValueError(f"a weight has the unknown dtype {dtype!r}")
-    return np.ndarray(shape, dtype, data[offset:])
+def _weight(data: np.ndarray, stored: StoredWeight) -> np.ndarray:
+    if stored.dtype not in arrays.DTYPES:
+        raise ValueError(f"a weight has the unknown dtype {stored.dtype!r}")
+    return np.ndarray(stored.shape, stored.dtype, data[stored.offset :])

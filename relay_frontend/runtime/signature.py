@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from relay_frontend.runtime import structure
 from relay_frontend.runtime.expression import evaluate, names_in
+from schedules.host import typed_json
 
 MOST_AXES = 64  # NumPy's
-_MOST_SIZES_TRIED = 4096
+_MOST_SIZES_TRIED = 4096  # for an error's advice, which must not take long
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class Signature:
 
     def renamed(self, names: Sequence[str]) -> "Signature":
         """With new names for inputs that go by position. Any other signature stays as it is."""
-        own, call = [info.name for info in self.inputs], self.input_structure
+        own = [info.name for info in self.inputs]
+        call = self.input_structure
         is_flat = own == call["keys"] == call["positional"][: len(names)]
         if not is_flat or len(names) != len(own) or set(names) == set(own):
             return self
@@ -115,21 +117,7 @@ class Signature:
 
     @classmethod
     def from_json(cls, text: str) -> "Signature":
-        data = json.loads(text)
-        inputs, outputs = (
-            tuple(TensorInfo(t["name"], tuple(t["shape"]), t["dtype"]) for t in data[side])
-            for side in ("inputs", "outputs")
-        )
-        return cls(
-            inputs,
-            outputs,
-            data["input_structure"],
-            data["output_structure"],
-            {symbol: (low, high) for symbol, (low, high) in data["ranges"].items()},
-            tuple(Condition(**condition) for condition in data["conditions"]),
-            tuple(data["found_sizes"]),
-            tuple(Condition(**condition) for condition in data["late_conditions"]),
-        )
+        return typed_json.convert(json.loads(text), cls)
 
     def check(self, given: Sequence[tuple[Sequence[int], str]]) -> dict[str, int]:
         """The value of each symbol in a call with these shapes and dtypes, if it is a valid one."""
@@ -187,7 +175,8 @@ class Signature:
         names = names_in(broken.expression)
         if len(names) != 1:
             return ""
-        (name,), own = names, [c for c in self.conditions if names_in(c.expression) == names]
+        (name,) = names
+        own = [c for c in self.conditions if names_in(c.expression) == names]
         low, high = self.ranges.get(name, (0, None))
         tried = range(low, min(_MOST_SIZES_TRIED, high or _MOST_SIZES_TRIED) + 1)
         least = next((n for n in tried if all(c.holds({name: n}) for c in (broken, *own))), 0)

@@ -5,9 +5,11 @@ import json
 import math
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from PIL import Image
 
@@ -17,6 +19,20 @@ _INTERPOLATIONS = {resampling.name.lower(): resampling for resampling in Image.R
 _MODES = {1: "L", 3: "RGB"}
 _MAX_SIDE = 16384
 _TINY = 1e-30  # a pixel divided by much less would overflow float32
+_HUGE = 1e38  # float32 holds little more
+
+_Side = Annotated[int, msgspec.Meta(ge=1, le=_MAX_SIDE)]
+_Number = Annotated[float, msgspec.Meta(gt=-_HUGE, lt=_HUGE)]
+_SIZE = f"a length or [height, width], in whole pixels from 1 to {_MAX_SIDE}"
+_EXPECTED = {
+    "resize": _SIZE,
+    "interpolation": f"one of {', '.join(sorted(_INTERPOLATIONS))}",
+    "crop": _SIZE,
+    "crop_rounding": "round or floor",
+    "rescale": "a number",
+    "mean": "1 or 3 numbers",
+    "std": "numbers other than zero, one for each mean",
+}
 
 
 @dataclass(frozen=True)
@@ -27,41 +43,38 @@ class Preprocessing:
     are odd, timm and torchvision "round" its offset, and transformers takes the "floor".
     """
 
-    resize: int | tuple[int, int] | None = None
+    resize: int | tuple[_Side, _Side] | None = None  # `_Side | tuple[...]` crashes msgspec
     interpolation: str = "bilinear"
-    crop: tuple[int, int] | None = None
+    crop: tuple[_Side, _Side] | None = None
     crop_rounding: str = "round"
-    rescale: float = 1 / 255
-    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
-    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    rescale: _Number = 1 / 255
+    mean: tuple[_Number, ...] = (0.0, 0.0, 0.0)
+    std: tuple[_Number, ...] = (1.0, 1.0, 1.0)
 
     def __post_init__(self) -> None:
-        def require(name: str, valid: bool, expected: str) -> None:
-            if not valid:
-                raise ValueError(
-                    f"preprocessing: {name} must be {expected}, got {getattr(self, name)!r}"
-                )
+        # Here and not in `from_json`, since settings also come from the models' libraries.
+        for field in dataclasses.fields(self):
+            try:
+                # By way of JSON, since msgspec refuses a subclass of float, such as NumPy's.
+                plain = json.loads(json.dumps(getattr(self, field.name)))
+                object.__setattr__(self, field.name, msgspec.convert(plain, field.type))
+            except (msgspec.ValidationError, TypeError, RecursionError):
+                raise self._refusal(field.name) from None
+        if isinstance(self.resize, int) and not 1 <= self.resize <= _MAX_SIDE:
+            raise self._refusal("resize")
+        if self.interpolation not in _INTERPOLATIONS:
+            raise self._refusal("interpolation")
+        if self.crop_rounding not in ("round", "floor"):
+            raise self._refusal("crop_rounding")
+        if len(self.mean) not in _MODES:
+            raise self._refusal("mean")
+        if len(self.std) != len(self.mean) or min(map(abs, self.std)) < _TINY:
+            raise self._refusal("std", count=f"{len(self.mean)} ")
 
-        size = f"a length or [height, width], in whole pixels from 1 to {_MAX_SIDE}"
-        require(
-            "resize", self.resize is None or _is_side(self.resize) or _is_size(self.resize), size
+    def _refusal(self, name: str, count: str = "") -> ValueError:
+        return ValueError(
+            f"preprocessing: {name} must be {count}{_EXPECTED[name]}, got {getattr(self, name)!r}"
         )
-        require("crop", self.crop is None or _is_size(self.crop), size)
-        names = sorted(_INTERPOLATIONS)
-        require("interpolation", self.interpolation in names, f"one of {', '.join(names)}")
-        require("crop_rounding", self.crop_rounding in ("round", "floor"), "round or floor")
-        require("rescale", _is_number(self.rescale), "a number")
-        require("mean", _are_numbers(self.mean) and len(self.mean) in _MODES, "1 or 3 numbers")
-        require(
-            "std",
-            _are_numbers(self.std)
-            and len(self.std) == len(self.mean)
-            and all(abs(std) >= _TINY for std in self.std),
-            f"{len(self.mean)} numbers other than zero, one for each mean",
-        )
-
-    def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Preprocessing":
@@ -69,23 +82,24 @@ class Preprocessing:
             settings = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"preprocessing: not valid JSON: {error}") from None
-        names = [field.name for field in dataclasses.fields(cls)]
         if not isinstance(settings, dict):
-            raise ValueError(f"preprocessing: expected an object with keys among {names}")
-        if unknown := sorted(settings.keys() - names):
-            raise ValueError(f"preprocessing: unknown keys {unknown}; the keys are {names}")
+            raise ValueError(f"preprocessing: expected an object with keys among {[*_EXPECTED]}")
+        return cls.from_settings(settings)
+
+    @classmethod
+    def from_settings(cls, given: Mapping[str, Any]) -> "Preprocessing":
+        """From the fields as other programs spell them."""
+        settings = dict(given)
+        if unknown := sorted(settings.keys() - _EXPECTED):
+            raise ValueError(f"preprocessing: unknown keys {unknown}; the keys are {[*_EXPECTED]}")
         for name in settings.keys() & {"resize", "crop"}:
             settings[name] = _as_whole(settings[name])
         for name in settings.keys() & {"interpolation", "crop_rounding"}:
             if isinstance(settings[name], str):  # Pillow and torchvision spell them in capitals
                 settings[name] = settings[name].strip().lower()
-        if _is_side(settings.get("crop")):
+        if isinstance(settings.get("crop"), int):
             settings["crop"] = [settings["crop"]] * 2
-        values: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in settings.items()
-        }
-        return cls(**values)
+        return cls(**settings)
 
     def apply(self, image: Image.Image) -> np.ndarray:
         """`image` as a float32 array of shape (channels, height, width)."""
@@ -96,7 +110,7 @@ class Preprocessing:
             height, width = self.crop
             top, left = self._offset(image.height - height), self._offset(image.width - width)
             image = image.crop((left, top, left + width, top + height))
-        pixels = (np.atleast_3d(np.asarray(image)) * float(self.rescale)).astype(np.float32)
+        pixels = (np.atleast_3d(np.asarray(image)) * self.rescale).astype(np.float32)
         pixels = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return np.ascontiguousarray(pixels.transpose(2, 0, 1))
 
@@ -143,19 +157,3 @@ def _as_whole(value: Any) -> Any:
     numbers = value if isinstance(value, list) else [value]
     whole = [int(n) if isinstance(n, float) and n.is_integer() else n for n in numbers]
     return whole if isinstance(value, list) else whole[0]
-
-
-def _is_side(value: object) -> bool:
-    return type(value) is int and 1 <= value <= _MAX_SIDE
-
-
-def _is_size(value: object) -> bool:
-    return isinstance(value, tuple) and len(value) == 2 and all(map(_is_side, value))
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e38
-
-
-def _are_numbers(value: object) -> bool:
-    return isinstance(value, tuple) and all(map(_is_number, value))

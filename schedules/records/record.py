@@ -6,22 +6,26 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 from tvm.target import Target
 
-from schedules.host import threads
+from schedules.host import threads, typed_json
 from schedules.kernel.knobs import Setting
 from schedules.records.spelling import Options, may_be_alike, outline, without_defaults
 from schedules.targets import FAST_MATH, architecture_of
 
 VERSION = 1
 
+_MOST_SECONDS = 1e18  # so that sums of them stay finite
+_Seconds = Annotated[float, msgspec.Meta(gt=0, lt=_MOST_SECONDS)]
+
 
 class Status(StrEnum):
     TRIAL = "trial"
     FAILED = "failed"
-    CONFIRMED = "confirmed"  # timed again in turns with the default: only these are ever applied
+    CONFIRMED = "confirmed"  # won again, interleaved with the default: only these are applied
     REJECTED = "rejected"  # timed again, and not kept
 
 
@@ -38,7 +42,8 @@ class Key(NamedTuple):
         options = json.loads(str(target))
         count = options.pop("num-cores", 0) or threads.default_count()
         if target.kind.name == "cuda":  # one thread of the host launches the kernels
-            count, options[FAST_MATH] = 1, int(FAST_MATH in target.keys)
+            count = 1
+            options[FAST_MATH] = int(FAST_MATH in target.keys)
         if "mtriple" in options:  # its vendor says only who packaged LLVM
             options["mtriple"] = f"{architecture_of(target)}-linux-gnu"
         flags = [
@@ -60,7 +65,7 @@ class Record:
     status: Status
     knobs: Mapping[str, Setting]
     seconds: float | None  # of one call
-    default_seconds: float | None  # of the untuned kernel, timed in turns with this one
+    default_seconds: float | None  # of the untuned kernel, timed in the same rounds
     error: str | None
     time: float  # when it was measured, in Unix time
     spent: float  # how much of its job's time it took
@@ -85,31 +90,47 @@ class Record:
     def from_fields(cls, fields: Mapping[str, Any]) -> "Record":
         """Raises a `ValueError` that names the field at fault."""
 
-        def get(name: str, is_valid: Any) -> Any:
-            if not is_valid(value := fields.get(name)):
-                found = f"cannot be {value!r:.60}" if name in fields else "is missing"
-                raise ValueError(f'its "{name}" {found}')
-            return value
-
-        status = Status(get("status", lambda v: v in list(Status)))
-        is_timing = (lambda v: v is None) if status is Status.FAILED else _is_positive
-        key = Key(
-            json.dumps(get("workload", _is_workload), sort_keys=True),
-            get("target", _is(str)),
-            get("threads", _is(int)),
-            get("winograd", _is(bool)),
-        )
+        line = typed_json.convert(fields, _Line)
+        for name in ("seconds", "default_seconds"):
+            if (getattr(line, name) is None) != (line.status is Status.FAILED):
+                found = f"cannot be {fields[name]!r}" if name in fields else "is missing"
+                raise ValueError(f'its "{name}" {found}, for its status is "{line.status}"')
+        workload = json.dumps(fields["workload"], sort_keys=True)
         return cls(
-            key,
-            get("name", _is(str)),
-            status,
-            get("knobs", lambda v: isinstance(v, dict) and all(map(_is(int, str), v.values()))),
-            get("seconds", is_timing),
-            get("default_seconds", is_timing),
-            get("error", _is(str, type(None))),
-            get("time", _is_positive),
-            get("spent", lambda v: v == 0 or _is_positive(v)),
+            Key(workload, line.target, line.threads, line.winograd),
+            line.name,
+            line.status,
+            line.knobs,
+            line.seconds,
+            line.default_seconds,
+            line.error,
+            line.time,
+            line.spent,
         )
+
+
+class _Workload(msgspec.Struct):
+    """As much of a key as is ever taken apart."""
+
+    operands: list[tuple[str, list[Any], str]]
+    steps: list[tuple[str, list[int], dict[str, Any]]] = []
+
+
+class _Line(msgspec.Struct):
+    """A record's fields, as docs/file-formats.md lists them."""
+
+    name: str
+    status: Status
+    knobs: dict[str, Setting]
+    time: _Seconds
+    spent: Annotated[float, msgspec.Meta(ge=0, lt=_MOST_SECONDS)]
+    target: str
+    threads: int
+    winograd: bool
+    workload: _Workload
+    seconds: _Seconds | None = None
+    default_seconds: _Seconds | None = None
+    error: str | None = None
 
 
 def grouped(records: Iterable[Record]) -> dict[Key, list[Record]]:
@@ -160,21 +181,3 @@ def decisive(records: Sequence[Record]) -> list[Record]:
         and may_be_alike(later.key.workload, key.workload)
     )
     return list({id(record): record for record in (*best.values(), *appeals)}.values())
-
-
-def _is(*types: type) -> Any:
-    return lambda value: type(value) in types
-
-
-def _is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < 1e18
-
-
-def _is_workload(value: Any) -> bool:
-    operands = value.get("operands") if isinstance(value, dict) else None
-    steps = value.get("steps", []) if isinstance(value, dict) else None
-    return all(
-        isinstance(items, list)
-        and all(isinstance(i, list) and len(i) == 3 and isinstance(i[at], kind) for i in items)
-        for items, at, kind in ((operands, 1, list), (steps, 2, dict))
-    )

@@ -104,10 +104,13 @@ def test_a_damaged_log_is_shown_or_refused(folder, contents):
         assert command("log", path, "--best", "-o", folder / "best.jsonl", naming=[])
 
 
+SETTINGS = json.dumps(dataclasses.asdict(PREPROCESSING))
+
+
 @examples(200)
 @given(
-    damaged(PREPROCESSING.to_json().encode())
-    | edited(json.loads(PREPROCESSING.to_json())).map(lambda value: json.dumps(value).encode())
+    damaged(SETTINGS.encode())
+    | edited(json.loads(SETTINGS)).map(lambda value: json.dumps(value).encode())
 )
 def test_damaged_preprocessing_gives_numbers_or_is_refused(folder, contents):
     (path := folder / "preprocess.json").write_bytes(contents)

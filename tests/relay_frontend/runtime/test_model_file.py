@@ -79,6 +79,23 @@ def test_another_releases_file_is_refused(scaling, path, no_code_loads, name, va
         load(path)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"labels": ["cat", 7]}, r'"labels\[1\]" cannot be 7'),
+        ({"machine": {"kind": "llvm"}}, '"machine.architecture" is missing'),
+        ({"weights": [{"offset": "0"}]}, r"\"weights\[0\].offset\" cannot be '0'"),
+        ({"preprocessing": {"crop": [8, 0]}}, r"crop must be .* got \[8, 0\]"),
+    ],
+)
+def test_bad_metadata_is_named(scaling, path, no_code_loads, monkeypatch, change, message):
+    metadata = model_file._metadata
+    monkeypatch.setattr(model_file, "_metadata", lambda *args: metadata(*args) | change)
+    Model(scaling).save(path)
+    with pytest.raises(ValueError, match=f"модель.*{message}"):
+        load(path)
+
+
 def test_a_failed_save_leaves_the_old_file(scaling, shifting, path, monkeypatch):
     def disk_is_full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -1,3 +1,6 @@
+import dataclasses
+import json
+
 import numpy as np
 import pytest
 import skimage.data
@@ -16,7 +19,7 @@ PHOTOS += [CAT.convert(mode) for mode in ("L", "P", "RGBA", "CMYK")]
 
 
 def assert_same_pixels(preprocessing, transform):
-    assert Preprocessing.from_json(preprocessing.to_json()) == preprocessing
+    assert Preprocessing.from_json(json.dumps(dataclasses.asdict(preprocessing))) == preprocessing
     for photo in PHOTOS:
         expected = np.asarray(transform(photo.convert("RGB")))
         np.testing.assert_array_equal(preprocessing.apply(photo), expected, strict=True)
@@ -116,6 +119,7 @@ def test_the_region_that_the_input_shows(settings, region):
 def test_settings_as_other_programs_write_them():
     text = '{"resize": 256.0, "crop": [224.0, 200], "interpolation": "BICUBIC"}'
     assert Preprocessing.from_json(text) == Preprocessing(256, "bicubic", (224, 200))
+    assert Preprocessing(mean=tuple(np.zeros(3)), std=[1, 1, 1]) == Preprocessing()
 
 
 @pytest.mark.parametrize(
