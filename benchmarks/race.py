@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tabulate import tabulate
 from torch.utils import _pytree as pytree
 
 import relay_frontend as relay
@@ -97,12 +98,13 @@ def _print_results(
 ) -> None:
     times = {name: statistics.median(seconds) for name, seconds in turns.items()}
     ours = times[case.engine]
-    print(f"  {'engine':24}{'median ms':>10}{'best ms':>10}{'our speed':>11}{'error':>10}  peak MB")
-    for name, seconds in times.items():
-        print(
-            f"  {name:24}{seconds * 1e3:10.3f}{min(turns[name]) * 1e3:10.3f}"
-            f"{seconds / ours:10.2f}x{errors[name]:10.1e}{peaks[name]:9.0f}"
-        )
+    rows = [
+        [name, median * 1e3, min(turns[name]) * 1e3, median / ours, errors[name], peaks[name]]
+        for name, median in times.items()
+    ]
+    heading = ["engine", "median ms", "best ms", "our speed", "error", "peak MB"]
+    formats = ["", ".3f", ".3f", ".2f", ".1e", ".0f"]
+    print(textwrap.indent(tabulate(rows, heading, "plain", floatfmt=formats), "  "))
     baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__, default=None)
     if baseline is None:  # no peer could run it
         return

@@ -6,6 +6,7 @@ import numpy as np
 import skimage.data
 import torch
 from PIL import Image
+from tabulate import tabulate
 
 import relay_frontend as relay
 from relay_frontend.pytorch.sources import load_source
@@ -17,7 +18,7 @@ _PHOTOGRAPHS = (skimage.data.astronaut, skimage.data.chelsea, skimage.data.coffe
 
 @torch.no_grad()
 def main() -> None:
-    print("| model | PyTorch | ours, `winograd=False` | ours |\n|---|---|---|---|")
+    rows = []
     for spec, sides in _MODELS.items():
         source = load_source(spec, pretrained=True)
         module, exact = source.module, copy.deepcopy(source.module).double()
@@ -28,7 +29,9 @@ def main() -> None:
             wanted = [exact(x.double()) for x in images]
             ours = (relay.compile(module, images[:1], winograd=on) for on in (False, True))
             errors = (max(map(relative_error, map(run, images), wanted)) for run in (module, *ours))
-            print(f"| {spec}, {side}x{side} | {' | '.join(f'{e:.0e}' for e in errors)} |")
+            rows.append([f"{spec}, {side}x{side}", *errors])
+    heading = ["model", "PyTorch", "ours, `winograd=False`", "ours"]
+    print(tabulate(rows, heading, "github", floatfmt=".0e"))
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
     parser.add_argument("models", nargs="*", metavar="LIBRARY:NAME", default=MODELS)
     pending, verdicts = parser.parse_args().models, list[str]()
+    # Not by tabulate, which would show no row until the last model is done.
     print("| model | result | error | compiled in | speed over eager |\n|---|---|---|---|---|")
     while pending:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:

@@ -176,16 +176,27 @@ def _print_top(scores: np.ndarray, count: int, labels: Sequence[str] | None) -> 
     if labels is None or len(labels) != rows.shape[1]:
         labels = [""] * rows.shape[1]
     for number, row in enumerate(rows):
-        print(f"image {number}:\n" * (len(rows) > 1) + "class      score  label")
-        for index in np.argsort(-row, kind="stable")[:count]:
-            print(f"{index:5} {row[index]:10.4f}  {labels[index]}".rstrip())
+        if len(rows) > 1:
+            print(f"image {number}:")
+        best = np.argsort(-row, kind="stable")[:count]
+        _print_table(["class", "score"], [[str(i), f"{row[i]:.4f}", labels[i]] for i in best])
 
 
 def _print_boxes(found: Mapping[str, np.ndarray], labels: Sequence[str] | None) -> None:
-    print(" score     left      top    right   bottom  label")
-    for score, box, label in zip(found["scores"], found["boxes"], found["labels"]):
-        edges = "".join(f"{edge:9.1f}" for edge in box)
-        print(f"{score:6.4f}{edges}  {drawing.class_name(label, labels)}")
+    rows = [
+        [f"{score:.4f}", *(f"{edge:.1f}" for edge in box), drawing.class_name(label, labels)]
+        for score, box, label in zip(found["scores"], found["boxes"], found["labels"])
+    ]
+    _print_table(["score", "left", "top", "right", "bottom"], rows)
+
+
+def _print_table(numbers: list[str], rows: list[list[str]]) -> None:
+    """Each row has those numbers, and then a label."""
+    from tabulate import tabulate  # here, so that a run which prints none does not wait for it
+
+    table = [[*numbers, "label"], *rows]
+    alignment = ["right"] * len(numbers)
+    print(tabulate(table, tablefmt="plain", colalign=alignment, disable_numparse=True))
 
 
 def _print_time(call: Callable[[], object], repeat: int) -> None:

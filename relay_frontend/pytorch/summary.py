@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from tabulate import tabulate
 from torch import nn
 from torch.export import ExportedProgram
 from torch.nn.parameter import is_lazy
@@ -17,6 +18,7 @@ from relay_frontend.pytorch.internals import DisableTorchFunction
 from relay_frontend.pytorch.shapes.dry_run import DryRun, runnable
 from relay_frontend.pytorch.shapes.nests import blanks, resized, shapes
 
+_WIDEST_OUTPUT = 30  # characters: one layer with many outputs must not widen every line
 # PyTorch counts attention only on GPUs.
 _MORE_FORMULAS = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
@@ -38,7 +40,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Summary:
-    inputs: Any
+    inputs: str
     layers: list[Row]
     total: Row
     missing: dict[str, list[str]]
@@ -47,16 +49,15 @@ class Summary:
     """Why the model cannot be compiled, or None if it can."""
 
     def __str__(self) -> str:
-        table = [("output", "parameters", "FLOPs", "compiles", "type", "layer")]
-        table += [self._cells(row) for row in self.layers]
-        widths = [max(len(cells[column]) for cells in table) for column in range(5)]
-        widths[0] = min(widths[0], 30)  # one layer with many outputs must not widen every line
         # The user's own names come last, where no width or script can upset the columns.
-        lines = [
-            "  ".join([*map("{:{}{}}".format, cells, "<>><<", widths), cells[-1]])
-            for cells in table
-        ]
-        lines = [*lines, ""] if self.layers else []
+        heading = ("output", "parameters", "FLOPs", "compiles", "type", "layer")
+        layers = tabulate(
+            [heading, *map(self._cells, self.layers)],
+            tablefmt="plain",
+            colalign=("left", "right", "right"),
+            disable_numparse=True,
+            maxcolwidths=[_WIDEST_OUTPUT],
+        )
         totals = {
             "input": self.inputs,
             "output": self.total.output,
@@ -64,7 +65,8 @@ class Summary:
             "FLOPs": _count(self.total.flops),
             "compiles": f"no: {_text(self.obstacle)}" if self.obstacle else "yes",
         }
-        return "\n".join(lines + [f"{label:<10}  {value}" for label, value in totals.items()])
+        whole = tabulate(totals.items(), tablefmt="plain", disable_numparse=True)
+        return f"{layers}\n\n{whole}" if self.layers else whole
 
     def _cells(self, row: Row) -> tuple[str, str, str, str, str, str]:
         users = (layer for layers in self.missing.values() for layer in layers)
@@ -96,7 +98,8 @@ def summarize(
     elif isinstance(module, torch.jit.ScriptModule):
         _restore_scripted([run.total, *run.rows], module)
 
-    missing, obstacle = {}, None
+    missing: dict[str, list[str]] = {}
+    obstacle = None
     try:
         import_program(capture(module, example_args, example_kwargs, dynamic_shapes))
     except UnsupportedOperatorError as error:
@@ -168,7 +171,8 @@ def _restore_scripted(rows: list[Row], script: torch.jit.ScriptModule) -> None:
     """TorchScript's replay knows neither the classes, nor a parameter from a buffer."""
     layers = dict(script.named_modules(remove_duplicate=False))
     for row in rows:
-        row.kind, row.parameters = layers[row.name].original_name, _parameters(layers[row.name])
+        row.kind = layers[row.name].original_name
+        row.parameters = _parameters(layers[row.name])
 
 
 def _count(number: int | None) -> str:

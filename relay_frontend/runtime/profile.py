@@ -15,9 +15,13 @@ from relay_frontend.runtime.artifact import KernelInfo
 from relay_frontend.runtime.execution.executor import Executor
 from relay_frontend.runtime.expression import evaluate
 
-_RUNS = 9
-_FMA_ROW, _FMA_FLOPS_PER_ROW = 256, 2**24
-_COPY_ROW, _COPY_BYTES_PER_ROW = 1024, 2 * 4 * 1024  # read once, written once
+_RUNS = 9  # of which each kernel's median is taken
+# The probes' rows, as they are compiled into every saved model.
+_FMA_ROW = 256
+_FMA_FLOPS_PER_ROW = 2**24
+_COPY_ROW = 1024
+_COPY_BYTES_PER_ROW = 2 * 4 * _COPY_ROW  # float32, read once and written once
+_FMA_ROWS_PER_THREAD = 8  # so that the launch is a small part of the time
 _FOOTPRINT_EXPONENTS = (19, 28)  # below, a probe times its own launch; above, no cache helps
 
 
@@ -47,23 +51,30 @@ class Profile:
         return sum(kernel.seconds for kernel in self.kernels)
 
     def __str__(self) -> str:
+        from tabulate import tabulate  # here, so that loading a model does not wait for it
+
         total = self.seconds
-        width = max([len("operator"), *(len(kernel.operator) for kernel in self.kernels)])
         # The user's own names come last, where no width or script can upset the columns.
-        lines = [
-            f"       ms  share  GFLOP/s    GB/s  {'of the limit':<17}  {'operator':<{width}}  layer"
-        ]
-        lines += [
-            f"{k.seconds * 1e3:9.3f} {k.seconds / total:6.1%} {k.flops / k.seconds / 1e9:8.1f} "
-            f"{k.bytes / k.seconds / 1e9:7.1f}  {k.efficiency:4.0%} of {k.limit:<9}  "
-            f"{k.operator:<{width}}  {k.layer if k.layer.isprintable() else repr(k.layer)}"
+        heading = ["ms", "share", "GFLOP/s", "GB/s", "of the limit", "operator", "layer"]
+        rows = [
+            [
+                f"{k.seconds * 1e3:.3f}",
+                f"{k.seconds / total:.1%}",
+                f"{k.flops / k.seconds / 1e9:.1f}",
+                f"{k.bytes / k.seconds / 1e9:.1f}",
+                f"{k.efficiency:.0%} of {k.limit}",
+                k.operator,
+                k.layer if k.layer.isprintable() else repr(k.layer),
+            ]
             for k in self.kernels
         ]
-        lines.append(
-            f"{total * 1e3:9.3f} ms in {len(self.kernels)} kernels; {self.device}; "
+        table = tabulate(
+            [heading, *rows], tablefmt="plain", colalign=["right"] * 5, disable_numparse=True
+        )
+        return (
+            f"{table}\n{total * 1e3:.3f} ms in {len(self.kernels)} kernels; {self.device}; "
             f"measured FMA peak: {self.peak_flops_per_second / 1e9:.1f} GFLOP/s"
         )
-        return "\n".join(lines)
 
 
 def measure(
@@ -80,7 +91,8 @@ def measure(
     rows = []
     for kernel, samples in zip(kernels, zip(*runs)):
         seconds = statistics.median(samples)
-        flops, moved = evaluate(kernel.flops, sizes), evaluate(kernel.bytes, sizes)
+        flops = evaluate(kernel.flops, sizes)
+        moved = evaluate(kernel.bytes, sizes)
         footprint = 2 ** min(round(math.log2(max(moved, 2**low))), high)
         least, limit = max((flops / peak, "FMA peak"), (moved / bandwidth(footprint), "bandwidth"))
         rows.append(
@@ -107,7 +119,7 @@ def _kernel_seconds(
 
 
 def _fma_peak(executor: Executor) -> float:
-    out = arrays.empty((8 * executor.device.parallelism, _FMA_ROW), np.float32)
+    out = arrays.empty((_FMA_ROWS_PER_THREAD * executor.device.parallelism, _FMA_ROW), np.float32)
     out.fill(0)
     return len(out) * _FMA_FLOPS_PER_ROW / _best_seconds(executor, "probe_fma", out)
 

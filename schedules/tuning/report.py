@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tabulate import tabulate
+
 from schedules.host.atomic_write import atomic_write
 from schedules.records.log_file import LogPath
 from schedules.records.record import Key, Record, Status, winner
@@ -70,16 +72,15 @@ class Report:
         ]
         if not self.knows_calls:
             table = [[name, *cells] for name, _calls, *cells in table[:-1]]
-        first, *widths = (max(map(len, column)) for column in zip(*table))
-        return "\n".join(
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table
-        )
+        alignment = ["left", *["right"] * (len(table[0]) - 1)]
+        return tabulate(table, tablefmt="plain", colalign=alignment, disable_numparse=True)
 
     def plot(self, path: LogPath) -> None:
         from matplotlib.figure import Figure
 
         trials = [(r, row) for row in self._timed() for r in row.records if r.is_trial]
-        best, latencies = {id(row): 1.0 for row in self._timed()}, []
+        best = {id(row): 1.0 for row in self._timed()}
+        latencies = []
         for record, row in sorted(trials, key=lambda trial: trial[0].time):
             best[id(row)] = min(best[id(row)], record.ratio)
             latencies.append(sum(r.calls * r.before * best[id(r)] for r in self._timed()) * 1e3)
