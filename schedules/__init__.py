@@ -1,4 +1,4 @@
-"""How kernels run: rules that turn declarations into loops, and the choices that steer them.
+"""How kernels run: rules that turn declarations into loops, and the knobs that they offer.
 
 The names in `__init__.pyi` are imported on first use, so that the runtime can use
 `schedules.host` without the compiler.

@@ -21,6 +21,7 @@ FAST_MATH = "fast-math"  # among a cuda target's keys, since TVM gives that kind
 _GPU_ARCHITECTURES = tuple(f"sm_{n}" for n in (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121))
 _DEFAULT_GPU = "sm_80"  # its PTX runs on every later one
 _TVM_DEFAULT_GPU = "sm_50"  # what Target("cuda") says where there is no GPU
+_WARP = 32  # threads
 _EXAMPLE_FLAGS = {"llvm": "-mcpu=core-avx2", "cuda": "-arch=sm_90"}
 _TRIPLE = re.compile(r"(x86_64|aarch64)(-\w+)?-linux(-gnu|-musl)?")
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
@@ -60,7 +61,8 @@ def features_of(target: Target) -> tuple[str, ...]:
 
 
 def machine_of(target: Target) -> Machine:
-    cpu, gpu = str(host_of(target).attrs["mcpu"]), target.attrs.get("arch")
+    cpu = str(host_of(target).attrs["mcpu"])
+    gpu = target.attrs.get("arch")
     return Machine(
         target.kind.name, architecture_of(target), cpu, features_of(target), gpu and str(gpu)
     )
@@ -68,7 +70,8 @@ def machine_of(target: Target) -> Machine:
 
 def baseline_of(target: Target) -> Target:
     """The oldest CPU of the target's architecture."""
-    triple, cpu = str(host_of(target).attrs["mtriple"]), _BASELINE_CPUS[architecture_of(target)]
+    triple = str(host_of(target).attrs["mtriple"])
+    cpu = _BASELINE_CPUS[architecture_of(target)]
     return Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})
 
 
@@ -147,7 +150,8 @@ def _native_cpu(triple: str) -> str:
 
 def _native_features(triple: str, cpu: str) -> list[str]:
     """How this CPU differs from its name, if LLVM does not know it or a virtual machine lies."""
-    named, lacking = _named_features(triple, cpu), cpu_features.lacking()
+    named = _named_features(triple, cpu)
+    lacking = cpu_features.lacking()
     more = cpu_features.CHECKED[triple.split("-")[0]] - lacking - named
     # A feature brings those that it builds on, and they come out last, with all that need them.
     fewer = lacking & _named_features(triple, cpu, *(f"+{name}" for name in sorted(more)))
@@ -168,8 +172,8 @@ def _with_gpu(options: dict[str, Any]) -> dict[str, Any]:
             f"unknown GPU architecture {arch!r}: choose from {', '.join(_GPU_ARCHITECTURES)}"
         )
     for limit in ("max_num_threads", "max_threads_per_block"):
-        if isinstance(options.get(limit), int) and options[limit] < 32:
-            raise ValueError(f"{limit} must be at least a warp of 32, not {options[limit]}")
+        if isinstance(options.get(limit), int) and options[limit] < _WARP:
+            raise ValueError(f"{limit} must be at least a warp of {_WARP}, not {options[limit]}")
     # The host only launches kernels, so by default its code is for any CPU of this architecture.
     host = _options_of(options.get("host", "llvm"))
     family = str(host.get("mtriple", codegen.llvm_get_system_triple())).split("-")[0]

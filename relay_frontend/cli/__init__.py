@@ -21,7 +21,7 @@ _SUBCOMMANDS = {
     "verify": verify,
     "summary": summary,
 }
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # as shells report SIGINT
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -41,7 +41,8 @@ def _entries(option: str, text: str, entry: re.Pattern[str], example: str) -> di
         name = match[1] or match[2] or match[3]
         if name in entries:
             raise ValueError(f"{option}: {name!r} is given twice")
-        entries[name], rest = match[4], rest[match.end() :]
+        entries[name] = match[4]
+        rest = rest[match.end() :]
     return entries
 
 

@@ -22,7 +22,8 @@ def check_count(path: Path, inputs: Sequence[TensorInfo]) -> None:
 
 def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[np.ndarray]:
     """One array for each of `inputs`, from an .npz or .npy file."""
-    names, found = [info.name for info in inputs], _read_arrays(path)
+    names = [info.name for info in inputs]
+    found = _read_arrays(path)
     # np.savez(file, a, b) calls its arrays arr_0 and arr_1.
     spellings = [names, [f"arr_{i}" for i in range(len(names))]]
     if len(names) == 1:  # the only item of a list also goes by the list's name

@@ -46,7 +46,8 @@ class _Outlet(io.FileIO):
 @contextlib.contextmanager
 def reporting() -> Iterator[None]:
     """Show what the "topi_ext" logger records, and each warning in one line."""
-    logger, handler = logging.getLogger("topi_ext"), _Handler()
+    logger = logging.getLogger("topi_ext")
+    handler = _Handler()
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.DEBUG)
     logger.propagate = False
@@ -88,7 +89,9 @@ class _Handler(logging.Handler):
         if self._bar is None:
             # `disable=None` draws only on a terminal, and so keeps logs clean.
             self._bar = tqdm(desc=phase, total=total, bar_format=_BAR, leave=False, disable=None)
-        self._bar.desc, self._bar.n, self._bar.total = phase, done, total
+        self._bar.desc = phase
+        self._bar.n = done
+        self._bar.total = total
         self._bar.refresh()
         if done >= total:
             self._erase()

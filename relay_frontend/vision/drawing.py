@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-_MASK_THRESHOLD, _MASK_OPACITY = 0.5, 110
-_GOLDEN_TURN = 0.381966  # between hues, which keeps any few neighbours far apart
+_MASK_THRESHOLD = 0.5  # a mask holds probabilities
+_MASK_OPACITY = 110  # of 255, so that the object shows through
+_LINES_PER_SIDE = 400  # a line's width follows the picture's size
+_LINES_PER_LETTER = 6
+_GOLDEN_ANGLE = 0.381966  # of a circle, between hues: it keeps any few neighbours far apart
 
 
 def draw(
@@ -15,8 +18,9 @@ def draw(
 ) -> Image.Image:
     """An RGB copy of `photograph` with all of `found`, which is in its pixels, drawn on it."""
     picture = photograph.convert("RGB")
-    pen, line = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 400))
-    font = ImageFont.load_default(6 * line)
+    pen = ImageDraw.Draw(picture)
+    line = max(2, round(max(picture.size) / _LINES_PER_SIDE))
+    font = ImageFont.load_default(_LINES_PER_LETTER * line)
     # The best come last, and so lie on top.
     order = [i for i in np.argsort(found["scores"]) if np.isfinite(found["boxes"][i]).all()]
     colours = {i: _colour(rank) for rank, i in enumerate(reversed(order))}
@@ -50,4 +54,5 @@ def class_name(label: int, class_names: Sequence[str] | None) -> str:
 
 def _colour(rank: int) -> tuple[int, ...]:
     """One for each object and not each class, so that neighbours of one class stay apart."""
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(rank * _GOLDEN_TURN % 1, 0.6, 1))
+    hue = rank * _GOLDEN_ANGLE % 1
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, s=0.6, v=1))

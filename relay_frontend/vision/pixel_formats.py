@@ -32,7 +32,8 @@ def as_shown(stored: ImageFile.ImageFile) -> Image.Image:
     if is_deep and tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         image = ImageOps.invert(image)
     if (alpha := _alpha(stored, key_scale)) is not None:
-        colours, image = image, Image.new("RGB", image.size, "white")
+        colours = image
+        image = Image.new("RGB", image.size, "white")
         colours.info.clear()
         image.paste(colours.convert("RGB"), mask=alpha)
     turn = _UPRIGHTING.get(_orientation(stored))

@@ -73,7 +73,8 @@ def lacking() -> frozenset[str]:
         xgetbv_offset = file.write(bytes.fromhex(_CPUID))
         file.write(bytes.fromhex(_XGETBV))
         code = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
-    start, word = np.frombuffer(code, np.uint8).ctypes.data, ctypes.c_uint32
+    start = np.frombuffer(code, np.uint8).ctypes.data
+    word = ctypes.c_uint32
 
     def cpuid(leaf: int, subleaf: int) -> list[int]:
         registers = (word * 4)()

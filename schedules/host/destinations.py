@@ -32,7 +32,8 @@ def check(
 
     The caller checks the contents of an output that has no kind.
     """
-    read, written = list(filter(None, inputs)), list[Path]()
+    read = list(filter(None, inputs))
+    written: list[Path] = []
     for path, kind in outputs:
         if path is None:
             continue

@@ -38,7 +38,7 @@ os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "3000")
 def run(job: Callable[[], T], threads: int | None = None) -> T:
     """Call `job` on the kernel thread whose pool has `threads` threads, and wait for its result.
 
-    Jobs with the same count take turns. A job that a job starts runs in place, on the same pool.
+    Jobs with the same count queue. A job that a job starts runs in place, on the same pool.
     """
     if isinstance(threading.current_thread(), _KernelThread):
         return job()
@@ -91,7 +91,8 @@ class _Call:
     __slots__ = ("done", "error", "is_local", "job", "result")
 
     def __init__(self, job: Callable[[], Any], is_local: bool) -> None:
-        self.job, self.is_local = job, is_local
+        self.job = job
+        self.is_local = is_local
         self.result: Any = None
         self.error: BaseException | None = None
         self.done = _Semaphore()
@@ -139,7 +140,8 @@ class _KernelThread(threading.Thread):
                 self._configure()
             if call.is_local or self._was_brief:
                 os.sched_setaffinity(0, _usable_cpus())
-            self._was_brief, start = False, time.perf_counter()
+            self._was_brief = False
+            start = time.perf_counter()
             call.result = call.job()
             self._was_brief = time.perf_counter() - start < _BRIEF_SECONDS
         except BaseException as error:

@@ -14,7 +14,7 @@ from schedules.records.record import VERSION, Record
 LogPath = str | os.PathLike[str]
 
 LONGEST_LINE = 1 << 20  # characters
-_MOST_WARNINGS = 5
+_MOST_WARNINGS = 5  # one more counts the rest
 _OPENING = '{"version": '  # of every line that we write
 _NOT_JSON = "it is cut off, or is not JSON"
 _FOREIGN = (
@@ -115,7 +115,9 @@ def _locked(path: LogPath) -> Iterator[BinaryIO]:
 
 def _scan(path: LogPath, lock: bool = True) -> tuple[list[Line], list[_Fault]]:
     """A log's lines that hold records, and the others."""
-    lines, faults, has_opening = [], [], False
+    lines: list[Line] = []
+    faults: list[_Fault] = []
+    has_opening = False
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         if lock:
             fcntl.flock(file, fcntl.LOCK_SH)

@@ -9,7 +9,7 @@ from schedules.kernel.knobs import Setting
 
 Choice = Mapping[str, Setting]
 
-_TREES = 40
+_TREES = 40  # few, since it is trained again before each trial
 _SLOWEST = 4.0  # how much slower than the default a bad trial was teaches nothing more
 _PARAMETERS = {
     "max_depth": 4,

@@ -16,12 +16,16 @@ from schedules.tuning.measuring.runners import Runners, TrialError
 from schedules.tuning.search import Search
 from schedules.tuning.task import Task, label
 
-_TRIAL_ROUNDS, _HEAT_ROUNDS, _FINAL_ROUNDS = 5, 9, 21
-_FINALISTS = 3
+# A round times each candidate once. The more that depends on a contest, the more rounds it has.
+_TRIAL_ROUNDS = 5
+_SHORTLIST_ROUNDS = 9
+_FINAL_ROUNDS = 21
+_FINALISTS = 3  # a noisy trial may rank the best knobs second or third
 _MARGIN = 0.98  # a winner takes at most this much of the default's time,
 _ROUNDS_TO_WIN = 16  # and wins so many of the final's rounds: by luck, one time in 75
 _CONFIRMING_SECONDS = 1.2  # about, for each kernel
-_FAILURES_TO_GIVE_UP = 5
+_MOST_CONFIRMING_SHARE = 0.25  # of a budget in seconds
+_FAILURES_TO_GIVE_UP = 5  # with no success, they show a fault in the setup and not in the knobs
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,9 @@ class Job:
         self.searches = [
             Search(task, matching(earlier, task.key, task.workload.defaults)) for task in tasks
         ]
-        self._path, self._budget, self._runners = path, budget, runners
+        self._path = path
+        self._budget = budget
+        self._runners = runners
         self._on_progress = on_progress
         self._earlier_seconds = sum(r.spent for s in self.searches for r in s.records)
         self._earlier_trials = self.trials
@@ -59,7 +65,8 @@ class Job:
 
     @property
     def seconds_left(self) -> float:
-        elapsed, done = time.monotonic() - self._began, self.trials - self._earlier_trials
+        elapsed = time.monotonic() - self._began
+        done = self.trials - self._earlier_trials
         by_clock = self._budget.seconds - self._earlier_seconds - elapsed
         by_pace = (self._budget.trials - self.trials) * elapsed / max(done, 1) + self._reserve
         return max(min(by_clock, by_pace), 0)
@@ -71,7 +78,9 @@ class Job:
 
     @property
     def _reserve(self) -> float:
-        return min(_CONFIRMING_SECONDS * len(self.searches), self._budget.seconds / 4)
+        """The seconds that are set aside for confirming."""
+        needed = _CONFIRMING_SECONDS * len(self.searches)
+        return min(needed, _MOST_CONFIRMING_SHARE * self._budget.seconds)
 
     def search(self) -> None:
         running: dict[Future[np.ndarray], tuple[Search, Choice]] = {}
@@ -98,15 +107,16 @@ class Job:
         held = [holder.knobs] if holder and holder.knobs else []
         fastest = [r.knobs for r in search.ranked[:_FINALISTS] if r.ratio < _MARGIN]
         finalists = held + [knobs for knobs in fastest if knobs not in held]
-        verdicts, seconds = [], search.default_seconds
+        verdicts = []
+        seconds = search.default_seconds
         try:
             if finalists:
                 champion = finalists[0]
                 if len(finalists) > 1:
-                    heat = self._submit(search, finalists, _HEAT_ROUNDS).result()
-                    champion = finalists[np.median(heat[1:] / heat[0], axis=1).argmin()]
+                    times = self._submit(search, finalists, _SHORTLIST_ROUNDS).result()
+                    champion = finalists[np.median(times[1:] / times[0], axis=1).argmin()]
                     if held and champion != held[0]:
-                        verdicts.append(self._record(search, Status.REJECTED, held[0], heat[:2]))
+                        verdicts.append(self._record(search, Status.REJECTED, held[0], times[:2]))
                 final = self._submit(search, [champion], _FINAL_ROUNDS).result()
                 status = Status.CONFIRMED if _is_clear_win(final) else Status.REJECTED
                 verdicts.append(self._record(search, status, champion, final))
@@ -165,7 +175,8 @@ class Job:
         if rounds is not None:
             default = float(f"{np.median(rounds[0]):.5g}")
             seconds = float(f"{default * np.median(rounds[-1] / rounds[0]):.5g}")
-        spent, self._last_record = time.monotonic() - self._last_record, time.monotonic()
+        spent = time.monotonic() - self._last_record
+        self._last_record = time.monotonic()
         # As the log already spells it, so that `topi-ext log` shows one kernel as one.
         key = search.records[-1].key if search.records else search.task.key
         name = search.task.workload.name

@@ -20,22 +20,25 @@ from schedules.tuning.task import Task
 Space = Mapping[str, tuple[Setting, ...]]
 
 _TRIALS_BEFORE_LEARNING = 5
-_PARENTS = 4
+_PARENTS = 4  # the fastest trials, whose knobs are mutated
 _MUTANTS = 60  # of each parent
+_KNOBS_CHANGED = (1, 1, 2, 3)  # in a mutant: one of these, so most often a single knob
 _SMALL_SPACE = 128  # is listed in full, so that it can be exhausted
-_EXPLORATION = 0.15
+_EXPLORATION = 0.15  # the share of trials that ignore the cost model
 _MOST_FAILURES_IN_A_ROW = 8
-_DEFAULT_ATTEMPTS = 2
+_DEFAULT_ATTEMPTS = 2  # the default may fail once by accident
 
 
 class Search:
     def __init__(self, task: Task, earlier: Iterable[Record]) -> None:
-        self.task, self.records = task, list(earlier)
+        self.task = task
+        self.records = list(earlier)
         self.pending = 0
         self._random = random.Random(len(self.records))
-        self._plans: dict[frozenset, tuple[Choice, Space]] = {}
+        self._plans: dict[frozenset[tuple[str, Setting]], tuple[Choice, Space]] = {}
         self._seen = {_frozen(record.knobs) for record in self.trials}
-        self._failures_in_a_row, self._is_exhausted = 0, False
+        self._failures_in_a_row = 0
+        self._is_exhausted = False
 
     @property
     def trials(self) -> list[Record]:
@@ -109,7 +112,8 @@ class Search:
         return [choice for frozen, choice in distinct.items() if frozen not in self._seen]
 
     def _most_promising_first(self, untried: list[Choice]) -> list[Choice]:
-        trials, (best, space) = self.trials, self._resolved(self.ranked[0].knobs)
+        trials = self.trials
+        best, space = self._resolved(self.ranked[0].knobs)
         # Each algorithm has knobs of its own, so none can be judged from another's trials.
         algorithms: list[Choice] = [
             {name: option}
@@ -122,14 +126,15 @@ class Search:
             changes = self._random.choice((1, 2))
             scores = [abs(len(c.items() - best.items()) - changes) for c in untried]
         else:
-            tried, ratios = [r.knobs for r in trials], [r.ratio for r in trials]
+            tried = [record.knobs for record in trials]
+            ratios = [record.ratio for record in trials]
             scores = list(cost_model.predict(tried, ratios, untried, len(trials)))
         return [*algorithms, *(untried[i] for i in np.argsort(scores, kind="stable"))]
 
     def _mutants(self, knobs: Choice, space: Space) -> Iterator[Choice]:
         names = [name for name, options in space.items() if len(options) > 1]
         for _ in range(_MUTANTS if names else 0):
-            changed = self._random.choices(names, k=self._random.choice((1, 1, 2, 3)))
+            changed = self._random.choices(names, k=self._random.choice(_KNOBS_CHANGED))
             yield {**knobs, **{name: self._random.choice(space[name]) for name in changed}}
 
     def _spread(self, space: Space) -> list[Choice]:

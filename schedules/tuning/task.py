@@ -4,7 +4,6 @@ import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from tvm import te
 from tvm.ir import Var
@@ -17,9 +16,12 @@ from schedules.planning.planner import Plan, plan
 from schedules.planning.workload import Workload
 from schedules.records.record import Key
 from schedules.targets import TargetLike, parse_target
-from topi_ext.language.sizes import shape_of
+from topi_ext.language.sizes import Shape, shape_of
 
-_TYPICAL_BATCH, _TYPICAL_SIDE, _TYPICAL_COUNT = 1, 224, 100
+# What a symbolic size is timed at, unless the user says.
+_TYPICAL_BATCH = 1
+_TYPICAL_SIDE = 224  # ImageNet's
+_TYPICAL_COUNT = 100  # of boxes, rows or tokens
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,13 +72,14 @@ def create(
     return Task(computation, BuildOptions(parse_target(target)), sizes_for(shapes, sizes or {}))
 
 
-def sizes_for(shapes: Iterable[Sequence[Any]], given: Mapping[str, int]) -> dict[str, int]:
+def sizes_for(shapes: Iterable[Shape], given: Mapping[str, int]) -> dict[str, int]:
     """A value for each symbol in `shapes`: the given one, or else a typical one."""
     typical: dict[str, int] = {}
     for shape in sorted(shapes, key=len, reverse=True):
         for axis, size in enumerate(shape):
             if isinstance(size, Var):
-                is_batch, is_image = axis == 0 and len(shape) >= 3, len(shape) >= 4
+                is_batch = axis == 0 and len(shape) >= 3
+                is_image = len(shape) >= 4
                 other = _TYPICAL_SIDE if is_image else _TYPICAL_COUNT
                 typical.setdefault(size.name, _TYPICAL_BATCH if is_batch else other)
     for name, value in given.items():

@@ -8,7 +8,6 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
@@ -22,6 +21,8 @@ from schedules.tuning.measuring.runners import Runners
 from schedules.tuning.measuring.stations import Tracker
 from schedules.tuning.report import Report, Row
 from schedules.tuning.task import Task, label
+
+_LONGEST = 1e6  # minutes or seconds: more is a mistake, and would overflow a timer
 
 _log = logging.getLogger("topi_ext")
 
@@ -104,7 +105,7 @@ def check_options(
     if trials is not None and (type(trials) is not int or trials < 1):
         raise ValueError(f"trials must be a whole number from 1 up, not {trials!r}")
     for name, value in {"minutes": 1 if minutes is None else minutes, "timeout": timeout}.items():
-        if not isinstance(value, int | float) or not 0 < value <= 1e6:
+        if not isinstance(value, int | float) or not 0 < value <= _LONGEST:
             raise ValueError(f"{name} must be a number above 0, up to a million, not {value!r}")
     plot_path = None if plot is None else Path(plot)
     destinations.check([(Path(log_file), None), (plot_path, destinations.PICTURE)])
@@ -119,7 +120,7 @@ def check_options(
     return Budget(trials or math.inf, 60 * (minutes or math.inf)), tracker
 
 
-def _merged(tasks: Any) -> list[Task]:
+def _merged(tasks: object) -> list[Task]:
     """Each kernel once, although it comes from several models."""
     if not isinstance(tasks, Sequence) or not all(isinstance(task, Task) for task in tasks):
         raise TypeError(

@@ -50,7 +50,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Contest:
-    """Candidates to time in turns. The first is the default, whose values the others must give."""
+    """Candidates to time together. The first is the default, whose values the others must give."""
 
     target: str
     threads: int
@@ -62,5 +62,11 @@ class Contest:
     @classmethod
     def of(cls, task: Task, challengers: list[Plan], rounds: int) -> "Contest":
         candidates = tuple(Candidate.of(task, plan) for plan in [task.default, *challengers])
-        where = str(task.target), task.key.threads
-        return cls(*where, inputs_of(task), task.model_weight_bytes, candidates, rounds)
+        return cls(
+            target=str(task.target),
+            threads=task.key.threads,
+            inputs=inputs_of(task),
+            model_weight_bytes=task.model_weight_bytes,
+            candidates=candidates,
+            rounds=rounds,
+        )

@@ -62,10 +62,14 @@ def _rotating(args: tuple[TensorType | int | float, ...], weight: int) -> tirx.P
         buffer(*arg) if isinstance(arg, TensorType) else te.var("n", f"{type(arg).__name__}64")
         for arg in args
     ]
-    size, kind = te.var("size", "int64"), args[weight]
+    size = te.var("size", "int64")
+    kind = args[weight]
     assert isinstance(kind, TensorType)
-    pool, cursor, stretch = buffer((size,), "float32"), buffer((1,), "int64"), buffer(*kind)
-    start, step = tirx.BufferLoad(cursor, [0]), as_index(floats_in(kind))
+    pool = buffer((size,), "float32")
+    cursor = buffer((1,), "int64")
+    stretch = buffer(*kind)
+    start = tirx.BufferLoad(cursor, [0])
+    step = as_index(floats_in(kind))
     call = tirx.call_cpacked("kernel", *params[:weight], stretch, *params[weight + 1 :])
     body = [
         tirx.BufferStore(cursor, tirx.Select(start + step <= size, start, as_index(0)), [0]),

@@ -16,7 +16,8 @@ from topi_ext.language.faults import faults_of
 from topi_ext.language.sizes import shape_of
 from topi_ext.language.stage import key_of, note, stages_of
 
-_BOX_COLUMNS = 5
+_BOX_COLUMNS = 5  # the image's index, and two corners
+_INTEGER_BOUND = 100  # within every integer type
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Input:
         values: np.ndarray = np.asarray(random.random(self.shape, np.float32))
         if self.images:
             values[:, 0] = np.sort(random.integers(self.images, size=len(values)))
+            # Boxes start in the top left quarter, with sides from 1/16 to 1/2 of the image's.
             values[:, 1:3] *= self.high / 2
             values[:, 3:] = values[:, 1:3] + (values[:, 3:] * 7 + 1) * self.high / 16
         elif "float" in self.dtype:
@@ -49,7 +51,8 @@ def inputs_of(task: Task) -> dict[int, Input]:
         args = [*declared.operands, *declared.outputs]
         weights = [i for i, operand in enumerate(task.workload.operands) if operand.is_constant]
     else:
-        args, weights = list(task.workload.args), []
+        args = list(task.workload.args)
+        weights = []
     tensors = [arg for arg in args if isinstance(arg, te.Tensor)]
     shapes = {i: concrete_shape(a, task.sizes) for i, a in enumerate(args) if is_input(a)}
     checked = set(map(key_of, stages_of(faults_of(tensors))))
@@ -66,7 +69,7 @@ def inputs_of(task: Task) -> dict[int, Input]:
         if dtype == "bool":
             return Input(shape, dtype, 0, 2)
         if "int" in dtype:  # fit to be an index or a divisor
-            return Input(shape, dtype, 1, min(shortest_axis, 100))
+            return Input(shape, dtype, 1, min(shortest_axis, _INTEGER_BOUND))
         # Weights keep the results near 1, as trained ones do.
         bound = max(math.prod(shape[1:]), 1) ** -0.5 if position in weights else 1
         return Input(shape, dtype, -bound, bound)
@@ -74,11 +77,11 @@ def inputs_of(task: Task) -> dict[int, Input]:
     return {position: recipe(position, args[position]) for position in shapes}
 
 
-def concrete_shape(tensor: te.Tensor, sizes: Mapping[str, Any]) -> tuple[int, ...]:
+def concrete_shape(tensor: te.Tensor, sizes: Mapping[str, float]) -> tuple[int, ...]:
     return tuple(int(evaluated(size, sizes)) for size in shape_of(tensor))
 
 
-def evaluated(expr: Any, sizes: Mapping[str, Any]) -> int | float:
+def evaluated(expr: Any, sizes: Mapping[str, float]) -> int | float:
     if (number := number_at(expr, sizes)) is None:
         raise ValueError(f"cannot work out {expr} for the sizes {dict(sizes)}")
     return number

@@ -1,4 +1,4 @@
-"""Check candidates against the default, and time them in turns."""
+"""Check candidates against the default, and time them in interleaved rounds."""
 
 import functools
 import json
@@ -19,7 +19,9 @@ from schedules.tuning.measuring.inputs import concrete_shape
 from schedules.tuning.measuring.stations import Station
 from topi_ext.nn.packing import pack_weight
 
-_TURN_SECONDS = 0.006
+_SAMPLE_SECONDS = 0.006  # of calls, for each candidate in each round
+_BRIEFEST_SECONDS = 1e-7  # a coarse clock may give 0
+_POISON = 99  # for integers and booleans, which have no NaN
 _LARGEST_POOL = 128 << 20  # bytes: enough to outgrow a cache
 
 
@@ -40,11 +42,13 @@ def measure(
 ) -> np.ndarray:
     """The seconds of one call, by candidate and round. Raises if any gives a wrong value."""
     device = station.device(Target(contest.target).get_target_device_type())
-    tensors: dict[Any, Any] = {}  # shared, so that no candidate has luckier addresses
+    tensors: dict[tuple[int, TensorType], Any] = {}  # shared, so that none has luckier addresses
     packed = {candidate.packing.operand for candidate in contest.candidates if candidate.packing}
-    timers, expected = [], None
+    timers = []
+    expected = None
     for candidate, (library, arrays) in zip(contest.candidates, prepared, strict=True):
-        module, args = station.load(library), list(candidate.args)
+        module = station.load(library)
+        args = list(candidate.args)
         for position, kind in enumerate(candidate.args):
             if isinstance(kind, TensorType):
                 if (position, kind) not in tensors:
@@ -62,9 +66,9 @@ def measure(
         else:
             timers.append(_timer(module, "rotating", device, [*args, *_pool(contest, station)]))
     seconds = np.empty((len(timers), contest.rounds))
-    for turn in range(contest.rounds):
-        for index in np.roll(range(len(timers)), turn):
-            seconds[index, turn] = timers[index]()
+    for number in range(contest.rounds):
+        for index in np.roll(range(len(timers)), number):
+            seconds[index, number] = timers[index]()
     return seconds
 
 
@@ -84,7 +88,8 @@ def _results(
 
 def _timer(module: Any, name: str, device: Any, args: Sequence[Any]) -> Callable[[], float]:
     once = min(module.time_evaluator(name, device, number=1, repeat=2)(*args).results)
-    evaluator = module.time_evaluator(name, device, number=int(_TURN_SECONDS / (once + 1e-7)) + 1)
+    calls = int(_SAMPLE_SECONDS / (once + _BRIEFEST_SECONDS)) + 1
+    evaluator = module.time_evaluator(name, device, number=calls)
     return lambda: float(evaluator(*args).mean)
 
 
@@ -104,7 +109,7 @@ def _pool(contest: Contest, station: Station) -> tuple[Any, Any]:
 
 def _poison(kind: TensorType) -> np.ndarray:
     """Shows an element that a candidate leaves unwritten."""
-    return np.full(kind.shape, np.nan if "float" in kind.dtype else 99, kind.dtype)
+    return np.full(kind.shape, np.nan if "float" in kind.dtype else _POISON, kind.dtype)
 
 
 def _check(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:

@@ -19,6 +19,8 @@ _WORKER = (
     "from schedules.tuning.measuring.worker import serve; serve(int(sys.argv[1]))"
 )
 _REQUESTS = 24  # for a server that is listed, but busy or out of reach: about two minutes
+_TRIAL_SAMPLES = 10  # the timeout is for a trial: two candidates, five rounds
+_LONGEST_ERROR = 500  # characters; TVM's may quote a whole function
 
 
 class TrialError(Exception):
@@ -28,7 +30,9 @@ class TrialError(Exception):
 class Runners:
     def __init__(self, tracker: Tracker | None, timeout: float) -> None:
         self.count = tracker.count_servers() if tracker else 1
-        self._tracker, self._timeout, self._is_closed = tracker, timeout, False
+        self._tracker = tracker
+        self._timeout = timeout
+        self._is_closed = False
         self._threads = ThreadPoolExecutor(self.count)
         self._workers = [_Worker() for _ in range(self.count)]
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
@@ -51,7 +55,7 @@ class Runners:
     def _run(self, contest: Contest) -> np.ndarray:
         worker = self._idle.get()
         # A longer contest is allowed longer.
-        timeout = self._timeout * max(1, len(contest.candidates) * contest.rounds / 10)
+        timeout = self._timeout * max(1, len(contest.candidates) * contest.rounds / _TRIAL_SAMPLES)
         try:
             for _ in range(_REQUESTS):
                 if self._is_closed:
@@ -62,14 +66,18 @@ class Runners:
                 if isinstance(answer, np.ndarray):
                     return answer
                 if not isinstance(answer, ConnectionError):
-                    raise TrialError(" ".join(str(answer).split())[:500])
+                    raise TrialError(" ".join(str(answer).split())[:_LONGEST_ERROR])
             raise ConnectionError(f"gave up after {_REQUESTS} requests: {answer}")
         finally:
             self._idle.put(worker)
 
 
 class _Worker:
-    """Long-lived, and started again only after it has died."""
+    """Long-lived, and started again only after it has died.
+
+    Not TVM's `PopenWorker`, which reports every crash as "Subprocess terminated", without its
+    signal, and imports torch, so that each start takes twice as long.
+    """
 
     def __init__(self) -> None:
         self._start()

@@ -17,6 +17,9 @@ from schedules.tuning.measuring import remote_cpu
 
 PATIENCE = 5  # seconds, for each answer of a tracker
 
+# By target and size: the memory that weights are read from, and the place in it.
+Pools = dict[tuple[str, int], tuple[Any, Any]]
+
 
 @dataclass(frozen=True)
 class Tracker:
@@ -57,7 +60,7 @@ class Tracker:
 
 class Local:
     def __init__(self) -> None:
-        self.pools: dict[Any, Any] = {}
+        self.pools: Pools = {}
 
     def device(self, kind: int) -> tvm.runtime.Device:
         return tvm.runtime.device(kind)
@@ -70,7 +73,7 @@ class Remote:
     """One session, which the server ends after `timeout` seconds even if a kernel hangs."""
 
     def __init__(self, tracker: Tracker, target: Target, threads: int, timeout: float) -> None:
-        self.pools: dict[Any, Any] = {}
+        self.pools: Pools = {}
         self._loaded: dict[str, tvm.runtime.Module] = {}
         try:
             client = rpc.connect_tracker(tracker.host, tracker.port)

@@ -15,7 +15,8 @@ from schedules.tuning.measuring.stations import PATIENCE, Local, Remote, Tracker
 
 def serve(descriptor: int) -> None:
     """Answer each contest with its times or its error, until the job has gone."""
-    connection, local = Connection(descriptor), Local()
+    connection = Connection(descriptor)
+    local = Local()
     socket.setdefaulttimeout(PATIENCE)
     while True:
         try:
