@@ -1,11 +1,13 @@
 """Real jobs: workers that die, jobs that are killed, and servers that vanish."""
 
+import contextlib
 import dataclasses
 import logging
 import socket
 import subprocess
 import sys
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from schedules.host import threads
 from schedules.records import log_file
 from schedules.records.record import Status, winner
 from schedules.tuning.measuring import stations
+from schedules.tuning.measuring.runners import Runners
 from schedules.tuning.task import Task
 from tests.helpers import assert_close
 
@@ -34,7 +37,7 @@ BODIES = {
 }
 JOB = """
 import sys
-sys.modules["torch"] = None
+sys.modules["torch"] = sys.modules["sklearn"] = None  # both are optional, and slow to import
 from tvm import te
 import topi_ext
 from relay_frontend import autotvm
@@ -42,6 +45,19 @@ x, weight = te.placeholder((1, 14, 14, 32)), te.placeholder((32, 32, 3, 3))
 task = autotvm.task.create([x, weight, topi_ext.conv2d(x, weight, padding=1, layout="NHWC")])
 autotvm.tune(task, trials=1000, log_file=sys.argv[1])
 """
+
+
+@pytest.fixture(scope="module")
+def runners():
+    with contextlib.closing(Runners(None, timeout=20)) as runners:
+        yield runners
+
+
+@pytest.fixture
+def shared_worker(runners, monkeypatch):
+    """For jobs that do their worker no harm, since each new one takes seconds to start."""
+    lent = types.SimpleNamespace(count=runners.count, submit=runners.submit, close=lambda: None)
+    monkeypatch.setattr("schedules.tuning.tune.Runners", lambda *_: lent)
 
 
 def sabotaged(task, fault_of):
@@ -83,6 +99,7 @@ def regions():
     return Regions().eval(), (torch.randn(2, 16, 12, 12), torch.tensor([[1.0, 2, 2, 9, 9]] * 3))
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_a_model_with_symbolic_sizes_is_tuned_and_built(log, tmp_path, caplog, capsys):
     module, args = regions()
     dims = ({0: torch.export.Dim("batch")}, {0: torch.export.Dim("boxes")})
@@ -108,6 +125,7 @@ def test_a_model_with_symbolic_sizes_is_tuned_and_built(log, tmp_path, caplog, c
 
 
 @pytest.mark.filterwarnings("default")
+@pytest.mark.usefixtures("shared_worker")
 def test_the_command_line_tunes_for_some_minutes_and_compiles(log, tmp_path, capsys):
     model = tmp_path / "model.pt2"
     torch.export.save(torch.export.export(nn.Linear(32, 32), (torch.randn(8, 32),)), model)
@@ -141,6 +159,7 @@ def test_a_job_whose_trials_all_fail_stops_with_the_first_cause(task, log):
         autotvm.tune(sabotaged(task, lambda _: "crashed"), trials=1000, log_file=log)
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_jobs_share_a_log_and_resume_after_a_kill(task, log):
     command, root = [sys.executable, "-c", JOB, str(log)], Path(__file__).parents[3]
     jobs = [subprocess.Popen(command, cwd=root) for _ in range(2)]
