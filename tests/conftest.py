@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
@@ -14,6 +16,11 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=400)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The modules live as long as the run, so the collector need not walk them again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

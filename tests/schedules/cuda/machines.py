@@ -1,16 +1,23 @@
 """A machine with a GPU, real or emulated, that runs `jobs.py` in a process of its own."""
 
 import contextlib
+import functools
 import os
 import pickle
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
 EMULATOR = Path(__file__).with_name("emulator")
-SANITIZERS = ["-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all"]
+KERNEL_FLAGS = ["-std=c++20", "-w", "-fPIC", "-fno-strict-aliasing", "-fno-exceptions"]
+SANITIZERS = [
+    "-fsanitize=address,alignment,bounds",
+    "-fno-sanitize-recover=all",
+    "--param=asan-instrumentation-with-call-threshold=0",  # the same checks, compiled sooner
+]
 
 
 class CrashError(Exception):
@@ -62,26 +69,36 @@ class Emulator(Machine):
 
     def __init__(self, folder, is_sanitized=True):
         super().__init__(folder)
-        driver, versions, nvcc = folder / "libcuda.so.1", folder / "versions", folder / "nvcc"
-        versions.write_text("libcudart.so.13 { global: *; };")
-        linking = [f"-Wl,-soname,{driver.name},--version-script,{versions}", "-o", driver]
-        subprocess.run(
-            ["g++", "-std=c++20", "-shared", "-fPIC", EMULATOR / "driver.cc", *linking], check=True
-        )
+        driver, nvcc = folder / "libcuda.so.1", folder / "nvcc"
+        driver.write_bytes(_driver())
         (folder / "libcudart.so.13").symlink_to(driver)
-        flags = ["-O1", *SANITIZERS] if is_sanitized else ["-O2"]
+        flags = [*KERNEL_FLAGS, *(["-O1", *SANITIZERS] if is_sanitized else ["-O2"])]
+        header = ["-x", "c++-header", EMULATOR / "device.h", "-o", folder / "device.h.gch"]
+        subprocess.run(["g++", *flags, *header], check=True)
         command = shlex.join(map(str, [sys.executable, "-S", EMULATOR / "nvcc.py", folder, *flags]))
         nvcc.write_text(f'#!/bin/sh\nexec {command} -- "$@"\n')
         nvcc.chmod(0o755)
-        sanitizer = subprocess.check_output(
-            ["g++", "-print-file-name=libasan.so"], text=True
-        ).strip()
+        sanitizers = map(_library_path, ("libasan.so", "libubsan.so") if is_sanitized else ())
         self.environment |= {
             "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
             "LD_LIBRARY_PATH": str(folder),
-            "LD_PRELOAD": f"{sanitizer} {driver}" if is_sanitized else str(driver),
+            "LD_PRELOAD": " ".join([*sanitizers, str(driver)]),
             "ASAN_OPTIONS": "detect_leaks=0:redzone=256",
         }
 
     def compiling(self):
         return mock.patch.dict(os.environ, PATH=self.environment["PATH"])
+
+
+def _library_path(name):
+    return subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+
+
+@functools.cache
+def _driver():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "versions").write_text("libcudart.so.13 { global: *; };")
+        command = ["g++", "-std=c++20", "-shared", "-fPIC", EMULATOR / "driver.cc", "-o", "driver"]
+        command += ["-Wl,-soname,libcuda.so.1,--version-script,versions"]
+        subprocess.run(command, cwd=folder, check=True)
+        return Path(folder, "driver").read_bytes()

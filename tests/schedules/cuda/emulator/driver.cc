@@ -4,16 +4,19 @@
 // happens at once, unless a stream is capturing. Tests read and set the `emulated_` variables.
 #include <dlfcn.h>
 
+#include <coroutine>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "launch.h"
 
 namespace {
+
+constexpr unsigned kMostThreads = 1024;  // in a block
 
 enum Status { kSuccess = 0, kInvalid = 1, kNoMemory = 2, kNoDevice = 100, kCapturing = 900 };
 
@@ -23,7 +26,8 @@ struct Config {
   void* stream;
 };
 struct Node {
-  std::shared_ptr<Launch> launch;
+  const Kernel* kernel;
+  std::vector<uint64_t> words;
   Config config;
 };
 using Graph = std::vector<Node>;
@@ -32,21 +36,63 @@ auto& allocations = *new std::map<const char*, size_t>;  // it outlives every de
 Graph* capture;
 void* capturing_stream;
 
+[[noreturn]] void fail(const char* why) {
+  fprintf(stderr, "emulated GPU: %s\n", why);
+  abort();
+}
+
+bool is_device_memory(const char* address) {
+  auto after = allocations.upper_bound(address);
+  if (!address || after == allocations.begin()) return !address;
+  auto [start, size] = *--after;
+  return address <= start + size;
+}
+
+std::vector<uint64_t> words_of(const Kernel* kernel, void** arguments) {
+  std::vector<uint64_t> words;
+  for (auto* parameter = kernel->parameters; parameter->bytes; ++parameter) {
+    memcpy(&words.emplace_back(), *arguments++, parameter->bytes);
+    if (parameter->is_pointer && !is_device_memory(reinterpret_cast<char*>(words.back()))) {
+      fail("a kernel was given memory of the host");
+    }
+  }
+  return words;
+}
+
+// Each thread runs as far as it can before the next starts, forwards in one block and backwards in
+// the next, so a missing barrier gives a wrong value every time.
+void run_block(const Kernel* kernel, const uint64_t* words, unsigned count) {
+  auto enter = [&](unsigned turn) { return threadIdx.x = blockIdx.x % 2 ? count - 1 - turn : turn; };
+  void* coroutines[kMostThreads];
+  for (unsigned turn = 0; turn < count; ++turn) enter(turn), coroutines[turn] = kernel->start(words);
+  if (!coroutines[0]) return;
+  auto thread = [&](unsigned turn) { return std::coroutine_handle<>::from_address(coroutines[turn]); };
+  for (unsigned done = 0; done < count;) {
+    for (unsigned turn = 0; turn < count; ++turn) {
+      enter(turn), thread(turn).resume();
+      done += thread(turn).done();
+    }
+    if (0 < done && done < count) fail("only some threads reached a barrier");
+  }
+  for (unsigned turn = 0; turn < count; ++turn) thread(turn).destroy();
+}
+
+void run(const Node& node) {
+  for (blockIdx.x = 0; blockIdx.x < node.config.grid.x; ++blockIdx.x) {
+    run_block(node.kernel, node.words.data(), node.config.block.x);
+  }
+}
+
 }  // namespace
 
 extern "C" {
+
+Dim3 blockIdx, threadIdx;
 
 long emulated_driver_version = 13000, emulated_device_count = 1, emulated_capability = 90;
 long emulated_memory = 1L << 32, emulated_memory_in_use, emulated_allocations;
 long emulated_launches, emulated_graph_launches, emulated_bytes_copied;
 long emulated_stream, emulated_stream_waits, emulated_current_device, emulated_caller_captures;
-
-bool emulated_is_device_memory(const void* address) {
-  auto after = allocations.upper_bound(static_cast<const char*>(address));
-  if (!address || after == allocations.begin()) return !address;
-  auto [start, size] = *--after;
-  return address <= start + size;
-}
 
 int cuInit(unsigned) { return emulated_device_count ? kSuccess : kNoDevice; }
 int cuDriverGetVersion(int* version) { return *version = emulated_driver_version, kSuccess; }
@@ -103,15 +149,15 @@ int cuModuleLoadData(void** module, const char* path) {
   return (*module = dlopen(path, RTLD_NOW)) ? kSuccess : kInvalid;
 }
 int cuModuleGetFunction(void** function, void* module, const char* name) {
-  return (*function = dlsym(module, ("bind_" + std::string(name)).c_str())) ? kSuccess : kInvalid;
+  return (*function = dlsym(module, ("kernel_" + std::string(name)).c_str())) ? kSuccess : kInvalid;
 }
-int cuLaunchKernelEx(const Config* config, Launch* (*bind)(void**), void** arguments, void**) {
+int cuLaunchKernelEx(const Config* config, const Kernel* kernel, void** arguments, void**) {
   auto [grid, block, shared_bytes, stream] = *config;
   bool is_flat = grid.y == 1 && grid.z == 1 && block.y == 1 && block.z == 1 && !shared_bytes;
-  if (!is_flat || !grid.x || grid.x >> 31 || !block.x || block.x > 1024) return kInvalid;
-  Node node{std::shared_ptr<Launch>(bind(arguments)), *config};
+  if (!is_flat || !grid.x || grid.x >> 31 || !block.x || block.x > kMostThreads) return kInvalid;
+  Node node{kernel, words_of(kernel, arguments), *config};
   if (capture) return stream == capturing_stream ? (capture->push_back(node), kSuccess) : kCapturing;
-  node.launch->run(grid, block);
+  run(node);
   return emulated_stream = reinterpret_cast<long>(stream), ++emulated_launches, kSuccess;
 }
 
@@ -127,7 +173,7 @@ int cudaGraphInstantiate(Graph** runnable, Graph* graph) { return *runnable = ne
 int cudaGraphDestroy(Graph* graph) { return delete graph, kSuccess; }
 int cudaGraphExecDestroy(Graph* graph) { return delete graph, kSuccess; }
 int cudaGraphLaunch(Graph* graph, void* stream) {
-  for (auto& node : *graph) node.launch->run(node.config.grid, node.config.block);
+  for (auto& node : *graph) run(node);
   return emulated_stream = reinterpret_cast<long>(stream), ++emulated_graph_launches, kSuccess;
 }
 

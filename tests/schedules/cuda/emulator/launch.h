@@ -1,14 +1,22 @@
 // Between the emulated driver and the kernels that it loads.
 #pragma once
 
+#include <stdint.h>
+
 struct Dim3 {
   unsigned x, y, z;
 };
 
-// A kernel with its arguments, which a graph can keep.
-struct Launch {
-  virtual void run(Dim3 grid, Dim3 block) = 0;
-  virtual ~Launch() = default;
+struct Parameter {
+  unsigned bytes;
+  bool is_pointer;
 };
 
-extern "C" bool emulated_is_device_memory(const void* address);
+// Plain data, since templates for each kernel would take g++ longer than the kernel itself.
+struct Kernel {
+  // Runs one thread, with an argument in each word. A kernel with barriers returns a coroutine.
+  void* (*start)(const uint64_t* words);
+  const Parameter* parameters;  // up to one of no bytes
+};
+
+extern "C" Dim3 blockIdx, threadIdx;
