@@ -7,7 +7,7 @@ from tvm import te, tirx
 from tvm.ir import Call, Var
 
 from schedules.kernel.code import nodes_in
-from schedules.kernel.inlining import is_read
+from topi_ext.language.expressions import is_read
 from topi_ext.language.stage import stages_of
 
 

@@ -5,27 +5,23 @@ from typing import Any
 
 import tvm_ffi
 from tvm import te, tirx
-from tvm.ir import Call, Expr, Op, TensorLoad, Var
+from tvm.ir import Call, Expr, TensorLoad, Var
 
 from schedules.kernel.code import Code, nodes_in, substituted
 from schedules.kernel.wrapping import with_wrapped_dividends
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.empty_reductions import bare
+from topi_ext.language.expressions import dtype_of, is_read
 from topi_ext.language.sizes import Shape, Size, as_index
-from topi_ext.language.stage import key_of
+from topi_ext.language.stage import Key, key_of
 
 Reader = Callable[[Sequence[Expr]], Expr]
-Given = Mapping[tuple[int, int], Reader]  # by `key_of`: stages whose values the caller supplies
+Given = Mapping[Key, Reader]  # stages whose values the caller supplies
 
-_READ, _BRANCH = Op.get("te.tensor_load"), tirx.if_then_else(Var("c", "bool"), 0, 1).op
+_BRANCH = tirx.if_then_else(Var("c", "bool"), 0, 1).op
 _ARITHMETIC = (
     *(tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod),
     *(tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max),
 )
-
-
-def is_read(expr: Expr) -> bool:
-    """Whether `expr` is an element of a `te.Tensor`: `args` is the tensor, then the index."""
-    return isinstance(expr, Call) and expr.op.same_as(_READ)
 
 
 def is_branch(expr: Expr) -> bool:
@@ -68,7 +64,7 @@ class Inliner:
             if is_read(call):
                 tensor, *at = call.args
                 index = (with_wrapped_dividends(mutator.mutate(i)) for i in at)
-                return self._read(tensor, list(map(_widened, index)))
+                return self._read(bare(tensor), list(map(_widened, index)))
             if is_branch(call):
                 return self._branch(mutator.mutate(call.args[0]), call.args[1:], names)
             return mutator.default_mutate(call)

@@ -55,6 +55,11 @@ class Nest:
     def memory(self) -> tirx.Buffer:
         return self.kernel.memory[key_of(self.output)]
 
+    @property
+    def owns_memory(self) -> bool:
+        """Whether `memory` holds just `stage`, as it is, so that an algorithm may work in it."""
+        return key_of(self.stage) == key_of(self.output)
+
     def epilogue(self, at: Shape, value: Expr) -> Expr:
         """The output's element, from `value`, which is `stage[at]`."""
         if key_of(self.stage) == key_of(self.output):
@@ -95,6 +100,10 @@ class InnerNest(Nest):
     @property
     def memory(self) -> tirx.Buffer:
         return self.outer.memory
+
+    @property
+    def owns_memory(self) -> bool:
+        return False
 
     def epilogue(self, at: Shape, value: Expr) -> Expr:
         return self.outer.epilogue(self.locate(self._output_index(at)), super().epilogue(at, value))

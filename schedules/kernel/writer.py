@@ -1,11 +1,10 @@
 """From declarations to one TIR function: which stages are stored, and which rule loops over each.
 
-A rule writes only loops. Every value in them comes from the declaration, through `Kernel.value`.
+A rule takes its values from the declaration, through `Kernel.value`, or replaces a stage that it
+has recognised by an algorithm.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import tvm
 from tvm import te, tirx
@@ -18,11 +17,12 @@ from schedules.kernel.inlining import Given, Inliner, Reader, bind_axes
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest, Rule, is_reduction
 from topi_ext.language.expressions import dtype_of
-from topi_ext.language.sizes import Shape, as_index, is_one, ravel, same, shape_of, volume
-from topi_ext.language.stage import Role, key_of, requirements_of, role_of, stages_of
+from topi_ext.language.sizes import Shape, Size, as_index, is_one, ravel, same, shape_of, volume
+from topi_ext.language.stage import Key, Role, key_of, requirements_of, role_of, stages_of
+from topi_ext.tensor.movement import is_reshape
 
 _SIZES = tvm.sym.ConstIntBound(0, tvm.sym.ConstIntBound.POS_INF)
-# Their algorithms work in the result's own memory, or leave some of it unwritten.
+# Their algorithms work in the result's own memory.
 _READ_BACK = (Role.SCATTER, Role.COMPACTION, Role.GREEDY)
 
 
@@ -32,14 +32,18 @@ class Kernel:
     def __init__(
         self, outputs: Sequence[te.Tensor], target: Target, rules: Mapping[str, Rule], knobs: Knobs
     ) -> None:
-        self.code, self.target = Code(), target
-        self.memory: dict[tuple[int, int], tirx.Buffer] = {}
+        self.code = Code()
+        self.target = target
+        self.memory: dict[Key, tirx.Buffer] = {}
         self.applied: list[str] = []  # the rule that took each nest
-        self.overwritable: set[tuple[int, int]] = set()  # operands; see overwriting.py
-        self.rules, self._knobs, self._outputs = rules, knobs, outputs
+        self.overwritable: set[Key] = set()  # operands; see overwriting.py
+        self.rules = rules
+        self._knobs = knobs
+        self._outputs = outputs
         self._stages = stages_of(outputs)
         # The tensors are kept, or a new one could come to have the key of one that was freed.
-        self._written: dict[tuple[int, int], te.Tensor] = {}
+        self._written: dict[Key, te.Tensor] = {}
+        self._reshapes: dict[Key, tuple[te.Tensor, bool]] = {}
         self._top: list[tirx.Stmt] = []
 
     def function(self, args: Sequence[te.Tensor | Var]) -> tirx.PrimFunc:
@@ -74,11 +78,16 @@ class Kernel:
         """The formula of a stage that is no reduction, at an index."""
         return self.evaluate(stage.op.body[stage.value_index], bind_axes(stage.op.axis, at), given)
 
+    def read(self, tensor: te.Tensor, *at: Size) -> Expr:
+        """An element of any stage, whether that is inlined or stored."""
+        return self.evaluate(tensor(*map(as_index, at)), {})
+
     def is_inlined(self, tensor: te.Tensor) -> bool:
         return (
             isinstance(tensor.op, te.ComputeOp)
             and key_of(tensor) not in self.memory
-            and role_of(tensor) not in (Role.TABLE, Role.RESHAPE)
+            and role_of(tensor) != Role.TABLE
+            and not self._is_reshape(tensor)
             and not self._is_anchor(tensor)
         )
 
@@ -95,17 +104,18 @@ class Kernel:
                 self._write(tensor)
         return self.memory[key]
 
-    def workspace(self, size: Any, dtype: str) -> tirx.Buffer:
+    def workspace(self, size: Size, dtype: str) -> tirx.Buffer:
         """Flat memory that lasts to the end of the function."""
         with self.code.aside(self._top):
             return self.code.allocate(size, dtype, "global")
 
     def _write(self, tensor: te.Tensor) -> None:
-        if isinstance(tensor.op, te.ExternOp) and role_of(tensor) != Role.GREEDY:
-            self._write_extern(tensor.op)
-        elif not isinstance(tensor.op, te.ComputeOp | te.ExternOp):
+        if isinstance(tensor.op, te.ExternOp):
+            if not self._replace_extern(tensor):
+                self._write_extern(tensor.op)
+        elif not isinstance(tensor.op, te.ComputeOp):
             raise ValueError(f"cannot schedule {tensor.op.name!r}, a {type(tensor.op).__name__}")
-        elif role_of(tensor) == Role.RESHAPE:
+        elif self._is_reshape(tensor):
             self._write_reshape(tensor)
         else:
             self._allocate(tensor)
@@ -134,6 +144,12 @@ class Kernel:
         if key_of(tensor) not in self.memory:
             self.memory[key_of(tensor)] = self.workspace(volume(shape_of(tensor)), dtype_of(tensor))
 
+    def _is_reshape(self, tensor: te.Tensor) -> bool:
+        key = key_of(tensor)
+        if key not in self._reshapes:
+            self._reshapes[key] = tensor, is_reshape(tensor)
+        return self._reshapes[key][1]
+
     def _write_reshape(self, reshaped: te.Tensor) -> None:
         """Let a reshape cost nothing, unless both ends are already given different memory."""
         (source,) = reshaped.op.input_tensors
@@ -143,12 +159,20 @@ class Kernel:
             self.memory[key_of(source)] = self.memory[key_of(reshaped)]
             self.stored(source)
         else:
-            count, memory = volume(shape_of(source)), self.stored(source)
-            flat = te.placeholder([as_index(count)], dtype_of(source))
+            memory = self.stored(source)
+            flat = te.placeholder([as_index(volume(shape_of(source)))], dtype_of(source))
             copy = te.compute(flat.shape, lambda i: flat(i))
             self.memory |= {key_of(flat): memory, key_of(copy): self.memory[key_of(reshaped)]}
             self._written[key_of(flat)] = flat
             self.stored(copy)
+
+    def _replace_extern(self, tensor: te.Tensor) -> bool:
+        """Only one rule knows loops that are written out; the others would look for a formula."""
+        if role_of(tensor) != Role.GREEDY:
+            return False
+        self._allocate(tensor)
+        is_empty = same(volume(shape_of(tensor)), 0)
+        return is_empty or self._apply("greedy", Nest(self, tensor, tensor, range(tensor.ndim)))
 
     def _write_extern(self, op: te.ExternOp) -> None:
         require_written_for(op, self.target)
@@ -163,12 +187,16 @@ class Kernel:
         self.code.add(substituted(op.body, views))
 
     def apply_rules(self, nest: Nest) -> None:
-        for name, rule in self.rules.items():
-            earlier = Counter(self.applied)[name]
-            if rule(nest, self._knobs.within(f"{name}{earlier + 1 if earlier else ''}")):
-                self.applied.append(name)
-                return
-        raise ValueError(f"no {self.target.kind.name} rule can schedule {nest.stage.op.name!r}")
+        if not any(self._apply(name, nest) for name in self.rules):
+            raise ValueError(f"no {self.target.kind.name} rule can schedule {nest.stage.op.name!r}")
+
+    def _apply(self, name: str, nest: Nest) -> bool:
+        earlier = self.applied.count(name)
+        knobs = self._knobs.within(f"{name}{earlier + 1 if earlier else ''}")
+        is_taken = self.rules[name](nest, knobs)
+        if is_taken:
+            self.applied.append(name)
+        return is_taken
 
     def nest_for(self, output: te.Tensor) -> Nest:
         """Fold a reduction into the nest if the output reads each of its elements once."""
@@ -177,10 +205,14 @@ class Kernel:
         if not anchors:
             return alone
         at = [self.code.index(size) for size in shape_of(output)]
-        reads: dict[tuple[int, int], list[Sequence[Expr]]] = {key_of(a): [] for a in anchors}
+        reads: dict[Key, list[Sequence[Expr]]] = {key_of(a): [] for a in anchors}
 
         def recorder(anchor: te.Tensor) -> Reader:
-            return lambda index: reads[key_of(anchor)].append(index) or Var("t", dtype_of(anchor))  # type: ignore[func-returns-value]
+            def record(index: Sequence[Expr]) -> Expr:
+                reads[key_of(anchor)].append(index)
+                return Var("t", dtype_of(anchor))
+
+            return record
 
         self.value(output, at, {key_of(anchor): recorder(anchor) for anchor in anchors})
         for anchor in reversed(anchors):
@@ -197,7 +229,8 @@ class Kernel:
 
     def _anchors_under(self, output: te.Tensor) -> list[te.Tensor]:
         """The reductions yet to be written that only `output` needs, through inlined stages."""
-        under, needed_elsewhere = {key_of(output)}, set[tuple[int, int]]()
+        under = {key_of(output)}
+        needed_elsewhere = set[Key]()
         anchors = []
         for stage in reversed(stages_of([*self._outputs, output])):
             key = key_of(stage)
@@ -213,9 +246,8 @@ class Kernel:
     def _is_anchor(self, stage: te.Tensor) -> bool:
         """Strips are only advice, which a target with no rule for them passes over."""
         role = role_of(stage)
-        if role == Role.GREEDY or is_reduction(stage):
-            return True
-        return role in (Role.WINOGRAD, Role.STRIPS) and role in self.rules
+        has_rule = role in (Role.WINOGRAD, Role.STRIPS) and role in self.rules
+        return is_reduction(stage) or (has_rule and isinstance(stage.op, te.ComputeOp))
 
     def _takes_epilogue(self, stage: te.Tensor) -> bool:
         is_free = key_of(stage) not in self.memory and role_of(stage) not in _READ_BACK
@@ -226,7 +258,8 @@ def _order(
     output: te.Tensor, at: Sequence[Expr], anchor: te.Tensor, index: Sequence[Expr]
 ) -> tuple[int | None, ...] | None:
     """Which axis of `anchor[index]` each axis of `output[at]` is, if they pair off."""
-    sizes, order = shape_of(anchor), []
+    sizes = shape_of(anchor)
+    order = []
     for var, size in zip(at, shape_of(output), strict=True):
         found = [axis for axis, i in enumerate(index) if i.same_as(var) and same(sizes[axis], size)]
         if not is_one(size) and len(found) != 1:

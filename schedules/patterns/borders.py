@@ -1,19 +1,24 @@
 """A padded result, written by the nest that makes its inside, so that nothing is copied."""
 
 from tvm import te
+from tvm.ir import Expr
 
+from schedules.kernel.inlining import is_branch
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import InnerNest, Nest
+from topi_ext.language.matching import is_declared_by
 from topi_ext.language.sizes import Shape, same, shape_of, simplified, volume
-from topi_ext.language.stage import Role, note, role_of, stage
-from topi_ext.tensor.movement import replaced
+from topi_ext.language.stage import Role, note, stage
+from topi_ext.tensor.movement import pad, place, replaced
 
 
 def write_inside(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.PADDING or note(nest.stage, "before") is None:
+    if not _is_padding(nest.stage):
         return False
-    kernel, (inside,) = nest.kernel, nest.stage.op.input_tensors
-    before, is_shared = list(map(int, note(nest.stage, "before"))), note(nest.stage, "is_shared")
+    kernel = nest.kernel
+    (inside,) = nest.stage.op.input_tensors
+    before = list(note(nest.stage, "widths")[0])
+    is_shared = note(nest.stage, "is_shared")
     if not is_shared and not kernel.is_anchored(inside):
         return False
 
@@ -30,10 +35,24 @@ def write_inside(nest: Nest, knobs: Knobs) -> bool:
         end = before[axis] + size
         for start, length in ((0, before[axis]), (end, simplified(nest.shape[axis] - end))):
             if not same(length, 0):
-                slab = stage(
-                    replaced(nest.shape, axis, length),
-                    lambda *_: nest.stage.op.body[0].args[2],
-                    "border",
-                )
+                slab_shape = replaced(nest.shape, axis, length)
+                slab = stage(slab_shape, lambda *_: _fill_of(nest.stage), "border")
                 write(slab, replaced([0] * inside.ndim, axis, start))
     return True
+
+
+def _is_padding(tensor: te.Tensor) -> bool:
+    """Whether it is a border of fixed widths and one value."""
+
+    def declare(inside: te.Tensor) -> te.Tensor:
+        before, after = map(list, note(tensor, "widths", ()))
+        if note(tensor, "is_shared"):
+            return place(inside, before, after)
+        return pad(inside, before, after, _fill_of(tensor))
+
+    return isinstance(tensor.op, te.ComputeOp) and is_declared_by(tensor, Role.PADDING, declare)
+
+
+def _fill_of(padded: te.Tensor) -> Expr | int:
+    (formula,) = padded.op.body
+    return formula.args[2] if is_branch(formula) else 0

@@ -8,12 +8,12 @@ from tvm.ir import Expr
 from schedules.kernel.access import uses
 from schedules.kernel.code import substituted
 from schedules.kernel.estimate import estimate
-from schedules.kernel.inlining import bind_axes, is_read
+from schedules.kernel.inlining import bind_axes
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import InnerNest, Nest
 from schedules.kernel.writer import Kernel
 from schedules.patterns.reduction import Reduction
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.expressions import dtype_of, is_read
 from topi_ext.language.sizes import Shape, is_one, same, shape_of
 from topi_ext.language.stage import role_of, stage
 from topi_ext.tensor.matmul import product
@@ -83,7 +83,7 @@ def _factors(nest: Nest) -> tuple[Expr, Expr] | None:
     is_sum = isinstance(body.combiner.result[0], tirx.Add) and reduction.is_plain
     if not is_sum or not isinstance(term, tirx.Mul) or not is_read(term.a) or not is_read(term.b):
         return None
-    if not all(same(k.dom.min, 0) for k in body.axis) or reduction.is_steered():
+    if not all(same(k.dom.min, 0) for k in body.axis) or reduction.is_data_dependent():
         return None
     return (term.a, term.b) if reduction.is_even_along(range(nest.stage.ndim)) else None
 

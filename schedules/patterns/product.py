@@ -7,9 +7,9 @@ from typing import Any
 from tvm import te
 from tvm.ir import Expr
 
-from schedules.kernel.inlining import Given, bind_axes, is_read
+from schedules.kernel.inlining import Given, bind_axes
 from schedules.kernel.writer import Kernel
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.expressions import dtype_of, is_read
 from topi_ext.language.sizes import Shape, Size, as_index, shape_of, simplified, unravel, volume
 from topi_ext.language.stage import Role, key_of, note, role_of
 from topi_ext.nn.packing import pack_panels

@@ -17,7 +17,6 @@ from schedules.kernel.long_sums import PlainSum, Slots, is_long, summing
 from schedules.kernel.nest import Nest
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, as_index, is_one, simplified
-from topi_ext.language.stage import Role, note, role_of
 from topi_ext.tensor.movement import replaced
 
 Accumulators = Sequence[tirx.Buffer]  # one for each value that the reduction carries
@@ -37,7 +36,8 @@ class Reduction:
     @property
     def is_plain(self) -> bool:
         """Whether it carries one value, takes every term, and starts from its identity."""
-        takes_all = isinstance(self._reduce.condition, tirx.IntImm)
+        condition = self._reduce.condition
+        takes_all = isinstance(condition, tirx.IntImm) and bool(condition.value)
         return len(self._reduce.source) == 1 and takes_all and not self._reduce.init
 
     @property
@@ -55,7 +55,7 @@ class Reduction:
             k.append(code.index(extents[-1]))
         return Sample(at, k, extents, self.terms(at, k)[0])
 
-    def is_steered(self) -> bool:
+    def is_data_dependent(self) -> bool:
         """Whether data decides where it reads, as boxes do."""
         indices = (load.indices[0] for load in nodes_in(self.sample.term, TensorLoad))
         return any(nodes_in(index, (TensorLoad, tirx.Let, tirx.Cast)) for index in indices)
@@ -227,23 +227,7 @@ class Reduction:
 
     @functools.cached_property
     def _reduce(self) -> tirx.Reduce:
-        """A scatter chooses between each term and nothing, which is taken as its condition."""
-        body = self.nest.stage.op.body[0]
-        if role_of(self.nest.stage) != Role.SCATTER:
-            return body
-        (choice,) = body.source
-        return tirx.Reduce(body.combiner, [choice.true_value], body.axis, choice.condition, 0)
-
-    def destination(self, at: Shape, k: Shape) -> list[Expr]:
-        """For a scatter: the index that the term goes to. `at` gives only the unsteered axes."""
-        tests, condition = [], self._reduce.condition
-        while isinstance(condition, tirx.And):
-            condition, test = condition.a, condition.b
-            tests.append(test)
-        index = list(at)
-        for axis, test in zip(note(self.nest.stage, "steered", ()), reversed(tests), strict=True):
-            index[axis] = self._evaluate(test.a, at, k)
-        return index
+        return self.nest.stage.op.body[0]
 
     def _evaluate(self, expr: Expr, at: Shape, k: Shape = ()) -> Expr:
         kernel, names = self.nest.kernel, bind_axes(self.nest.stage.op.axis, at)

@@ -8,16 +8,39 @@ from tvm import te, tirx
 from tvm.ir import Call, Expr, Var
 from tvm.target import Target
 
-from schedules.kernel.inlining import bind_axes, is_read
+from schedules.kernel.inlining import bind_axes
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import InnerNest, Nest
 from schedules.kernel.writer import Kernel
+from topi_ext.language.expressions import is_read
+from topi_ext.language.matching import is_declared_by
 from topi_ext.language.sizes import Shape, Size, same, shape_of
-from topi_ext.language.stage import Role, key_of, note, role_of, stage, stages_of
+from topi_ext.language.stage import (
+    Key,
+    Role,
+    in_slices,
+    in_strips,
+    key_of,
+    note,
+    role_of,
+    stage,
+    stages_of,
+)
 
 _KEPT = (Role.PRODUCT, Role.TABLE, Role.SCATTER)  # the roles that a part has as the whole does
 _DIVISIBLE = (None, *_KEPT, Role.PADDING, Role.IM2COL, Role.PERMUTE, Role.STRIPS)
-_NOTES = ("batch_axes", "groups", "steered", "function")
+_NOTES = ("batch_axes", "groups", "indexed_axes")
+
+
+def is_advice(tensor: te.Tensor) -> bool:
+    """Whether `tensor` is a mere copy of a formula, with the advice to work it out in parts."""
+
+    def declare(source: te.Tensor) -> te.Tensor:
+        axis = note(tensor, "axis")
+        return in_strips(source, note(tensor, "axes")) if axis is None else in_slices(source, axis)
+
+    is_copy = is_declared_by(tensor, Role.STRIPS, declare)
+    return is_copy and isinstance(tensor.op.input_tensors[0].op, te.ComputeOp)
 
 
 class Span(NamedTuple):
@@ -63,7 +86,7 @@ class Strip:
             and key_of(tensor) not in self._nest.kernel.memory
             and role_of(tensor) in _DIVISIBLE
             and not (role_of(tensor) == Role.PRODUCT and tensor.ndim - 1 in narrowed)
-            and not any(axis in narrowed for axis in note(tensor, "steered", ()))
+            and not any(axis in narrowed for axis in note(tensor, "indexed_axes", ()))
         )
 
         def element(*at: Expr) -> Expr:
@@ -111,7 +134,7 @@ class _InnerKernel(Kernel):
         rules = {name: rule for name, rule in outer.rules.items() if name != Role.STRIPS}
         super().__init__([strip.result], target, rules, knobs)
         self.code, self._outer, self._own = outer.code, outer, set(map(key_of, strip.stages))
-        self._is_ours: dict[tuple[int, int], tuple[te.Tensor, bool]] = {}
+        self._is_ours: dict[Key, tuple[te.Tensor, bool]] = {}
 
     def write(self, outer: Nest, locate: Callable[[Shape], Shape]) -> None:
         last: list[tirx.Stmt] = []

@@ -8,8 +8,8 @@ from typing import Any
 from tvm import te, tirx
 from tvm.ir import Call, StringImm, Var
 
-from schedules.kernel.inlining import is_read
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.empty_reductions import bare
+from topi_ext.language.expressions import dtype_of, is_read
 from topi_ext.language.stage import key_of, stages_of
 
 _CHILDREN = ("condition", "a", "b", "var", "value", "body", "true_value", "false_value")
@@ -24,7 +24,7 @@ class Computation:
         if not isinstance(args, Sequence) or not all(isinstance(a, te.Tensor | Var) for a in args):
             raise TypeError(f"expected a list of te.Tensors, not {args!r}")
         self.args = tuple(args)
-        self._stages = stages_of(arg for arg in args if isinstance(arg, te.Tensor))
+        self._stages = stages_of((arg for arg in args if isinstance(arg, te.Tensor)), bare)
 
     @property
     def name(self) -> str:
@@ -36,7 +36,8 @@ class Computation:
     def key(self) -> str:
         """JSON of its shapes and formulas, in which the user's names play no part."""
         words = _Words(self._stages)
-        operands, stages = [], []
+        operands = []
+        stages = []
         for stage in self._stages:
             shape = [int(n) if isinstance(n, tirx.IntImm) else words(n) for n in stage.shape]
             if isinstance(stage.op, te.PlaceholderOp):
@@ -67,7 +68,7 @@ class _Words:
         if isinstance(node, tirx.IntImm | tirx.FloatImm | StringImm):
             return str(node.value)
         if is_read(node):
-            return f"{self(node.args[0])}[{self._listed(node.args[1:])}]"
+            return f"{self(bare(node.args[0]))}[{self._listed(node.args[1:])}]"
         if isinstance(node, Call):
             return f"{node.op.name.rpartition('.')[2]}({self._listed(node.args)})"
         if isinstance(node, tirx.Reduce):

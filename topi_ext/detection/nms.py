@@ -12,7 +12,7 @@ from topi_ext.language.sizes import Size, as_index, least, shape_of, shape_text
 from topi_ext.language.stage import Role, stage, table_of
 from topi_ext.scalars.arithmetic import constant, like, rounded
 from topi_ext.tensor.indexing import scattered
-from topi_ext.tensor.selection import running_counts, sort, true_positions
+from topi_ext.tensor.selection import greedy_choice, running_counts, sort, true_positions
 
 Pair = tuple[te.Tensor, te.Tensor]
 
@@ -40,7 +40,8 @@ def batched_nms(
     limit: int | None = None,
 ) -> Pair:
     """`nms` within each class of `idxs`. No work goes into boxes after the best `limit`."""
-    requires, count = _check_boxes("nms", boxes), shape_of(boxes)[0]
+    requires = _check_boxes("nms", boxes)
+    count = shape_of(boxes)[0]
     for name, vector in (("scores", scores), ("classes", scores if idxs is None else idxs)):
         check_rank(vector, 1, f"nms: the {name}")
         message = f"nms: there are {count} boxes, but {shape_of(vector)[0]} {name}"
@@ -69,7 +70,8 @@ def _survivors(
     boxes: te.Tensor, order: te.Tensor, classes: te.Tensor, threshold: float, limit: int | None
 ) -> te.Tensor:
     """1 for each box in `order` that no earlier survivor of its run of `classes` overlaps."""
-    count, dtype = order.shape[0], dtype_of(boxes)
+    count = order.shape[0]
+    dtype = dtype_of(boxes)
     corners = stage([4, count], lambda c, i: boxes(order(i), c), "corners", Role.TABLE)
     bar = np.array(threshold, dtype)
     if float(bar) > threshold:  # torchvision compares in float64
@@ -79,25 +81,7 @@ def _survivors(
         first, second = ([corners(c, box) for c in range(4)] for box in (i, j))
         return (_iou(first, second) > constant(float(bar), dtype)).astype("int32")
 
-    conflicts = stage([count, count], conflict, "conflicts")
-
-    notes = {"role": Role.GREEDY.value} | ({} if limit is None else {"limit": limit})
-    return te.extern([count], [conflicts, classes], _in_turn, "survivors", "int32", attrs=notes)
-
-
-def _in_turn(inputs: Sequence[tirx.Buffer], outputs: Sequence[tirx.Buffer]) -> tirx.Stmt:
-    """No formula can say it, since each result reads those before it."""
-    (conflicts, classes), (survives,) = inputs, outputs
-    earlier, item, zero = tirx.Var("i", "int64"), tirx.Var("j", "int64"), as_index(0)
-    is_rival = te.all(survives[earlier] > 0, classes[earlier].equal(classes[item]))
-    is_struck = te.all(is_rival, conflicts[earlier, item] > 0)
-    strike = tirx.IfThenElse(is_struck, tirx.BufferStore(survives, tirx.const(0), [item]), None)
-    turn = [
-        tirx.BufferStore(survives, tirx.const(1), [item]),
-        tirx.For(earlier, zero, item, tirx.ForKind.SERIAL, strike),
-    ]
-    count = as_index(survives.shape[0])
-    return tirx.For(item, zero, count, tirx.ForKind.SERIAL, tirx.SeqStmt(turn))
+    return greedy_choice(stage([count, count], conflict, "conflicts"), classes, limit)
 
 
 def _iou(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:

@@ -7,6 +7,7 @@ from tvm import te, tirx
 from tvm.ir import Expr
 
 from topi_ext.detection.boxes import Regions
+from topi_ext.language.empty_reductions import or_identity
 from topi_ext.language.expressions import dtype_of, over
 from topi_ext.language.sizes import Ints, as_index, shape_of
 from topi_ext.language.stage import Role, stage
@@ -50,7 +51,7 @@ def roi_pool(
     def argmax(*at: Expr) -> Expr:
         return tirx.Select(peaks(*at) > like(lowest, peaks(*at)), places(*at), -1)
 
-    peaks = stage(shape, peak, "peaks", requires=regions.requires)
+    peaks = or_identity(stage(shape, peak, "peaks", requires=regions.requires))
     places = stage(shape, first_peak, "places")
     values, positions = stage(shape, output, "roi_pool"), stage(shape, argmax, "argmax")
     return in_layout(values, layout), in_layout(positions, layout)
@@ -74,7 +75,7 @@ def ps_roi_pool(
     def mean(*at: Expr) -> Expr:
         return totals(*at) / te.max(bins.area(at), 1).astype(dtype_of(totals))
 
-    totals = stage(shape, total, "totals", requires=regions.requires)
+    totals = or_identity(stage(shape, total, "totals", requires=regions.requires))
     return in_layout(stage(shape, mean, "ps_roi_pool"), layout)
 
 

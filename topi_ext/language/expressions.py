@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
-from tvm.ir import Expr
+from tvm.ir import Call, Expr, Op
 
 from topi_ext.language.sizes import Size, as_index
+
+_READ = Op.get("te.tensor_load")
 
 
 def over(extent: Size) -> tirx.IterVar:
@@ -20,6 +22,11 @@ def let(values: Sequence[Expr], formula: Callable[..., Expr]) -> Expr:
     for name, value in zip(names, values, strict=True):
         result = tirx.Let(name, value, result)
     return result
+
+
+def is_read(expr: Expr) -> bool:
+    """Whether `expr` is an element of a `te.Tensor`: `args` is the tensor, then the index."""
+    return isinstance(expr, Call) and expr.op.same_as(_READ)
 
 
 def dtype_of(value: te.Tensor | Expr) -> str:

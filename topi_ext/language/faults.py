@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from topi_ext.language.expressions import over
-from topi_ext.language.sizes import Size, as_index
+from topi_ext.language.expressions import dtype_of, over
+from topi_ext.language.sizes import Size, as_index, shape_text
 from topi_ext.language.stage import Role, role_of, stage, stages_of
 
 
@@ -18,7 +18,8 @@ def first_fault(
     A kernel never traps. It reads the status to step around bad data, and the host then raises
     `message`, with "{position}" and "{value}" filled in.
     """
-    count, at = as_index(count), over(count + 1)  # a spare turn, so that it is never empty
+    at = over(count + 1)  # a spare term, so that it is never empty
+    count = as_index(count)
     candidate = te.if_then_else(at < count, tirx.Select(is_bad(at.var), at.var, count), count)
     first = stage((), lambda: te.min(candidate, axis=at), "first_fault")
 
@@ -30,4 +31,11 @@ def first_fault(
 
 
 def faults_of(outputs: Iterable[te.Tensor]) -> list[te.Tensor]:
-    return [tensor for tensor in stages_of(outputs) if role_of(tensor) == Role.FAULT]
+    statuses = [tensor for tensor in stages_of(outputs) if role_of(tensor) == Role.FAULT]
+    for status in statuses:
+        if (dtype_of(status), shape_text(status.shape)) != ("int64", "(2)"):
+            raise ValueError(
+                f"{status.op.name!r} has the role of a status, which is int64 [position, value], "
+                f"but it is {dtype_of(status)} of shape {shape_text(status.shape)}"
+            )
+    return statuses

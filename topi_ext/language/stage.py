@@ -9,11 +9,13 @@ from tvm import te
 from topi_ext.language.requirements import Requirement
 from topi_ext.language.sizes import Shape, as_index, simplified
 
+Key = tuple[int, int]  # see `key_of`
+
 
 class Role(StrEnum):
-    """What a stage is for. Schedules find stages by their role, never by their name."""
+    """What a stage claims to be. A rule that would replace its formula checks the claim first."""
 
-    PRODUCT = "product"  # rows times a matrix: see `product.product`
+    PRODUCT = "product"  # rows times a matrix: see `matmul.product`
     PACKED = "packed"  # such a matrix, read out of panels
     PADDING = "padding"  # a border around an image
     IM2COL = "im2col"  # the windows of an image
@@ -28,6 +30,7 @@ class Role(StrEnum):
     SORT = "sort"  # the positions of keys in their order
     GREEDY = "greedy"  # whether each item is free of conflict with those kept before it
     RANKS = "ranks"  # part of the formula of one of those five, which no algorithm needs
+    OR_IDENTITY = "or_identity"  # a reduction, with its identity where it has no terms
     FAULT = "fault"  # a status that the host reads: see `first_fault`
 
 
@@ -45,8 +48,8 @@ def stage(
     **notes: Any,
 ) -> te.Tensor:
     """`te.compute` over int64 indices, with notes."""
-    notes |= {"role": role and role.value, "requires": list(requires)}
-    attrs = {key: value for key, value in notes.items() if value is not None and value != []}
+    notes |= {"role": role and role.value, "requires": list(requires) or None}
+    attrs = {key: value for key, value in notes.items() if value is not None}
     sizes = [as_index(simplified(size)) for size in shape]
     return te.compute(sizes, lambda *index: formula(*index), name, attrs=attrs)
 
@@ -75,9 +78,12 @@ def role_of(tensor: te.Tensor) -> str | None:
     return note(tensor, "role")
 
 
-def stages_of(outputs: Iterable[te.Tensor]) -> list[te.Tensor]:
+def stages_of(
+    outputs: Iterable[te.Tensor], seen_as: Callable[[te.Tensor], te.Tensor] = lambda tensor: tensor
+) -> list[te.Tensor]:
     """The outputs and all that they are computed from, producers first."""
-    ordered, seen = [], set()
+    ordered = []
+    seen = set[Key]()
     pending = [(tensor, False) for tensor in reversed(list(outputs))]
     while pending:
         tensor, expanded = pending.pop()
@@ -86,11 +92,11 @@ def stages_of(outputs: Iterable[te.Tensor]) -> list[te.Tensor]:
         elif key_of(tensor) not in seen:
             seen.add(key_of(tensor))
             pending.append((tensor, True))
-            pending += [(source, False) for source in reversed(tensor.op.input_tensors)]
+            pending += [(seen_as(source), False) for source in reversed(tensor.op.input_tensors)]
     return ordered
 
 
-def key_of(tensor: te.Tensor) -> tuple[int, int]:
+def key_of(tensor: te.Tensor) -> Key:
     """A tensor's identity: `==` raises on tensors of rank 0."""
     return tensor.op.__chandle__(), tensor.value_index
 

@@ -7,9 +7,9 @@ from tvm import te, tirx
 from tvm.ir import Expr
 from tvm.tirx import Cast, Select
 
-from topi_ext.language.expressions import dtype_of, let
+from topi_ext.language.expressions import dtype_of
 from topi_ext.language.stage import Role, stage
-from topi_ext.scalars.arithmetic import compare, is_signed, like, mul
+from topi_ext.scalars.arithmetic import compare, constant, is_signed, like, mul
 
 
 def shift_left(a: Expr, count: Expr) -> Expr:
@@ -44,22 +44,29 @@ def sign_bit(x: Expr) -> Expr:
 
 def integer_power(base: te.Tensor, exponent: te.Tensor) -> te.Tensor:
     """By repeated squaring, wrapping around. To a negative power only 1 and -1 are not 0."""
+    one = constant(1, dtype_of(base))
 
-    def element(*at: Expr) -> Expr:
+    def with_bit(bit: int, higher: te.Tensor) -> te.Tensor:
+        """A stage a bit: stock TVM would expand a chain of names, in exponential time."""
+
+        def element(*at: Expr) -> Expr:
+            n, power = exponent(*at), higher(*at)
+            factor = Select(tirx.EQ(shift_right(n, like(bit, n)) & one, one), base(*at), one)
+            return mul(mul(power, power), factor)
+
+        return stage(base.shape, element, "power")
+
+    power = stage(base.shape, lambda *_: one, "one")
+    for bit in reversed(range(_width(one) - is_signed(one))):
+        power = with_bit(bit, power)
+
+    def result(*at: Expr) -> Expr:
         a, n = base(*at), exponent(*at)
-        one = like(1, a)
-
-        def from_bit(bit: int, power: Expr) -> Expr:
-            """`power` is `a` to the bits of `n` above `bit`."""
-            factor = Select(tirx.EQ(shift_right(n, like(bit, n)) & one, one), a, one)
-            power = mul(mul(power, power), factor)
-            return let([power], lambda power: from_bit(bit - 1, power)) if bit else power
-
         is_unit = tirx.Or(tirx.EQ(a, one), tirx.EQ(a, like(-1, a)))
         vanishes = tirx.And(sign_bit(n), tirx.Not(is_unit))
-        return Select(vanishes, like(0, a), from_bit(_width(a) - 1 - is_signed(a), one))
+        return Select(vanishes, like(0, a), power(*at))
 
-    return stage(base.shape, element, "integer_power", Role.TABLE)
+    return stage(base.shape, result, "integer_power", Role.TABLE)
 
 
 def _width(x: Expr) -> int:

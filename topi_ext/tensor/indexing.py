@@ -25,7 +25,8 @@ Axes = Sequence[int | None]
 
 def checked_index(index: te.Tensor, size: Size, wraps: bool) -> te.Tensor:
     """`index` as int64, counted from the front if it `wraps`. The host raises if it is outside."""
-    shape, size = shape_of(index), as_index(size)
+    shape = shape_of(index)
+    size = as_index(size)
 
     def given(position: Expr) -> Expr:
         return index(*unravel(position, shape)).astype("int64")
@@ -47,10 +48,10 @@ def checked_index(index: te.Tensor, size: Size, wraps: bool) -> te.Tensor:
 
 def gather(data: te.Tensor, *indices: te.Tensor, shape: Shape, axes: Axes) -> te.Tensor:
     """Zero where an index is out of range."""
-    steered = [place for place, axis in enumerate(axes) if axis is None]
+    indexed = [place for place, axis in enumerate(axes) if axis is None]
     zero = constant(0, dtype_of(data))
     return stage(
-        shape, lambda *at: read_or(data, _place(indices, axes, at), zero, steered), "gather"
+        shape, lambda *at: read_or(data, _place(indices, axes, at), zero, indexed), "gather"
     )
 
 
@@ -99,30 +100,23 @@ def scattered(
         for axis in (a for a, var in enumerate(probe) if index.same_as(var)):
             if isinstance(domain[axis], Size) and same(domain[axis], shape[target]):
                 followed.setdefault(axis, target)
-    steered = [target for target in range(len(shape)) if target not in followed.values()]
+    indexed = [target for target in range(len(shape)) if target not in followed.values()]
 
     def element(*at: Expr) -> Expr:
-        k, source = list[tirx.IterVar](), list[Expr]()
+        k = list[tirx.IterVar]()
+        source = list[Expr]()
         for axis, size in enumerate(domain):
             if axis not in followed:
                 k.append(over(size if isinstance(size, Size) else size(source)))
             source.append(at[followed[axis]] if axis in followed else k[-1].var)
-        tests = [tirx.EQ(as_index(place(source)[target]), at[target]) for target in steered]
+        tests = [tirx.EQ(as_index(place(source)[target]), at[target]) for target in indexed]
         lands = functools.reduce(tirx.And, tests, tirx.const(True, "bool"))
         # Not as the reduction's `where`, which TVM's own lowering drops.
         term = value(*source)
         nothing = constant(IDENTITIES[function](dtype_of(term)), dtype_of(term))
         return REDUCERS[function](tirx.Select(lands, term, nothing), axis=k or [over(1)])
 
-    return stage(
-        shape,
-        element,
-        "scatter",
-        Role.SCATTER,
-        requires=requires,
-        steered=steered,
-        function=function,
-    )
+    return stage(shape, element, "scatter", Role.SCATTER, requires=requires, indexed_axes=indexed)
 
 
 def _place(indices: Sequence[te.Tensor], axes: Axes, at: Sequence[Expr]) -> list[Expr]:

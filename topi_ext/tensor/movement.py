@@ -1,11 +1,13 @@
 """Operators that move elements or make them up, with no arithmetic on data."""
 
+import functools
 from collections.abc import Sequence
 
 from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.language.expressions import dtype_of
+from topi_ext.language.matching import is_declared_by
 from topi_ext.language.requirements import require, require_equal
 from topi_ext.language.sizes import (
     Shape,
@@ -20,7 +22,7 @@ from topi_ext.language.sizes import (
     volume,
 )
 from topi_ext.language.stage import Role, note, role_of, stage, table_of
-from topi_ext.scalars.arithmetic import Scalar, constant
+from topi_ext.scalars.arithmetic import Scalar, add, constant
 
 
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:
@@ -30,7 +32,8 @@ def inverse(axes: Sequence[int]) -> tuple[int, ...]:
 def permute(data: te.Tensor, axes: Sequence[int]) -> te.Tensor:
     if sorted(axes) != list(range(data.ndim)):
         raise ValueError(f"permute: {tuple(axes)} is not an order of {data.ndim} axes")
-    shape, back = shape_of(data), inverse(axes)
+    shape = shape_of(data)
+    back = inverse(axes)
     return stage(
         [shape[axis] for axis in axes],
         lambda *at: data(*(at[axis] for axis in back)),
@@ -40,10 +43,18 @@ def permute(data: te.Tensor, axes: Sequence[int]) -> te.Tensor:
     )
 
 
+def is_permutation(tensor: te.Tensor) -> bool:
+    """Whether `tensor` is a `permute` of its input, by the axes in its notes."""
+    return is_declared_by(
+        tensor, Role.PERMUTE, lambda data: permute(data, list(note(tensor, "axes")))
+    )
+
+
 def view(data: te.Tensor, axes: Sequence[int]) -> te.Tensor:
     """As `permute`, but with no stage at all where the orders cancel."""
-    if role_of(data) == Role.PERMUTE:
-        data, axes = data.op.input_tensors[0], [note(data, "axes")[axis] for axis in axes]
+    if is_permutation(data):
+        axes = [note(data, "axes")[axis] for axis in axes]
+        (data,) = data.op.input_tensors
     return data if list(axes) == sorted(axes) else permute(data, axes)
 
 
@@ -85,6 +96,14 @@ def reshape(data: te.Tensor, shape: Shape) -> te.Tensor:
         "reshape",
         Role.RESHAPE,
         requires=require_equal(volume(old), volume(shape), message),
+        sizes=list(shape),
+    )
+
+
+def is_reshape(tensor: te.Tensor) -> bool:
+    """Whether `tensor` has its input's elements in their order, so that it needs no memory."""
+    return is_declared_by(
+        tensor, Role.RESHAPE, lambda data: reshape(data, list(note(tensor, "sizes")))
     )
 
 
@@ -110,7 +129,8 @@ def strided_slice(
     data: te.Tensor, axis: int, start: Size, length: Size, step: int = 1
 ) -> te.Tensor:
     """`length` elements along `axis`. The step may be negative."""
-    shape, last = shape_of(data), start + (length - 1) * step
+    shape = shape_of(data)
+    last = start + (length - 1) * step
     message = (
         f"slice: elements {start} to {last} do not lie in axis {axis} of {shape_text(data.shape)}"
     )
@@ -159,14 +179,13 @@ def pad(data: te.Tensor, before: Shape, after: Shape, value: Scalar = 0) -> te.T
     axes = [i for i in range(data.ndim) if not (same(before[i], 0) and same(after[i], 0))]
     fill = constant(value, dtype_of(data))
     message = f"pad: cropping {shape_text(data.shape)} leaves a negative size, {shape_text(shape)}"
+    is_plain = all(isinstance(n, int) and n >= 0 for n in (*before, *after))
     return stage(
         shape,
         lambda *at: read_or(data, [i - a for i, a in zip(at, before, strict=True)], fill, axes),
         "pad",
         Role.PADDING,
-        before=list(before)
-        if all(isinstance(n, int) and n >= 0 for n in (*before, *after))
-        else None,
+        widths=[list(before), list(after)] if is_plain else None,
         requires=[r for axis in axes for r in require(shape[axis] >= 0, message)],
     )
 
@@ -174,17 +193,23 @@ def pad(data: te.Tensor, before: Shape, after: Shape, value: Scalar = 0) -> te.T
 def place(data: te.Tensor, before: Sequence[int], after: Sequence[int]) -> te.Tensor:
     """`pad`, with a border that a kernel need not write, because other kernels do."""
     shape = [a + size + b for a, size, b in zip(before, shape_of(data), after, strict=True)]
-    zero, axes = constant(0, dtype_of(data)), range(data.ndim)
+    zero = constant(0, dtype_of(data))
+    axes = range(data.ndim)
 
     def element(*at: Expr) -> Expr:
         return read_or(data, [i - a for i, a in zip(at, before, strict=True)], zero, axes)
 
-    return stage(shape, element, "place", Role.PADDING, before=list(before), is_shared=True)
+    widths = [list(before), list(after)]
+    return stage(shape, element, "place", Role.PADDING, widths=widths, is_shared=True)
 
 
 def overlay(*placed: te.Tensor) -> te.Tensor:
     """Parts that were each `place`d in one shape. They share its memory, so it takes no kernel."""
-    return placed[0]
+
+    def element(*at: Expr) -> Expr:
+        return functools.reduce(add, (part(*at) for part in placed))
+
+    return stage(placed[0].shape, element, "overlay")
 
 
 def full(shape: Shape, value: Scalar, dtype: str) -> te.Tensor:

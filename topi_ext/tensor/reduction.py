@@ -149,7 +149,7 @@ def running(data: te.Tensor, function: str, axis: int) -> te.Tensor:
         k = over(at[axis] + 1)
         return REDUCERS[function](data(*replaced(at, axis, k.var)).astype(wide), axis=k)
 
-    totals = stage(data.shape, total, f"cum{function}", Role.SCAN, axis=axis)
+    totals = stage(data.shape, total, f"cum{function}", Role.SCAN)
     return stage(data.shape, lambda *at: totals(*at).astype(dtype), "cast")
 
 

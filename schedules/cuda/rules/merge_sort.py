@@ -7,20 +7,21 @@ from schedules.cuda.gpu import Gpu
 from schedules.cuda.launch import each
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
-from schedules.patterns.ordered import element, sort_keys
+from schedules.patterns.sort import Sort
 from topi_ext.language.sizes import Shape, Size, as_index, least, ravel, shape_of, volume
-from topi_ext.language.stage import Role, note, role_of
 from topi_ext.tensor.movement import replaced
 
-_MOST_MERGES = 32
+_MOST_MERGES = 32  # enough for a line of 2^32 keys, which with their places take 128 GB
 
 
 def sort(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.SORT:
+    if (pattern := Sort.match(nest)) is None:
         return False
-    kernel, code, keys = nest.kernel, nest.kernel.code, sort_keys(nest)
-    axis, threads = int(note(nest.stage, "axis")), Gpu.of(kernel.target).block
-    lines, length = replaced(nest.shape, axis, 1), shape_of(keys)[axis]
+    kernel, code = nest.kernel, nest.kernel.code
+    keys, axis = pattern.keys, pattern.axis
+    threads = Gpu.of(kernel.target).block
+    lines = replaced(nest.shape, axis, 1)
+    length = shape_of(keys)[axis]
     # Each merge reads one half and writes the other.
     own_keys, places = (kernel.workspace(2 * volume(lines) * length, "int64") for _ in range(2))
     merges = code.let(sum((as_index(length) > 1 << n).astype("int64") for n in range(_MOST_MERGES)))
@@ -29,11 +30,13 @@ def sort(nest: Nest, knobs: Knobs) -> bool:
         return ravel([half, *line, i], [2, *lines, length])
 
     with each(code, [*lines, length], threads) as (*line, i):
-        code.store(own_keys, slot(0, line, i), element(nest, keys, *replaced(line, axis, i)))
+        code.store(own_keys, slot(0, line, i), kernel.read(keys, *replaced(line, axis, i)))
         code.store(places, slot(0, line, i), i)
     with code.loop(merges) as merge, each(code, [*lines, length], threads) as (*line, i):
-        half, run = merge % 2, code.let(as_index(1) << merge)
-        key, start = code.named(code.load(own_keys, slot(half, line, i))), code.let(i - i % run)
+        half = merge % 2
+        run = code.let(as_index(1) << merge)
+        key = code.named(code.load(own_keys, slot(half, line, i)))
+        start = code.let(i - i % run)
         is_second = (i // run % 2).equal(1)
         partner = code.let(tirx.Select(is_second, start - run, start + run))
         low, high = code.variable(partner), code.variable(least(partner + run, length))

@@ -22,7 +22,7 @@ _TEAMS = (2, 4, 8, 16, 32, 64, 128, 256)
 def by_teams(nest: Nest, knobs: Knobs) -> bool:
     """Many terms: a team of threads shares each result, and combines through shared memory."""
     code, reduction, gpu = nest.kernel.code, Reduction(nest), Gpu.of(nest.kernel.target)
-    if not nest.is_reduction or not reduction.is_plain or reduction.is_steered():
+    if not nest.is_reduction or not reduction.is_plain or reduction.is_data_dependent():
         return False
     if not reduction.is_even_along(range(nest.stage.ndim)):
         return False

@@ -10,26 +10,28 @@ from schedules.kernel.code import Code
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.llvm.loops import is_worth_threads, tasks
-from schedules.patterns.ordered import element, sort_keys
+from schedules.patterns.sort import Sort
 from topi_ext.language.sizes import Size, as_index, shape_of
-from topi_ext.language.stage import Role, note, role_of
 from topi_ext.tensor.movement import replaced
 
 Entry = tuple[Expr, Expr]  # a key, and its place, which breaks ties
+_STEPS_A_KEY = 8  # on average, in telling whether a sort is worth threads
 
 
 def sort(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.SORT:
+    if (pattern := Sort.match(nest)) is None:
         return False
-    code, keys, axis = nest.kernel.code, sort_keys(nest), int(note(nest.stage, "axis"))
-    count, lines = nest.shape[axis], replaced(nest.shape, axis, 1)
+    code = nest.kernel.code
+    keys, axis = pattern.keys, pattern.axis
+    count = nest.shape[axis]
+    lines = replaced(nest.shape, axis, 1)
     with code.when(as_index(count) > 0):
-        with tasks(code, lines, is_worth_threads([*shape_of(keys), 8], knobs)) as at:
+        with tasks(code, lines, is_worth_threads([*shape_of(keys), _STEPS_A_KEY], knobs)) as at:
             heap = _Heap(code, code.allocate(2 * count, "int64", "global"))
             with code.loop(2 * count) as i:
                 code.store(heap.memory, i, as_index(int(np.iinfo("int64").max)))
             with code.loop(shape_of(keys)[axis]) as i:
-                entry = code.named(element(nest, keys, *replaced(at, axis, i))), i
+                entry = code.named(nest.kernel.read(keys, *replaced(at, axis, i))), i
                 with code.when(_precedes(entry, heap.entry(0))):
                     heap.replace_worst(entry, count)
             with code.loop(count) as taken:
@@ -54,7 +56,8 @@ class _Heap:
 
     def replace_worst(self, entry: Entry, size: Size) -> None:
         code = self.code
-        hole, left = code.variable(0), code.variable(1)
+        hole = code.variable(0)
+        left = code.variable(1)
         with code.repeat_while(left.value < size):
             first = code.named(left.value)
             second = tirx.min(first + 1, as_index(size - 1))

@@ -9,74 +9,81 @@ from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, tasks
-from schedules.patterns.ordered import Compaction, Greedy, landing, unsteered_shape
-from schedules.patterns.reduction import Reduction
+from schedules.patterns.compaction import Compaction
+from schedules.patterns.greedy import Greedy
+from schedules.patterns.scan import Scan
+from schedules.patterns.scatter import Scatter
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import as_index, is_one, volume
-from topi_ext.language.stage import Role, note, role_of
 from topi_ext.tensor.movement import replaced
+
+_STEPS_A_BLOCK = 64  # of a mask, on average: those in which no element holds are skipped
 
 
 def scatter(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.SCATTER:
+    if (pattern := Scatter.match(nest)) is None:
         return False
-    code, reduction, steps = nest.kernel.code, Reduction(nest), unsteered_shape(nest)
-    with tasks(code, [volume(nest.shape)], is_worth_threads(nest.shape, knobs.within("clear"))) as (
-        i,
-    ):
-        reduction.reset([nest.memory], i, [0] * len(steps))
-    width = _lanes_of_scatter(nest)
+    code = nest.kernel.code
+    clears_in_parallel = is_worth_threads(nest.shape, knobs.within("clear"))
+    with tasks(code, [volume(nest.shape)], clears_in_parallel) as (i,):
+        pattern.reset([nest.memory], i, [0] * nest.stage.ndim)
+    width = _lanes_of(pattern)
+    steps = pattern.independent_shape
     steps = [*steps[:-1], steps[-1] // width] if width > 1 else steps
-    with tasks(
-        code, steps, is_worth_threads([*steps, width, *reduction.sample.extents], knobs)
-    ) as at:
+    parallel = is_worth_threads([*steps, width, *pattern.sample.extents], knobs)
+    with tasks(code, steps, parallel) as at:
         first = [*at[:-1], at[-1] * width] if width > 1 else at
-        with reduction.term_loops(first) as k, landing(nest, first, k) as index:
+        with pattern.term_loops(first) as k, pattern.landing(first, k) as index:
             with code.vector(width) as lane:
                 own = [*index[:-1], index[-1] + lane] if width > 1 else index
-                reduction.combine([nest.memory], nest.position(own), reduction.terms(own, k))
+                pattern.combine([nest.memory], nest.position(own), pattern.terms(own, k))
     return True
 
 
-def _lanes_of_scatter(nest: Nest) -> int:
+def _lanes_of(pattern: Scatter) -> int:
     """Neighbours along the last axis make a vector if they all go to the same place."""
-    reduction, cpu, shape = Reduction(nest), Cpu.of(nest.kernel.target), unsteered_shape(nest)
+    shape = pattern.independent_shape
     if not shape or not isinstance(shape[-1], int) or is_one(shape[-1]):
         return 1
-    at, k, extents, _ = reduction.sample
-    steering = [*reduction.destination(at, k)[:-1], *map(as_index, extents)]
-    if dtype_of(nest.stage) == "bool" or any(uses(index, [at[-1]]) for index in steering):
+    at, k, extents, _ = pattern.sample
+    dtype = dtype_of(pattern.nest.stage)
+    shared = [*pattern.destination(at, k)[:-1], *map(as_index, extents)]
+    if dtype == "bool" or any(uses(index, [at[-1]]) for index in shared):
         return 1
-    lanes = cpu.lanes(dtype_of(nest.stage))
-    return math.gcd(shape[-1], lanes * (8 if shape[-1] >= 8 * lanes * cpu.cores else 2))
+    cpu = Cpu.of(pattern.nest.kernel.target)
+    # Wide steps work out each place less often, but must leave a step for every core.
+    widest, usual = 8 * cpu.lanes(dtype), 2 * cpu.lanes(dtype)
+    return math.gcd(shape[-1], widest if shape[-1] >= widest * cpu.cores else usual)
 
 
 def scan(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.SCAN:
+    if (pattern := Scan.match(nest)) is None:
         return False
-    code, reduction, axis = nest.kernel.code, Reduction(nest), int(note(nest.stage, "axis"))
-    with tasks(code, replaced(nest.shape, axis, 1), is_worth_threads(nest.shape, knobs)) as at:
-        totals = reduction.allocate(1)
-        reduction.reset(totals, 0, at)
-        with code.loop(nest.shape[axis]) as i:
-            reduction.add_term(totals, 0, at, [i])
-            reduction.finish(totals, 0, replaced(at, axis, i))
+    code = nest.kernel.code
+    lines = replaced(nest.shape, pattern.axis, 1)
+    with tasks(code, lines, is_worth_threads(nest.shape, knobs)) as at:
+        totals = pattern.allocate(1)
+        pattern.reset(totals, 0, at)
+        with code.loop(nest.shape[pattern.axis]) as i:
+            pattern.add_term(totals, 0, at, [i])
+            pattern.finish(totals, 0, replaced(at, pattern.axis, i))
     return True
 
 
 def compaction(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.COMPACTION:
+    if (pattern := Compaction.match(nest)) is None:
         return False
-    blocks = Compaction(nest).blocks
-    with tasks(nest.kernel.code, [blocks], is_worth_threads([blocks, 64], knobs)) as (block,):
-        Compaction(nest).write_block(block)
+    parallel = is_worth_threads([pattern.blocks, _STEPS_A_BLOCK], knobs)
+    with tasks(nest.kernel.code, [pattern.tasks], parallel) as (task,):
+        pattern.write_task(task)
     return True
 
 
 def greedy(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.GREEDY:
+    if (runs := Greedy.match(nest)) is None:
         return False
-    code, runs, (count,) = nest.kernel.code, Greedy(nest), nest.shape
+    code = nest.kernel.code
+    (count,) = nest.shape
     lanes = Cpu.of(nest.kernel.target).lanes("float32")
     with code.loop(count) as i:
         code.store(nest.memory, i, tirx.const(1, "int32"))

@@ -58,7 +58,7 @@ def _is_stencil(nest: Nest) -> bool:
     if (
         extents[-1] > _WIDEST_WINDOW
         or reduction.is_long_sum
-        or reduction.is_steered()
+        or reduction.is_data_dependent()
         or reduction.lane_axis() != len(shape) - 1
     ):
         return False

@@ -8,7 +8,7 @@ from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import InnerNest, Nest
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.loops import is_worth_threads, vector_start
-from schedules.patterns.strip import Span, Strip
+from schedules.patterns.strip import Span, Strip, is_advice
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import ceil_div, is_one, least, shape_of
 from topi_ext.language.stage import Role, note, role_of
@@ -18,7 +18,7 @@ _SHARES = (1, 2, 4, 8, 16, 32)
 
 
 def in_strips(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.STRIPS:
+    if not is_advice(nest.stage):
         return False
     code, cpu = nest.kernel.code, Cpu.of(nest.kernel.target)
     sizes = nest.shape[: int(note(nest.stage, "axes"))]

@@ -27,8 +27,10 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
     plane = _plane_axes(nest, axis, width)
     steps = [1 if a in plane else size for a, size in enumerate(shape)]
     steps[axis] = ceil_div(shape[axis], width)
-    # Reads that data steers come back to any pixel, so a slice of channels at a time stays cached.
-    slices = steps[axis] if knobs.choose("sliced", int(reduction.is_steered()), (0, 1)) else 1
+    # Reads that depend on data come back to any pixel, so a slice of channels should stay cached.
+    slices = (
+        steps[axis] if knobs.choose("sliced", int(reduction.is_data_dependent()), (0, 1)) else 1
+    )
     steps[axis] //= slices
     parallel = is_worth_threads([*shape, *reduction.sample.extents], knobs)
     with tasks(code, [slices, *steps], parallel) as (part, *task):

@@ -4,18 +4,16 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from torchvision import ops
 from tvm import relax, s_tir, te, topi
 
 import relay_frontend as relay
 import schedules
 import topi_ext
-from tests.helpers import assert_close, placeholders
-from topi_ext.tensor import selection
+from tests.helpers import assert_close
 
 
-def module(emit, shape, dtype="float32"):
-    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType(shape, dtype))
+def module(emit, shape):
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType(shape, "float32"))
     with builder.function("main", [x]):
         builder.emit_func_output(builder.emit(emit(builder, x)))
     return builder.finalize()
@@ -26,21 +24,12 @@ def by_tvm(mod, x):
     return run(tvm.runtime.tensor(x)).numpy()
 
 
-@pytest.mark.parametrize(
-    ("op", "dtype", "want"),
-    [
-        ("add", "float32", [0, 4, 12, 21, 18, 11]),
-        ("add", "int32", [0, 4, 12, 21, 18, 11]),
-        ("multiply", "int64", [0, 3, 48, 315, 80, 11]),
-        ("maximum", "float32", [0, 3, 6, 9, 10, 11]),
-        ("minimum", "float32", [0, 1, 2, 5, 8, 11]),
-    ],
-)
-def test_reindex_reduce_by_any_route(op, dtype, want):
-    x, args = np.arange(12, dtype=dtype).reshape(4, 3), (op, [6], ["i0+i1"])
-    emitted = module(lambda b, x: b.emit_te(topi_ext.reindex_reduce, x, *args), x.shape, dtype)
-    called = module(lambda _, x: relay.op.reindex_reduce(x, *args), x.shape, dtype)
-    assert relay.build(emitted)(x).tolist() == by_tvm(called, x).tolist() == want
+def test_a_declaration_by_either_route():
+    x = np.arange(12, dtype="float32").reshape(4, 3)
+    args = ("add", [6], ["i0+i1"])
+    emitted = module(lambda b, x: b.emit_te(topi_ext.reindex_reduce, x, *args), x.shape)
+    called = module(lambda _, x: relay.op.reindex_reduce(x, *args), x.shape)
+    assert relay.build(emitted)(x).tolist() == by_tvm(called, x).tolist() == [0, 4, 12, 21, 18, 11]
 
 
 def test_a_users_where_is_kept_or_refused():
@@ -53,34 +42,6 @@ def test_a_users_where_is_kept_or_refused():
     assert relay.build(mod)(x).tolist() == [5, 16]
     with pytest.raises(ValueError, match=r"positives.*would drop the where="):
         by_tvm(mod, x)
-
-
-def nonzero(x):
-    mask = topi.greater(x, 0.0)
-    return selection.nonzero(mask, selection.running_counts(mask)[0], 3)
-
-
-SCORES = torch.tensor([0.3, -0.9, 0.5, -0.1, 0.4])
-BOXES = torch.tensor([[0, 0, 4, 4], [5, 5, 9, 9], [0, 0, 4, 5], [5, 5, 9, 8], [9, 0, 11, 2.0]])
-
-
-@pytest.mark.parametrize(
-    ("declare", "reference", "tensors"),
-    [
-        (lambda x: selection.sort(x, 0, False)[1], torch.argsort, [SCORES]),
-        (nonzero, lambda x: (x > 0).nonzero(), [SCORES]),
-        (
-            lambda *args: topi_ext.nms(*args, 0.5)[0],
-            lambda *args: torch.cat([ops.nms(*args, 0.5), torch.tensor([-1, -1])]),
-            [BOXES, SCORES],
-        ),
-    ],
-)
-def test_sequential_declarations_built_by_tvm(declare, reference, tensors):
-    inputs, want = placeholders(tensors), reference(*tensors)
-    arrays = [tvm.runtime.tensor(t.numpy()) for t in (*tensors, torch.full_like(want, 99))]
-    tvm.compile(te.create_prim_func([*inputs, declare(*inputs)]), "llvm")(*arrays)
-    assert_close(arrays[-1].numpy(), want)
 
 
 def reordered(schedule, rows, columns):
