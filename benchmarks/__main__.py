@@ -56,10 +56,8 @@ def main() -> int:
         elif name == "overhead":
             right.append(overhead.measure())
         else:
-            case, others = (
-                cases.load(name, arguments.batch),
-                list(engines.OTHERS) * arguments.others,
-            )
+            case = cases.load(name, arguments.batch)
+            others = list(engines.OTHERS) * arguments.others
             others += [engines.DYNAMIC] * arguments.dynamic
             case = dataclasses.replace(case, peers=tuple(arguments.peers or case.peers))
             if (arguments.batch, arguments.threads) != (1, len(cpus)):  # the aims are for these

@@ -125,7 +125,8 @@ def main() -> int:
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     earlier = json.loads(options.against.read_text()) if options.against else None
-    found, differing = {}, 0
+    found = {}
+    differing = 0
     for name in options.models or MODELS:
         for target, parts in digests_of(name, options.target or list(TARGETS)):
             found[f"{name} on {target}"] = parts

@@ -14,7 +14,7 @@ import numpy as np
 Run = Callable[[], Any]
 Inputs = list[Any]  # arrays, or for a detector one list of them
 
-_TURN_SECONDS = 0.4
+_ROUND_SECONDS = 0.4
 _run: Run
 
 
@@ -31,11 +31,11 @@ def _leaves(nest: Any) -> list[Any]:
     return [leaf for item in items for leaf in _leaves(item)] if is_nest else [nest]
 
 
-def take_turn() -> float:
+def time_round() -> float:
     """The median time of a call, in seconds."""
     _run()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < _TURN_SECONDS:
+    while len(times) < 3 or sum(times) < _ROUND_SECONDS:
         begin = time.perf_counter()
         _run()
         times.append(time.perf_counter() - begin)

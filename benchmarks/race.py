@@ -1,4 +1,4 @@
-"""One case on every engine, in turns, so that a busy spell on the machine slows them all alike."""
+"""One case on every engine, interleaved, so that a busy spell slows them all alike."""
 
 import multiprocessing
 import statistics
@@ -56,13 +56,13 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
         if errors[case.engine] > (1 - LEAST_SHARE if _detects(expected) else LIMIT):
             print(f"  WRONG: the error is {errors[case.engine]:.1e}")
             return False
-        turns: dict[str, list[float]] = {name: [] for name in workers}
+        rounds: dict[str, list[float]] = {name: [] for name in workers}
         for _ in range(_ROUNDS):
             for name, worker in workers.items():
                 time.sleep(_PAUSE_SECONDS)
-                turns[name].append(worker.submit(engines.take_turn).result())
+                rounds[name].append(worker.submit(engines.time_round).result())
         peaks = {name: w.submit(engines.peak_megabytes).result() for name, w in workers.items()}
-    _print_results(case, turns, errors, peaks)
+    _print_results(case, rounds, errors, peaks)
     return True
 
 
@@ -94,12 +94,12 @@ def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
 
 
 def _print_results(
-    case: Case, turns: dict[str, list[float]], errors: dict[str, float], peaks: dict[str, float]
+    case: Case, rounds: dict[str, list[float]], errors: dict[str, float], peaks: dict[str, float]
 ) -> None:
-    times = {name: statistics.median(seconds) for name, seconds in turns.items()}
+    times = {name: statistics.median(seconds) for name, seconds in rounds.items()}
     ours = times[case.engine]
     rows = [
-        [name, median * 1e3, min(turns[name]) * 1e3, median / ours, errors[name], peaks[name]]
+        [name, median * 1e3, min(rounds[name]) * 1e3, median / ours, errors[name], peaks[name]]
         for name, median in times.items()
     ]
     heading = ["engine", "median ms", "best ms", "our speed", "error", "peak MB"]

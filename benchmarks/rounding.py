@@ -21,7 +21,8 @@ def main() -> None:
     rows = []
     for spec, sides in _MODELS.items():
         source = load_source(spec, pretrained=True)
-        module, exact = source.module, copy.deepcopy(source.module).double()
+        module = source.module
+        exact = copy.deepcopy(source.module).double()
         crops = [source.preprocessing.apply(Image.fromarray(load())) for load in _PHOTOGRAPHS]
         batch = torch.from_numpy(np.stack(crops)).reshape(len(crops), *crops[0].shape[-3:])
         for side in sides:

@@ -1,6 +1,6 @@
 """Compile one model of each family, compare it with PyTorch, and print a Markdown table.
 
-Its speed is over eager PyTorch's, in turns within one process, so it is only a rough figure.
+Its speed is over eager PyTorch's, interleaved within one process, so it is only a rough figure.
 """
 
 import argparse
@@ -45,7 +45,8 @@ MODELS = [
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
     parser.add_argument("models", nargs="*", metavar="LIBRARY:NAME", default=MODELS)
-    pending, verdicts = parser.parse_args().models, list[str]()
+    pending = parser.parse_args().models
+    verdicts: list[str] = []
     # Not by tabulate, which would show no row until the last model is done.
     print("| model | result | error | compiled in | speed over eager |\n|---|---|---|---|---|")
     while pending:

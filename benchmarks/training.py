@@ -18,7 +18,7 @@ from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
 
 from . import work
 
-_TURNS = 9
+_ROUNDS = 9
 _FIRST_CALL = """if True:
     import time, torch
     start = time.perf_counter()
@@ -32,10 +32,12 @@ def between_layers(name: str, target: float) -> None:
     """Only the operator's two passes are timed, each straight after PyTorch's own work."""
     if name == "deform_conv2d":
         layer, (x, offset) = work.deform_conv2d(2)
-        args, options = (x, offset, layer.weight, layer.bias), dict[str, Any](padding=1)
+        args = x, offset, layer.weight, layer.bias
+        options = dict[str, Any](padding=1)
     else:
         x, rois = work.roi_align(2)[1]
-        args, options = (x,), dict(boxes=rois[:512], output_size=7, spatial_scale=1 / 8)
+        args = (x,)
+        options = dict(boxes=rois[:512], output_size=7, spatial_scale=1 / 8)
         options |= dict(sampling_ratio=2, aligned=True) if name == "roi_align" else {}
 
     def step(library: Any) -> tuple[float, list[torch.Tensor]]:
@@ -74,7 +76,8 @@ def resnet18_step() -> None:
 
 
 def overheads() -> None:
-    x, rois = torch.ones(1, 4, 2, 2), torch.zeros(1, 5)
+    x = torch.ones(1, 4, 2, 2)
+    rois = torch.zeros(1, 5)
     times = [_timed(lambda: functional.roi_align(x, rois, 1, 1.0, 2))[0] for _ in range(5000)]
     print(f"a call that does next to nothing: {statistics.median(times) * 1e6:.0f} us (target 100)")
     firsts = [float(subprocess.check_output([sys.executable, "-c", _FIRST_CALL])) for _ in range(2)]
@@ -91,7 +94,7 @@ def _race(title: str, ours: Callable[[], Any], theirs: Callable[[], Any], target
     error = max(map(relative_error, (x.numpy() for x in ours()[1]), theirs()[1]))
     if error > LIMIT:
         sys.exit(f"{title}: WRONG, the error is {error:.1e}")
-    own, peer = map(statistics.median, zip(*((ours()[0], theirs()[0]) for _ in range(_TURNS))))
+    own, peer = map(statistics.median, zip(*((ours()[0], theirs()[0]) for _ in range(_ROUNDS))))
     print(
         f"{title}: {own * 1e3:.1f} ms, {peer / own:.2f}x PyTorch's speed (target {target}x), "
         f"error {error:.1e}"

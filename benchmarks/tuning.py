@@ -33,7 +33,8 @@ _ROUNDS = 41
 
 
 def pace(model: str, trials: int, folder: Path) -> None:
-    module, log = torchvision.models.get_model(model).eval(), folder / "pace.jsonl"
+    module = torchvision.models.get_model(model).eval()
+    log = folder / "pace.jsonl"
     mod, params = relay.frontend.from_pytorch(module, [("x", (1, 3, 224, 224))])
     imported = time.time()
     tasks = autotvm.task.extract_from_program(mod, params=params)
@@ -61,7 +62,8 @@ def recovery(trials: int, folder: Path) -> bool:
     with closing(Runners(None, timeout=20)) as runners:
         rounds = runners.submit(Contest.of(task, plans, _ROUNDS)).result()
     default, bad, *others = np.median(rounds / rounds[0], axis=1)
-    best, reached = min(default, *others), min(others[: len(found)])
+    best = min(default, *others)
+    reached = min(others[: len(found)])
     print(
         f"a convolution, over the best known time: bad knobs {bad / best:.2f}, the default "
         f"{default / best:.2f}, {trials} trials from bad ones {reached / best:.2f} (target 1.05)"

@@ -57,7 +57,8 @@ def unfold(batch: int) -> Work:
 
 def backward(name: str) -> Work:
     """torchvision's operator for the gradient of roi_align, roi_pool or deform_conv2d."""
-    operator, shape = getattr(torch.ops.torchvision, f"_{name}_backward"), (2, 256, 100, 152)
+    operator = getattr(torch.ops.torchvision, f"_{name}_backward")
+    shape = 2, 256, 100, 152
     if name == "deform_conv2d":
         module, (x, offset) = deform_conv2d(1)
         args = (
@@ -69,7 +70,8 @@ def backward(name: str) -> Work:
             module.bias.data,
         )
         return Call(lambda *args: operator(*args, *[1] * 8, True)), args
-    grad, rois = torch.randn(512, 256, 7, 7), _boxes(512, 2, 800, 1216)
+    grad = torch.randn(512, 256, 7, 7)
+    rois = _boxes(512, 2, 800, 1216)
     if name == "roi_align":
         return Call(lambda *args: operator(*args, 1 / 8, 7, 7, *shape, 2, True)), (grad, rois)
     _, argmax = torch.ops.torchvision.roi_pool(torch.randn(shape), rois, 1 / 8, 7, 7)

@@ -28,7 +28,8 @@ class BuiltKernel:
 
     def __init__(self, plan: Plan, target: Target) -> None:
         self.module = codegen.generate({"main": plan.function}, target)
-        self._faults, self._target = plan.faults, target
+        self._faults = plan.faults
+        self._target = target
         self._arity = len(plan.args) - len(plan.faults)
         self._outputs = [
             place
@@ -39,7 +40,8 @@ class BuiltKernel:
     def __call__(self, *args: Any) -> None:
         if len(args) != self._arity:
             raise TypeError(f"the kernel takes {self._arity} arguments, but got {len(args)}")
-        function, device = self._function, tvm.device(self._target.get_target_device_type())
+        function = self._function
+        device = tvm.device(self._target.get_target_device_type())
         apart = separated(args, self._outputs)
         statuses = [tvm.runtime.empty((2,), "int64", device) for _ in self._faults]
         if self._target.kind.name == "llvm":

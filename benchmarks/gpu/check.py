@@ -26,7 +26,8 @@ from .cases import CASES
 
 _FOLDER = Path(__file__).parents[2] / "cases"
 _LIMIT = 1e-4  # of the output's scale
-_TURNS, _CALLS = 9, 20
+_ROUNDS = 9
+_CALLS = 20
 
 
 def main() -> int:
@@ -45,17 +46,21 @@ def main() -> int:
 
 
 def _check(name: str, has_gpu: bool, profiles: bool) -> bool:
-    case, folder = CASES[name], _FOLDER / name
+    case = CASES[name]
+    folder = _FOLDER / name
     module, args = case.load()
-    model, want = _prepared(folder, module), module(*args)
+    model = _prepared(folder, module)
+    want = module(*args)
     on_gpu = tree_map(torch.Tensor.cuda, args) if has_gpu else args
     model(*tree_map(lambda x: x.flip(0), args))  # captures the graph, so that replays must do work
     outputs = model(*args), tree_map(torch.Tensor.cpu, model(*on_gpu))
     if is_detector(module):
-        error, limit = 1 - min(share_found(got[0], want[0]) for got in outputs), 1 - LEAST_SHARE
+        error = 1 - min(share_found(got[0], want[0]) for got in outputs)
+        limit = 1 - LEAST_SHARE
     else:
         errors = (e for got in outputs for e in map(_error, tree_leaves(got), tree_leaves(want)))
-        error, limit = max(errors), _LIMIT
+        error = max(errors)
+        limit = _LIMIT
     print(f"{name}: {'right' if error <= limit else 'WRONG'}, error {error:.1e}")
     if has_gpu and case.is_timed and error <= limit:
         module.cuda()
@@ -86,12 +91,13 @@ def _error(got: torch.Tensor, want: torch.Tensor) -> float:
     if got.shape != want.shape:
         return math.inf
     differs = (got != want) & ~(got.isnan() & want.isnan())
-    gaps, scale = (got.double() - want.double())[differs].abs(), want.double().nan_to_num(0, 0, 0)
+    gaps = (got.double() - want.double())[differs].abs()
+    scale = want.double().nan_to_num(0, 0, 0)
     return float((gaps.max() / scale.abs().max()).nan_to_num(math.inf)) if len(gaps) else 0.0
 
 
 def _race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[float]:
-    """The median milliseconds of ours, and of PyTorch with TF32 off and on, taken in turns."""
+    """The median milliseconds of ours, and of PyTorch with TF32 off and on, interleaved."""
     torch.backends.cudnn.benchmark = True
 
     def milliseconds(call: Callable[[], Any], uses_tf32: bool) -> float:
@@ -105,8 +111,8 @@ def _race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[float]:
         return (time.perf_counter() - start) / _CALLS * 1e3
 
     runners = [(ours, False), (theirs, False), (theirs, True)]
-    turns = [[milliseconds(*runner) for runner in runners] for _ in range(_TURNS)]
-    return [statistics.median(times) for times in zip(*turns)]
+    rounds = [[milliseconds(*runner) for runner in runners] for _ in range(_ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds)]
 
 
 if __name__ == "__main__":

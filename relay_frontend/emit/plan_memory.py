@@ -5,6 +5,7 @@ each call would take its memory from the system again, and fault in every page.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from tvm.ir import Var
@@ -15,8 +16,15 @@ from schedules.kernel.code import nodes_in
 from schedules.kernel.estimate import number_at
 from topi_ext.language.sizes import Size, as_index, volume
 
-_TYPICAL_SIZE = 256
+_TYPICAL_SIZE = 256  # of a symbol: it only decides which values share a slot
 _MOST_WASTE = 8  # a value in a slot far too large would keep it from one that needs it
+
+
+@dataclass(eq=False)
+class _Slot:
+    number: int
+    size: int  # typical bytes
+    busy_until: int = -1  # the position of the last node that uses it
 
 
 def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) -> dict[Value, int]:
@@ -28,30 +36,40 @@ def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) ->
             owners[node.outputs[0]] = owners.get(node.inputs[0], node.inputs[0])
         last_use |= {owners.get(value, value): time for value in (*node.inputs, *node.outputs)}
     returned = {owners.get(value, value) for value in outputs}
-    slots, sizes, busy_until = dict[Value, int](), list[int](), list[int]()
+    slots: list[_Slot] = []
+    homes: dict[Value, _Slot] = {}
     for time, node in enumerate(nodes):
-        for made in node.outputs if isinstance(node, KernelCall) else ():
-            if (value := owners.get(made, made)) in returned or value in slots:
+        if not isinstance(node, KernelCall):
+            continue
+        for made in node.outputs:
+            if (value := owners.get(made, made)) in returned or value in homes:
                 continue
             size = _typical(bytes_of(value))
-            free = [
-                slot
-                for slot, until in enumerate(busy_until)
-                if until < time and size // _MOST_WASTE <= sizes[slot] <= size * _MOST_WASTE
-            ]
-            taken = (v for v in _overwritable(node, owners) if v in slots and last_use[v] == time)
-            free = [slots[v] for v in taken if made is value] or free
-            if not free:
-                free, sizes, busy_until = [len(sizes)], [*sizes, size], [*busy_until, -1]
-            # The slot that need not grow, and was used last, is the likeliest to be cached.
-            slot = slots[value] = min(free, key=lambda s: (max(size - sizes[s], 0), -busy_until[s]))
-            sizes[slot], busy_until[slot] = max(sizes[slot], size), last_use[value]
-    return slots
+            dying = [v for v in _overwritable(node, owners) if v in homes and last_use[v] == time]
+            in_place = [homes[v] for v in dying] if made is value else []
+            slot = _best(in_place or _free(slots, time, size), size)
+            if slot is None:
+                slot = _Slot(len(slots), size)
+                slots.append(slot)
+            slot.size = max(slot.size, size)
+            slot.busy_until = last_use[value]
+            homes[value] = slot
+    return {value: slot.number for value, slot in homes.items()}
 
 
-def _overwritable(call: Node | KernelCall, owners: Mapping[Value, Value]) -> list[Value]:
+def _free(slots: Sequence[_Slot], time: int, size: int) -> list[_Slot]:
+    least, most = size // _MOST_WASTE, size * _MOST_WASTE
+    return [slot for slot in slots if slot.busy_until < time and least <= slot.size <= most]
+
+
+def _best(slots: Sequence[_Slot], size: int) -> _Slot | None:
+    """The slot that need not grow, and was used last, is the likeliest to be cached."""
+    return min(slots, key=lambda slot: (max(size - slot.size, 0), -slot.busy_until), default=None)
+
+
+def _overwritable(call: KernelCall, owners: Mapping[Value, Value]) -> list[Value]:
     """What the result may overwrite, less what the kernel also reads through a view."""
-    assert isinstance(call, KernelCall) and call.plan is not None
+    assert call.plan is not None
     read = [owners.get(value, value) for value in call.inputs]
     return [read[i] for i in call.plan.overwritable if read.count(read[i]) == 1]
 

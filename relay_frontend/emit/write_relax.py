@@ -20,7 +20,9 @@ from schedules.kernel.code import nodes_in, substituted
 from schedules.planning.planner import Plan
 from topi_ext.language.sizes import Shape, Size, as_index, greatest, same
 
-_ANYTHING, _BYTES = relax.AnyType(), relax.TensorType(dtype="uint8", ndim=1)
+_ANYTHING = relax.AnyType()
+_BYTES = relax.TensorType(dtype="uint8", ndim=1)
+_LONGEST_NAME = 48  # characters: a kernel is named after all its operators, and names a file
 
 
 @dataclass
@@ -50,8 +52,11 @@ class _Writer:
     """On a GPU, the memory that kernels need for themselves is planned as outputs."""
 
     def __init__(self, name: str, is_gpu: bool, slots: Mapping[Value, int]) -> None:
-        self._name, self._is_gpu, self._slots = name, is_gpu, slots
-        self._builder, self._result = relax.BlockBuilder(), Function()
+        self._name = name
+        self._is_gpu = is_gpu
+        self._slots = slots
+        self._builder = relax.BlockBuilder()
+        self._result = Function()
         self._values: dict[Value, Expr] = {}
         self._statuses: list[Expr] = []
         self._host = {
@@ -67,7 +72,9 @@ class _Writer:
         nodes: Sequence[Node | KernelCall],
         outputs: Sequence[Value],
     ) -> Function:
-        builder, values, self._wholes = self._builder, self._values, overlaid(nodes)
+        builder = self._builder
+        values = self._values
+        self._wholes = overlaid(nodes)
         values |= {value: relax.Var(f"input{i}", _type(value)) for i, value in enumerate(inputs)}
         bundle = relax.Var("weights", tvm.ir.TupleType([_type(value) for value in weights]))
         notes = {"num_input": len(inputs), "relax.force_pure": True}
@@ -98,7 +105,8 @@ class _Writer:
             return
         needs: list[list[Size]] = [[0] for _ in range(max(self._slots.values()) + 1)]
         for value in values:
-            need, size = needs[self._slots[value]], bytes_of(value)
+            need = needs[self._slots[value]]
+            size = bytes_of(value)
             need += [] if any(same(size, other) for other in need) else [size]
         sizes = _shape([functools.reduce(greatest, need) for need in needs])
         kind = tvm.ir.TupleType([_BYTES] * len(needs))
@@ -115,7 +123,8 @@ class _Writer:
 
     def _write_call(self, call: KernelCall) -> None:
         assert call.plan is not None
-        (symbol, scratch), faults = self._kernel(call.plan, call.workload.name), call.plan.faults
+        symbol, scratch = self._kernel(call.plan, call.workload.name)
+        faults = call.plan.faults
 
         def in_our_sizes(size: Expr) -> Expr:
             return substituted(size, {var: call.sizes[var.name] for var in nodes_in(size, Var)})
@@ -125,7 +134,7 @@ class _Writer:
         wholes = [self._wholes.get(value, value) for value in call.outputs]
         self._values |= {v: self._allocate(v) for v in wholes if v not in self._values}
         results = [self._values[value] for value in wholes]
-        statuses = [self._allocate(Value([2], "int64")) for _ in faults]
+        statuses = [self._allocate(Value([2], "int64")) for _ in faults]  # position, value
         own = [self._allocate(Value([in_our_sizes(size)], dtype)) for size, dtype in scratch]
         self._builder.emit(_call(symbol, *args, *results, *statuses, *own, gives=_ANYTHING))
         self._statuses += statuses
@@ -134,7 +143,8 @@ class _Writer:
         self._result.calls.append((symbol, call))
 
     def _allocate(self, value: Value) -> Expr:
-        shape, zero = _shape(value.shape), as_index(0)
+        shape = _shape(value.shape)
+        zero = as_index(0)
         dtype = tvm.ir.GenericConst(tvm.DataType(value.dtype), _ANYTHING)
         if value in self._slots:
             memory = self._memory[self._slots[value]]
@@ -152,12 +162,15 @@ class _Writer:
     def _kernel(self, plan: Plan, name: str) -> tuple[str, list[tuple[Expr, str]]]:
         """The plan's symbol, and the size and dtype of each piece of scratch that it takes."""
         if id(plan) not in self._kernels:
-            symbol = f"{self._name}{len(self._kernels)}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:48]}"
-            function, scratch = plan.function, list[tuple[Expr, str]]()
+            identifier = re.sub(r"[^A-Za-z0-9]+", "_", name)[:_LONGEST_NAME]
+            symbol = f"{self._name}{len(self._kernels)}_{identifier}"
+            function = plan.function
+            scratch: list[tuple[Expr, str]] = []
             if self._is_gpu:
                 function, scratch = without_allocations(function)
             function = function.with_attr(TRUSTS_CALLER, True)
-            self._result.kernels[symbol], self._kernels[id(plan)] = function, (symbol, scratch)
+            self._result.kernels[symbol] = function
+            self._kernels[id(plan)] = symbol, scratch
         return self._kernels[id(plan)]
 
 

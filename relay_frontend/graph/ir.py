@@ -15,15 +15,16 @@ from relay_frontend.op.registry import Operator
 from schedules.planning.planner import Plan
 from schedules.planning.workload import Workload
 from topi_ext.language.requirements import Requirement
-from topi_ext.language.sizes import volume
+from topi_ext.language.sizes import Size, volume
 
-# A constant that is made from far less data than this is made at each run, not stored.
-_LARGEST_INFLATED_CONSTANT = 1 << 22
+# A large constant that is made from far less data is made at each run, not stored.
+_LARGEST_INFLATED_CONSTANT = 1 << 22  # elements
+_MOST_INFLATION = 64  # elements made for each that is read
 
 
 @dataclass(eq=False)
 class Value:
-    shape: list[Any]
+    shape: list[Size]
     dtype: str
     is_constant: bool = False
     name: str = ""
@@ -99,7 +100,8 @@ class Graph:
 
     def rewritten(self, rewrite: Callable[["Graph", Node], Sequence[Value] | None]) -> "Graph":
         """A graph in which each node is what `rewrite` emits for it, or kept if that gives None."""
-        graph, new = self.emptied(), dict[Value, Value]()
+        graph = self.emptied()
+        new: dict[Value, Value] = {}
         for old in self.nodes:
             node = replace(old, inputs=[new.get(value, value) for value in old.inputs])
             results = rewrite(graph, node) if isinstance(node, Node) else None
@@ -136,9 +138,11 @@ class Graph:
         yield from (f"weight {typed(value)}  # {value.name!r}" for value in self.weights)
         for node in self.nodes:
             if isinstance(node, Node):
-                name, details = node.operator.name, node.options
+                name = node.operator.name
+                details = node.options
             else:
-                name, details = node.workload.name, dict(node.plan.knobs) if node.plan else {}
+                name = node.workload.name
+                details = dict(node.plan.knobs) if node.plan else {}
             results = ", ".join(map(typed, node.outputs))
             when = "prepare " if node.outputs[0].is_constant else ""
             yield f"{when}{results} = {name}({names(node.inputs)}) {details}  # {node.layer!r}"
@@ -160,4 +164,4 @@ def _is_known_early(
     if not all(value.is_static for value in outputs):
         return False
     read, made = (sum(volume(value.shape) for value in side) for side in (inputs, outputs))
-    return bool(made <= max(_LARGEST_INFLATED_CONSTANT, 64 * read))
+    return bool(made <= max(_LARGEST_INFLATED_CONSTANT, _MOST_INFLATION * read))

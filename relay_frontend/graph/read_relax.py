@@ -16,7 +16,8 @@ from relay_frontend.op.registry import operator_of, options_of, relax_names, typ
 from relay_frontend.runtime import arrays
 from topi_ext.language.sizes import simplified
 
-_CALL_TIR, _TENSOR_TO_SHAPE = Op.get("relax.call_tir"), Op.get("relax.tensor_to_shape")
+_CALL_TIR = Op.get("relax.call_tir")
+_TENSOR_TO_SHAPE = Op.get("relax.tensor_to_shape")
 
 
 def read_relax(mod: tvm.IRModule, params: Mapping[str, Any]) -> Graph:
@@ -33,7 +34,9 @@ def read_relax(mod: tvm.IRModule, params: Mapping[str, Any]) -> Graph:
 
 class _Reader:
     def __init__(self, mod: tvm.IRModule, params: Mapping[str, Any]) -> None:
-        self._mod, self._graph, self._values = mod, Graph([], {}), dict[Expr, Any]()
+        self._mod = mod
+        self._graph = Graph([], {})
+        self._values: dict[Expr, Any] = {}  # a `Value`, or a nest of lists of them
         self._main = main = mod["main"]
         self._notes = notes = dict(main.attrs.items()) if main.attrs else {}
         self._graph.example_sizes = {str(s): int(n) for s, n in notes.get("example", {}).items()}

@@ -24,7 +24,8 @@ _FOREIGN_CALLS = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_ex
 
 def is_scheduled(function: tirx.PrimFunc) -> bool:
     """Whether its loops are any but those that TVM writes for a declaration."""
-    loops, root = nodes_in(function.body, tirx.For), function.body
+    loops = nodes_in(function.body, tirx.For)
+    root = function.body
     if function.attrs.get("tirx.is_scheduled", False):
         return True
     if any(loop.kind != tirx.ForKind.SERIAL or loop.annotations for loop in loops):
@@ -59,7 +60,8 @@ def _is_plain_nest(nest: tirx.Stmt) -> bool:
 
 def lowered_body(function: tirx.PrimFunc) -> tirx.Stmt | None:
     """None if it is scheduled for a GPU, or calls code that a model's file would lack."""
-    loops, calls = nodes_in(function.body, tirx.For), nodes_in(function.body, Call)
+    loops = nodes_in(function.body, tirx.For)
+    calls = nodes_in(function.body, Call)
     if any(loop.kind == tirx.ForKind.THREAD_BINDING for loop in loops):
         return None
     if any(not isinstance(c.op, tvm.ir.Op) or c.op.name in _FOREIGN_CALLS for c in calls):

@@ -76,7 +76,8 @@ def _is_formula(block: s_tir.SBlock) -> bool:
 
 def _reduction(block: s_tir.SBlock) -> tuple[Callable[..., Expr], Expr] | None:
     """The reducer and the term whose step the block takes, if there are such."""
-    store, parts = block.body, [block.body.value]
+    store = block.body
+    parts = [block.body.value]
     while parts:
         term = parts.pop()
         if _reads(term, store.buffer):
@@ -100,10 +101,11 @@ def _reads(value: Expr, buffer: tirx.Buffer) -> bool:
 
 
 def _formula(
-    block: s_tir.SBlock, sizes: dict[Var, Expr], tensors: dict[Any, te.Tensor]
+    block: s_tir.SBlock, sizes: dict[Var, Expr], tensors: dict[tirx.Buffer, te.Tensor]
 ) -> Callable[..., Expr]:
     def formula(*at: Expr) -> Expr:
-        names, axes = dict(sizes), []
+        names = dict(sizes)
+        axes = []
         for index, value in zip(block.body.indices, at, strict=True):
             names[index] = value.astype(index.ty.dtype)
         for axis in block.iter_vars:

@@ -13,10 +13,11 @@ from topi_ext.tensor import indexing, selection
 
 
 def _from_any_order(inputs: Sequence[Held], options: Options) -> Choice:
-    """Where the indices keep their turns, the data is read as it lies."""
-    order, axes = inputs[0].order, options["axes"]
-    steered = [axis for axis in order if axes[axis] is None]
-    if steered != sorted(steered):
+    """The data is read as it lies, unless that would reorder the axes that are indexed."""
+    order = inputs[0].order
+    axes = options["axes"]
+    indexed = [axis for axis in order if axes[axis] is None]
+    if indexed != sorted(indexed):
         return Choice([], options, None)
     return Choice([order], {**options, "axes": tuple(axes[axis] for axis in order)}, None)
 

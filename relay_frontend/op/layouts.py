@@ -68,7 +68,7 @@ def leading_order(inputs: Sequence[Held]) -> Order:
     """The order of the input that would cost the most to reorder."""
     rank = max(len(held.shape) for held in inputs)
 
-    def weight(held: Held) -> tuple[Any, ...]:
+    def weight(held: Held) -> tuple[bool, int, bool]:
         varying = sum(not is_one(size) for size in held.shape)
         return not held.is_constant, varying, held.order != tuple(range(rank))
 

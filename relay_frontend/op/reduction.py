@@ -9,7 +9,8 @@ from topi_ext.tensor import reduction
 
 
 def _in_any_order(inputs: Sequence[Held], options: Options) -> Choice:
-    order, axes = inputs[0].order, options["axes"]
+    order = inputs[0].order
+    axes = options["axes"]
     kept = [axis for axis in order if options["keepdims"] or axis not in axes]
     moved = tuple(sorted(map(order.index, axes)))
     return Choice([order], {**options, "axes": moved}, tuple(map(sorted(kept).index, kept)))

@@ -23,7 +23,8 @@ class RegionClassifier(nn.Module):
 
     def __init__(self, patch: int = 4, width: int = 64, pooled: int = 7, classes: int = 10) -> None:
         super().__init__()
-        self.patch, self.pooled = patch, pooled
+        self.patch = patch
+        self.pooled = pooled
         self.features = nn.Sequential(
             _layer(3 * patch * patch, width, 1), _layer(width, width, 3), _layer(width, width, 3)
         )
@@ -58,7 +59,8 @@ def model() -> tuple[nn.Module, tuple[torch.Tensor, torch.Tensor]]:
     with fixed_seed():
         module = RegionClassifier().eval()
         image = torch.randn(1, 3, 224, 224)
-        corners, sides = torch.rand(100, 2) * 112, torch.rand(100, 2) * 96 + 16
+        corners = torch.rand(100, 2) * 112
+        sides = torch.rand(100, 2) * 96 + 16
     calibrate(module.features, (1, 3 * module.patch**2, 14, 14))
     return module, (image, torch.cat([torch.zeros(100, 1), corners, corners + sides], dim=1))
 

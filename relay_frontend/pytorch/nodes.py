@@ -55,7 +55,8 @@ def place_of(node: Node) -> str:
 
 def ancestors(nodes: Iterable[Node]) -> set[Node]:
     """`nodes`, and all that they are computed from."""
-    found, pending = set(), list(nodes)
+    found = set()
+    pending = list(nodes)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)

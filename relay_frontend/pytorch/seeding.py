@@ -15,7 +15,8 @@ from torch import nn
 
 from relay_frontend.pytorch.internals import BatchNorm
 
-_CALIBRATION_BATCH, _CALIBRATION_ELEMENTS = 8, 3_000_000
+_CALIBRATION_BATCH = 8
+_CALIBRATION_ELEMENTS = 3_000_000
 _SPREAD_OVER_PRIOR = 0.6  # of logits whose bias says that objects are rare
 _RESIDUAL_GAIN = 0.1  # at 1, a random ResNet-50 amplifies rounding 200-fold; at 0.1, 7-fold
 
@@ -89,10 +90,12 @@ def _batch_for(shape: Sequence[int]) -> int:
 def _measure_statistics(module: nn.Module, norms: list[Any], batch: torch.Tensor) -> None:
     momenta = [norm.momentum for norm in norms]
     for norm in norms:
-        norm.training, norm.momentum = True, 1.0
+        norm.training = True
+        norm.momentum = 1.0
     module(batch)
     for norm, momentum in zip(norms, momenta):
-        norm.training, norm.momentum = False, momentum
+        norm.training = False
+        norm.momentum = momentum
 
 
 def _is_batch_norm(layer: nn.Module) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import tvm_ffi
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # bytes: TVM's kernels count on it
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 _NUMPY_TYPES = np.ndarray, np.generic
 
@@ -41,7 +41,8 @@ def to_numpy(tensor: Any) -> np.ndarray:
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """An aligned array, not initialised."""
-    width, count = np.dtype(dtype).itemsize, math.prod(shape)
+    width = np.dtype(dtype).itemsize
+    count = math.prod(shape)
     try:
         spare = np.empty(count * width + ALIGNMENT, np.uint8)
     except MemoryError:  # NumPy's own subclass would come through TVM as a RuntimeError

@@ -22,15 +22,17 @@ Group = Sequence[Node]  # first to last
 
 
 def chained(graph: Graph, groups: Sequence[Group], target: Target) -> list[Group]:
-    caches, readers = backend_of(target).cache_bytes(target), graph.readers()
+    caches = backend_of(target).cache_bytes(target)
+    readers = graph.readers()
     if caches is None:
         return list(groups)
+    own_cache, all_caches = caches
     by_result = {group[-1].outputs[0]: group for group in groups}
     for result, group in list(by_result.items()):
         layer = next((node for node in group if node.kind is Kind.ANCHOR), None)
         if layer is None or not _is_pointwise(layer) or not _is_plain(group, layer):
             continue
-        (between, weight, *_), (own, together) = layer.inputs, caches
+        between, weight, *_ = layer.inputs
         first = by_result.get(between)
         if (
             first is None
@@ -39,8 +41,9 @@ def chained(graph: Graph, groups: Sequence[Group], target: Target) -> list[Group
             or not _is_cheap(first)
         ):
             continue
-        # Each strip reads all the weights again.
-        if between.is_static and _bytes(between) > together and _bytes(weight) <= own // 2:
+        spills = between.is_static and _bytes(between) > all_caches
+        # Each strip reads all the weights again, and needs half of the cache for itself.
+        if spills and weight.is_static and _bytes(weight) <= own_cache // 2:
             del by_result[between]
             by_result[result] = [*first, *_in_strips(group)]
     return list(by_result.values())
@@ -48,7 +51,8 @@ def chained(graph: Graph, groups: Sequence[Group], target: Target) -> list[Group
 
 def _in_strips(group: Group) -> Group:
     (result,) = (last := group[-1]).outputs
-    inner, options = Value(result.shape, result.dtype), {"axes": len(result.shape) - 1}
+    inner = Value(result.shape, result.dtype)
+    options = {"axes": len(result.shape) - 1}
     strips = Node(in_strips, [inner], options, [result], last.layer, Kind.GATHER)
     return [*group[:-1], replace(last, outputs=[inner]), strips]
 
@@ -84,4 +88,4 @@ def _is_cheap(group: Group) -> bool:
 
 
 def _bytes(value: Value) -> int:
-    return int(volume(value.shape) * np.dtype(value.dtype).itemsize) if value.is_static else 2**62
+    return int(volume(value.shape) * np.dtype(value.dtype).itemsize)

@@ -47,11 +47,13 @@ class _Layouts:
 
     def in_order(self, value: Value, order: Order | None, layer: str) -> Value:
         """`value` as it lies in `order`, which may add leading axes of size 1."""
-        rank, copies = len(value.shape), self._copies_of(value)
+        rank = len(value.shape)
+        copies = self._copies_of(value)
         order = _plain(rank) if order is None else order
         added = len(order) - rank
         if order[:added] == _plain(added):  # broadcasting supplies those
-            order, added = tuple(axis - added for axis in order[added:]), 0
+            order = tuple(axis - added for axis in order[added:])
+            added = 0
         if order in copies:
             return copies[order]
         shape = [*[1] * added, *value.shape]
@@ -82,7 +84,8 @@ def _varying(order: Sequence[int], shape: Shape) -> list[int]:
 
 def _reshape_choice(inputs: Sequence[Held], options: dict[str, Shape]) -> Choice:
     """Runs of axes that are merged or split keep their place in memory."""
-    (held,), shape = inputs, options["shape"]
+    (held,) = inputs
+    shape = options["shape"]
     runs = _matching_runs(held.shape, shape)
     moved = sorted(runs, key=lambda run: max(map(held.order.index, run[0])))
     if moved == runs:

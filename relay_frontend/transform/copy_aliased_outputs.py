@@ -13,9 +13,11 @@ def copy_aliased_outputs(graph: Graph, _: BuildOptions) -> Graph:
     for node in graph.nodes:
         if isinstance(node, Node) and node.operator is reshape:
             owners[node.outputs[0]] = owners.get(node.inputs[0], node.inputs[0])
-    result, taken = replace(graph, nodes=list(graph.nodes), outputs=[]), set(graph.inputs)
+    result = replace(graph, nodes=list(graph.nodes), outputs=[])
+    taken = set(graph.inputs)
     for value in graph.outputs:
-        owner, output = owners.get(value, value), value
+        owner = owners.get(value, value)
+        output = value
         if owner.is_constant or owner in taken:
             output = result.emit(
                 elementwise, value, function="cast", dtype=value.dtype, layer="output"

@@ -17,7 +17,8 @@ _SHARE_OF_RANGE = 0.25
 
 
 def fold_into_weights(graph: Graph, _: BuildOptions) -> Graph:
-    readers, constants = graph.readers(), Constants(graph.weights)
+    readers = graph.readers()
+    constants = Constants(graph.weights)
     # The results of layers with constant weights, which have one reader.
     foldable: dict[Value, Node] = {}
 
@@ -54,7 +55,8 @@ def _stays_in_range(constants: Constants, producer: Node, operand: Value) -> boo
     if len(known) < len(arrays):
         return False
     factor, weight, *bias = known
-    axes, limits = tuple(range(1, weight.ndim)), np.finfo(weight.dtype)
+    axes = tuple(range(1, weight.ndim))
+    limits = np.finfo(weight.dtype)
     peaks = np.maximum(weight.max(axes), -weight.min(axes))  # of each output channel
     with np.errstate(all="ignore"):
         factor = np.abs(factor).reshape(-1)
@@ -77,7 +79,8 @@ def _is_per_channel(operand: Value, producer: Node, dtype: str) -> bool:
 
 
 def _folded(graph: Graph, producer: Node, function: str, operand: Value) -> list[Value]:
-    (data, weight, *bias), layer = producer.inputs, producer.layer
+    data, weight, *bias = producer.inputs
+    layer = producer.layer
 
     def apply(a: Value, b: Value) -> Value:
         return graph.emit(elementwise, a, b, function=function, dtype=a.dtype, layer=layer)

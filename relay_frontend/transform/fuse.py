@@ -16,7 +16,7 @@ from schedules.planning.options import BuildOptions
 from topi_ext.language.sizes import is_one, same, volume
 
 _MOST_OPERATORS = 48  # past this, one expression gets slow to compile
-_FEW_CHANNELS = 16
+_FEW_CHANNELS = 16  # fewer rows than this can be read side by side, and stay cached
 
 
 @dataclass(eq=False)
@@ -39,7 +39,8 @@ def fuse_prepare(graph: Graph, _: BuildOptions) -> Graph:
 
 
 def _groups(graph: Graph, constants: bool) -> list[list[Node]]:
-    readers, groups = graph.readers(), dict[Any, _Group]()
+    readers = graph.readers()
+    groups: dict[Node, _Group] = {}
     for node in reversed(graph.nodes):
         if isinstance(node, KernelCall) or node.outputs[0].is_constant != constants:
             continue
@@ -48,7 +49,8 @@ def _groups(graph: Graph, constants: bool) -> list[list[Node]]:
         users: list[Any] = [user for value in node.outputs for user in readers.get(value, ())]
         group, *others = {groups.get(user) for user in users}
         if group is None or others or not _may_join(node, users, group):
-            group, users = _Group([]), []
+            group = _Group([])
+            users = []
         if _is_direct(node, users, group):
             group.direct.add(node)
         group.nodes.append(node)
@@ -115,7 +117,8 @@ def _is_transposition(node: Node) -> bool:
     """Whether a view makes a long innermost axis of elements that lie far apart."""
     if node.operator is not permute:
         return False
-    axes, shape = node.options["axes"], node.inputs[0].shape
+    axes = node.options["axes"]
+    shape = node.inputs[0].shape
     varying = [axis for axis in axes if not is_one(shape[axis])]
     if not varying or varying[-1] == max(varying):
         return False

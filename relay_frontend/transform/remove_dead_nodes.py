@@ -9,7 +9,8 @@ from schedules.planning.options import BuildOptions
 
 
 def remove_dead_nodes(graph: Graph, _: BuildOptions) -> Graph:
-    needed, kept = set(graph.outputs), list[Node | KernelCall]()
+    needed = set(graph.outputs)
+    kept: list[Node | KernelCall] = []
     for node in reversed(graph.nodes):
         assert isinstance(node, Node)
         used = [value for value in node.outputs if value in needed]

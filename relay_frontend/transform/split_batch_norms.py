@@ -14,7 +14,8 @@ def split_batch_norms(graph: Graph, _: BuildOptions) -> Graph:
 def _split(graph: Graph, node: Node) -> list[Value] | None:
     if node.operator is not batch_norm:
         return None
-    (data, mean, variance, weight, bias), layer = node.inputs, node.layer
+    data, mean, variance, weight, bias = node.inputs
+    layer = node.layer
 
     def apply(function: str, *operands: Value) -> Value:
         return graph.emit(elementwise, *operands, function=function, dtype=data.dtype, layer=layer)

@@ -1,5 +1,6 @@
 """Many functions as one shared library, compiled on all cores."""
 
+import functools
 import itertools
 import math
 import platform
@@ -9,7 +10,6 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import tvm
 from tvm import tirx
@@ -37,65 +37,73 @@ def link(
 
     TVM lets go of the GIL, so threads will do.
     """
-    linker, batches = _linker(target), _batches(list(functions))
-
-    def run_linker(output: str, objects: Sequence[str], **_: Any) -> None:
-        command = [linker, *_LINKER_FLAGS, "-o", output, *objects]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise RuntimeError(f"{linker} failed: {result.stderr.strip()}")
-
+    run_linker = functools.partial(_run_linker, _linker(target))
+    batches = _batches(list(functions))
     with (
         tempfile.TemporaryDirectory() as folder,
         ThreadPoolExecutor(threads.default_count()) as pool,
     ):
-        binaries: dict[str, bytes] = {}  # by CUDA source
-
-        def compile_devices(generated: tvm.runtime.Module) -> None:
-            for device in generated._collect_from_import_tree(lambda m: m.kind == "cuda"):
-                source = str(device.inspect_source("cuda"))
-                binaries[source] = nvcc.fatbin(source, target)
-
-        def compile_batch(batch: Sequence[str]) -> tuple[str, Sequence[tvm.runtime.Module]]:
-            path = str(Path(folder, f"{batch[0]}.o"))
-            generated = generate({name: functions[name] for name in batch}, target)
-            generated.write_to_file(path)
-            compile_devices(generated)
-            return path, generated.imports
-
-        def pack_imports(root: tvm.runtime.Module, *_: Any) -> str:
-            packed = (
-                tvm.get_global_func("runtime.ModulePackImportsToTensor")(root).numpy().tobytes()
-            )
-            blob, path = with_binaries(packed, binaries), str(Path(folder, "imports.o"))
-            as_object = tvm.get_global_func("codegen.codegen_blob")
-            as_object(blob, False, str(host_of(target)), "").write_to_file(path)
-            return path
-
-        compile_devices(module)
-        objects, path = [], Path(folder, "library.so")
+        files = _ObjectFiles(Path(folder), target)
+        files.compile_devices(module)
         # Host code finds its device code among the imports of the library that it is in.
         host = module._collect_dso_modules()[0]
+        compiled = pool.map(files.compile, [{n: functions[n] for n in batch} for batch in batches])
         counts = itertools.accumulate(map(len, batches))
-        for (compiled, devices), done in zip(pool.map(compile_batch, batches), counts, strict=True):
-            objects.append(compiled)
+        objects = []
+        for (path, devices), done in zip(compiled, counts, strict=True):
+            objects.append(path)
             for device in devices:
                 host.import_module(device)
             on_progress(done)
+        library = Path(folder, "library.so")
         module.export_library(
-            str(path),
+            str(library),
             fcompile=run_linker,
-            fpack_imports=pack_imports,
+            fpack_imports=files.pack_imports,
             addons=objects,
             workspace_dir=folder,
         )
-        return path.read_bytes()
+        return library.read_bytes()
+
+
+class _ObjectFiles:
+    """Writes one library's object files into a folder, from any number of threads."""
+
+    def __init__(self, folder: Path, target: Target) -> None:
+        self._folder = folder
+        self._target = target
+        self._binaries: dict[str, bytes] = {}  # by CUDA source
+
+    def compile(
+        self, functions: Mapping[str, tirx.PrimFunc]
+    ) -> tuple[str, Sequence[tvm.runtime.Module]]:
+        """The path of the host's code, and the modules of the device's."""
+        path = str(self._folder / f"{next(iter(functions))}.o")
+        generated = generate(functions, self._target)
+        generated.write_to_file(path)
+        self.compile_devices(generated)
+        return path, generated.imports
+
+    def compile_devices(self, module: tvm.runtime.Module) -> None:
+        for device in module._collect_from_import_tree(lambda m: m.kind == "cuda"):
+            source = str(device.inspect_source("cuda"))
+            self._binaries[source] = nvcc.fatbin(source, self._target)
+
+    def pack_imports(self, root: tvm.runtime.Module, *_: object) -> str:
+        """The path of what `root` imports, with our binaries in place of CUDA's source."""
+        packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(root)
+        blob = with_binaries(packed.numpy().tobytes(), self._binaries)
+        path = str(self._folder / "imports.o")
+        as_object = tvm.get_global_func("codegen.codegen_blob")
+        as_object(blob, False, str(host_of(self._target)), "").write_to_file(path)
+        return path
 
 
 def _batches(names: list[str]) -> list[list[str]]:
     """Dealt like cards, since slow kernels come in runs, and in pairs, so that no core idles."""
     count = math.ceil(len(names) / _FUNCTIONS_A_MODULE)
-    count += count % 2 if count > 1 else 0
+    if count > 1:
+        count += count % 2
     return [names[first::count] for first in range(count)]
 
 
@@ -107,3 +115,10 @@ def _linker(target: Target) -> str:
     if path := next(filter(None, map(shutil.which, names)), None):
         return path
     raise RuntimeError(f"building for {architecture} needs a linker: install {' or '.join(names)}")
+
+
+def _run_linker(linker: str, output: str, objects: Sequence[str], **_: object) -> None:
+    command = [linker, *_LINKER_FLAGS, "-o", output, *objects]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RuntimeError(f"{linker} failed: {result.stderr.strip()}")

@@ -29,12 +29,13 @@ def generate(functions: Mapping[str, tirx.PrimFunc], target: Target) -> tvm.runt
 def _trust_caller(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
     """TVM's checks of each argument take a third of a small kernel's time to compile."""
 
-    def unless_tvms(check: tirx.AssertStmt) -> tirx.Stmt:
-        return check if len(check.message_parts) == 1 else tirx.Evaluate(0)
+    def kept_if_ours(check: tirx.AssertStmt) -> tirx.Stmt:
+        is_ours = len(check.message_parts) == 1  # TVM's own messages come in several parts
+        return check if is_ours else tirx.Evaluate(0)
 
     if not func.attrs.get(TRUSTS_CALLER, False):
         return func
-    return func.with_body(tvm_ffi.structural_map(func.body, (tirx.AssertStmt, unless_tvms)))
+    return func.with_body(tvm_ffi.structural_map(func.body, (tirx.AssertStmt, kept_if_ours)))
 
 
 def _finish_host() -> tvm.transform.Pass:
@@ -43,6 +44,8 @@ def _finish_host() -> tvm.transform.Pass:
 
 
 def _register_pipeline(kind: str) -> None:
+    """TVM takes one as the passes for all code, and what makes those for host and for device."""
+
     def pipeline() -> tuple[Any, ...]:
         packaging = [
             tirx.transform.SplitHostDevice(),
@@ -56,5 +59,5 @@ def _register_pipeline(kind: str) -> None:
     tirx.register_tir_pipeline(f"topi_ext.{kind}", pipeline)
 
 
-_register_pipeline("llvm")
-_register_pipeline("cuda")
+for _kind in BACKENDS:
+    _register_pipeline(_kind)

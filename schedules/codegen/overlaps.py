@@ -29,7 +29,7 @@ def _as_tensor(array: Any) -> tvm_ffi.Tensor:
 
 
 def _addresses(tensor: tvm_ffi.Tensor) -> range:
-    """None for a tensor with gaps, which the kernel refuses."""
+    """Empty for a tensor with gaps, which the kernel refuses."""
     size = math.prod(tensor.shape) * tensor.dtype.itemsize * tensor.is_contiguous()
     return range(tensor.data_ptr(), tensor.data_ptr() + size)
 

@@ -28,7 +28,9 @@ def refuse_unguarded_copies(graph: Graph) -> None:
     for time, node in enumerate(nodes):
         if _name(node) not in _RESHAPES | _PACKS or not node.args:
             continue
-        source, copy, later = _traced(node.args[0]), _traced(node), nodes[time + 1 :]
+        source = _traced(node.args[0])
+        copy = _traced(node)
+        later = nodes[time + 1 :]
         if source is None or copy is None or _share(source, copy):
             continue
         if _is_a_view_of_one_row(node, source, copy) and (

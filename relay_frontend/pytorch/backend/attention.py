@@ -42,19 +42,38 @@ def multi_head(
     return result, shares.mean(1) if average else shares
 
 
-def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
-    projections, (uses_gelu, norm_first, eps) = rest[:4], rest[4:7]
-    mask, mask_type = (*rest[15:], None, None)[:2]
-    options: Any = *projections, mask, False, False, mask_type
+def encoder_layer(
+    x: Tensor,
+    width: int,
+    heads: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    uses_gelu: bool,
+    norm_first: bool,
+    eps: float,
+    scale1: Tensor,
+    shift1: Tensor,
+    scale2: Tensor,
+    shift2: Tensor,
+    weight1: Tensor,
+    bias1: Tensor,
+    weight2: Tensor,
+    bias2: Tensor,
+    mask: Tensor | None = None,
+    mask_type: int | None = None,
+) -> Tensor:
+    options: Any = qkv_weight, qkv_bias, out_weight, out_bias, mask, False, False, mask_type
 
     def attend(x: Tensor) -> Tensor:
         return multi_head(x, x, x, width, heads, *options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         activation = F.gelu if uses_gelu else torch.relu
-        return _linear(activation(_linear(x, *rest[11:13])), *rest[13:15])
+        return _linear(activation(_linear(x, weight1, bias1)), weight2, bias2)
 
-    for block, (scale, shift) in ((attend, rest[7:9]), (feed_forward, rest[9:11])):
+    for block, scale, shift in ((attend, scale1, shift1), (feed_forward, scale2, shift2)):
         if norm_first:
             x = x + block(F.layer_norm(x, [width], scale, shift, eps))
         else:

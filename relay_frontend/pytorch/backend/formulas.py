@@ -14,7 +14,8 @@ from relay_frontend.pytorch.backend import attention
 from relay_frontend.pytorch.internals import schema_of
 
 aten = torch.ops.aten
-_NEAREST, _BICUBIC, _ZEROS, _REFLECTION = 1, 2, 0, 2  # grid_sample's modes and paddings
+_NEAREST, _BICUBIC = 1, 2  # grid_sample's modes
+_ZEROS, _REFLECTION = 0, 2  # and its paddings
 
 
 def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
@@ -53,7 +54,8 @@ def _grid_sample_backward(grad: Tensor, x: Tensor, grid: Tensor, mode: int, *res
     places = grid.flatten(1, -2).unbind(-1)[::-1]
     taps = [_taps(place, size, mode, *rest[:2]) for place, size in zip(places, sizes)]
     batch = torch.arange(x.shape[0], device=x.device)[:, None]
-    for_image, for_places = torch.zeros_like(image), list(map(torch.zeros_like, places))
+    for_image = torch.zeros_like(image)
+    for_places = list(map(torch.zeros_like, places))
     for corner in itertools.product(*taps):
         pixels, shares, rates = zip(*corner)
         is_inside = torch.stack([(i >= 0) & (i < n) for i, n in zip(pixels, sizes)]).all(0)

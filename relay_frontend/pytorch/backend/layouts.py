@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.fx import Node
 
 Sizes = dict[sympy.Symbol, int]
+_ANY_SIZE = 1024  # all above 1 put the axes in the same order
 
 
 def formula(size: Any) -> Any:
@@ -47,8 +48,7 @@ class Layout:
 
     @property
     def order(self) -> tuple[int, ...]:
-        """Any sizes above 1 give the same."""
-        sizes = dict.fromkeys(self.symbols, 1 << 10)
+        sizes = dict.fromkeys(self.symbols, _ANY_SIZE)
         return memory_order([evaluate(stride, sizes) for stride in self.strides])
 
     def at(self, sizes: Sizes) -> tuple[list[int], list[int]]:

@@ -43,7 +43,8 @@ def _is_draw(node: Node) -> bool:
 
 
 def _hoisted(node: Node) -> Callable[[Sizes], Tensor]:
-    graph, arguments = node.graph, (node.args, node.kwargs)
+    graph = node.graph
+    arguments = node.args, node.kwargs
     # Dropout draws in place, and so in the order of its input's memory.
     target = aten.bernoulli_.float if node.target is aten.bernoulli.p else node.target
     with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
@@ -78,7 +79,8 @@ def forget_strides(graph: Graph) -> None:
 
 
 def _is_all_of_its_memory(node: Node) -> bool:
-    traced, whole = node.meta["val"], viewed_by(node).meta["val"]
+    traced = node.meta["val"]
+    whole = viewed_by(node).meta["val"]
     are_dense = is_dense(traced) and is_dense(whole)
     sizes = formula(traced.numel()), formula(traced.storage_offset())
     return are_dense and sizes == (formula(whole.numel()), 0)

@@ -40,7 +40,8 @@ class Stage:
     ) -> None:
         self._boxed_call = True  # AOTAutograd then passes one list, for us to empty
         graph = copy.deepcopy(module.graph)
-        self._options, self._kind = options, kind
+        self._options = options
+        self._kind = kind
         self._symbols = _places_of_symbols(graph.find_nodes(op="placeholder"))
         self._draws = hoist_draws(graph, self._symbols.keys())
         self._inputs = graph.find_nodes(op="placeholder")
@@ -76,7 +77,8 @@ class Stage:
     def _variant(self, args: Sequence[Any]) -> Variant:
         """Another is built only if our kernels need more of the sizes than TorchDynamo checks."""
         if not (variant := next((v for v in self._variants if v.accepts(args)), None)):
-            orders, is_training = list(self._results.values()), self._kind != "inference"
+            orders = list(self._results.values())
+            is_training = self._kind != "inference"
             with _naming_layers(self._module.graph):
                 variant = Variant(
                     self._module, args, self._weights, orders, self._options, is_training
@@ -97,7 +99,8 @@ class Stage:
                 return lambda _, __, sizes: evaluate(value, sizes)
             size = self._result(node, None)
             return lambda *given: size(*given).item()
-        layout, base = Layout.of(traced), viewed_by(node)
+        layout = Layout.of(traced)
+        base = viewed_by(node)
         base_layout = Layout.of(base.meta["val"])
         if base is not node and layout == base_layout:
             return self._output(base, is_saved)
@@ -106,7 +109,8 @@ class Stage:
             # The backward graph reads an image as it lies, and is fastest with channels last.
             is_image = is_saved and traced.dim() >= 4 and not _has_views(node)
             return self._result(node, (0, *range(2, traced.dim()), 1) if is_image else layout.order)
-        whole, offset = self._output(base, False), layout.offset - base_layout.offset
+        whole = self._output(base, False)
+        offset = layout.offset - base_layout.offset
         if base in self._results and not is_dense(base.meta["val"]):
             self._with_gaps[list(self._results).index(base)] = base_layout
 
@@ -157,6 +161,7 @@ def _places_of_symbols(inputs: Sequence[Node]) -> dict[sympy.Symbol, tuple[int, 
 
 def _has_views(node: Node) -> bool:
     """Whether the graph returns a view of `node` in another shape."""
-    own, outputs = Layout.of(node.meta["val"]), node.graph.output_node().all_input_nodes
+    own = Layout.of(node.meta["val"])
+    outputs = node.graph.output_node().all_input_nodes
     views = (n for n in outputs if isinstance(n.meta["val"], Tensor) and viewed_by(n) is node)
     return any(Layout.of(view.meta["val"]) != own for view in views)

@@ -92,7 +92,8 @@ class _Edge(torch.nn.Module):
         orders: Sequence[Order],
     ) -> None:
         super().__init__()
-        self.graph, self.orders = module, orders
+        self.graph = module
+        self.orders = orders
         inputs = module.graph.find_nodes(op="placeholder")
         self._traced = [node.meta["val"] for node in inputs]
         used = [place for place, node in enumerate(inputs) if node.users]

@@ -40,7 +40,8 @@ def reads_a_constant(graph: Graph, inputs: list[Node]) -> bool:
 @contextlib.contextmanager
 def following_constants(module: torch.nn.Module) -> Iterator[None]:
     """While `module` is traced, a constant tensor gives its value to Python code that asks."""
-    forward, weights = module.forward, weights_of(module)
+    forward = module.forward
+    weights = weights_of(module)
 
     @functools.wraps(forward)
     def following(*args: Any, **kwargs: Any) -> Any:

@@ -98,7 +98,8 @@ def _check_examples(found: list[tuple[Any, Axes]]) -> None:
         for axis, dim in axes.items():
             if not isinstance(dim, Dim):
                 continue
-            name, size = dim.__name__, tensor.shape[axis]
+            name = dim.__name__
+            size = tensor.shape[axis]
             if sizes.setdefault(name, size) != size:
                 raise ValueError(f"the examples give {name} two sizes, {sizes[name]} and {size}")
             if not dim.min <= size <= dim.max:

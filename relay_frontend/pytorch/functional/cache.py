@@ -69,7 +69,8 @@ def _folder() -> Path:
 @functools.cache
 def _compiler_digest() -> str:
     """Of our source, so that no kernel outlives the code that made it."""
-    root, digest = Path(__file__).parents[3], hashlib.sha256()
+    root = Path(__file__).parents[3]
+    digest = hashlib.sha256()
     for path in sorted(path for package in _PACKAGES for path in (root / package).rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()

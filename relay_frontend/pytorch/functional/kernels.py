@@ -9,7 +9,7 @@ import torch
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.functional import cache
 from relay_frontend.pytorch.functional.arguments import OpenSize, TensorType
-from relay_frontend.pytorch.internals import schema_of
+from relay_frontend.pytorch.internals import OpOverload, schema_of
 from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.model import Model
 
@@ -17,8 +17,9 @@ from relay_frontend.runtime.model import Model
 class Kernels:
     """`open_sizes` has, by name, each tensor's open axes, and each integer that is open."""
 
-    def __init__(self, operator: Any, open_sizes: Mapping[str, Sequence[int]]) -> None:
-        self._operator, self._open = operator, open_sizes
+    def __init__(self, operator: OpOverload, open_sizes: Mapping[str, Sequence[int]]) -> None:
+        self._operator = operator
+        self._open = open_sizes
         self._names = [parameter.name for parameter in schema_of(operator).arguments]
         is_tensor = [str(parameter.type) == "Tensor" for parameter in schema_of(operator).arguments]
         self._tensors = sum(is_tensor)  # they come first

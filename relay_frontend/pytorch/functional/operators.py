@@ -119,7 +119,8 @@ def _gradient(operator: Any, saves: Callable[..., Sequence[Tensor]] = lambda *_:
     """
 
     def remember(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.shape, ctx.count = inputs[0].shape, len(inputs)
+        ctx.shape = inputs[0].shape
+        ctx.count = len(inputs)
         ctx.options = [value for value in inputs if not isinstance(value, Tensor)]
         ctx.save_for_backward(*saves(inputs, output))
 

@@ -37,7 +37,8 @@ _INEXACT = ("aten.multi_margin_loss", "aten.multilabel_margin_loss")
 
 def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
     """A graph from `node.all_input_nodes` to its result, or None if it is no simpler."""
-    target, sources = node.target, node.all_input_nodes
+    target = node.target
+    sources = node.all_input_nodes
     values = [source.meta["val"] for source in sources]
     mode = detect_fake_mode([*values, node.meta.get("val")])
     if not isinstance(target, OpOverload) or mode is None or mode.shape_env is None:
@@ -58,7 +59,8 @@ def decompose(node: Node, kept: Container[str]) -> GraphModule | None:
     stuck = any(inner.target is target or _is_mutable(inner) for inner in graph.graph.nodes)
     if stuck:
         return None
-    output, traced = graph.graph.output_node(), node.meta.get("val")
+    output = graph.graph.output_node()
+    traced = node.meta.get("val")
     if isinstance(traced, tuple | list):
         pairs = zip(output.args[0], traced, strict=True)
         output.args = ([part if _is_like(part, whole) else None for part, whole in pairs],)

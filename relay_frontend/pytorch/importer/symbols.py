@@ -57,7 +57,8 @@ class Symbols:
 
     def late_conditions(self) -> tuple[Condition, ...]:
         """The facts about sizes that data decides."""
-        known, conditions = self._ranges.keys() | self._found.keys(), dict[str, str]()
+        known = self._ranges.keys() | self._found.keys()
+        conditions: dict[str, str] = {}
         for fact, reason in self._facts().items():
             if fact.free_symbols <= known and not fact.free_symbols.isdisjoint(self._found):
                 conditions.setdefault(_python(fact.xreplace(self._found)), reason)
@@ -120,7 +121,8 @@ class Symbols:
         for name, node in inputs.nodes.items():
             shape: list[int | str] = []
             for axis, size in enumerate(node.meta["val"].shape):
-                traced, dim = _expression(size), declared.get(node, {}).get(axis)
+                traced = _expression(size)
+                dim = declared.get(node, {}).get(axis)
                 if traced.is_number:
                     shape.append(int(traced))
                     continue

@@ -11,6 +11,8 @@ from relay_frontend.pytorch.shapes.nests import blanks, read_shapes, shapes, siz
 from relay_frontend.pytorch.shapes.paths import explore, known_outputs
 from relay_frontend.pytorch.shapes.rules import rule_of
 
+_ANY_SIZE = 1000  # at which to see whether a formula gives an integer
+
 
 def output_shape_for(module: Any, shape: Any, /, *more_shapes: Any, **options: Any) -> Any:
     """The shape of `module(x, **options)` for an `x` of `shape`. `module` is left as it was.
@@ -23,7 +25,8 @@ def output_shape_for(module: Any, shape: Any, /, *more_shapes: Any, **options: A
     args = tuple(map(read_shapes, (shape, *more_shapes)))
     if rule := rule_of(module):
         return shapes(read_shapes(rule(*shapes(args), **shapes(options))))
-    model, kwargs = runnable(module), blanks(options)
+    model = runnable(module)
+    kwargs = blanks(options)
     symbols = _symbols((args, kwargs))
     if not symbols:
         return shapes(known_outputs(model, args, kwargs))
@@ -33,7 +36,7 @@ def output_shape_for(module: Any, shape: Any, /, *more_shapes: Any, **options: A
 def _symbols(inputs: Any) -> list[sympy.Symbol]:
     formulas = [size for size in sizes(inputs) if isinstance(size, sympy.Expr)]
     for formula in formulas:
-        if not isinstance(evaluate(formula, dict.fromkeys(formula.free_symbols, 1000)), int):
+        if not isinstance(evaluate(formula, dict.fromkeys(formula.free_symbols, _ANY_SIZE)), int):
             raise ValueError(f"size {formula} may not be a whole number; use // or sympy.floor")
     found = (symbol for formula in formulas for symbol in sorted(formula.free_symbols, key=str))
     return list(dict.fromkeys(found))

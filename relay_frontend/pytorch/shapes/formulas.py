@@ -43,6 +43,8 @@ _ARITHMETIC: dict[Any, Callable[..., Any]] = {
     sympy.Gt: operator.gt,
     sympy.Ge: operator.ge,
 }
+_LARGEST_DENOMINATOR = 1000  # a scale that a person wrote has three decimals at most
+_MULTIPLES = range(1, 4096)  # of a scale's denominator: the sizes at which its rounding is tried
 
 
 def plain(expr: Any, meaning: Mapping[Any, Any]) -> Any:
@@ -75,7 +77,8 @@ def evaluate(expr: Any, values: Mapping[Any, Any]) -> Any:
         )
         return evaluate(next(taken), values)
     if expr.func in (sympy.floor, sympy.ceiling):
-        (inner,), is_floor = expr.args, expr.func is sympy.floor
+        (inner,) = expr.args
+        is_floor = expr.func is sympy.floor
         terms = sympy.Add.make_args(inner)
         if any(factor.is_Float for term in terms for factor in sympy.Mul.make_args(term)):
             return (math.floor if is_floor else math.ceil)(evaluate(inner, values))
@@ -109,8 +112,8 @@ def as_function(expr: Any, symbols: tuple[sympy.Symbol, ...]) -> Callable[..., A
 def _exact(number: sympy.Float) -> Any:
     """A scale as a fraction, unless floats round its multiples otherwise: 100 * 0.29 < 29."""
     scale = float(number)
-    top, bottom = Fraction(scale).limit_denominator(1000).as_integer_ratio()
-    is_exact = all(scale * (bottom * k) == top * k for k in range(1, 4096))
+    top, bottom = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
+    is_exact = all(scale * (bottom * k) == top * k for k in _MULTIPLES)
     return sympy.Rational(top, bottom) if is_exact else sympy.Float(scale)
 
 

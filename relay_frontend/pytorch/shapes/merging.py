@@ -63,7 +63,8 @@ def _is_size(value: Any) -> bool:
 def _require_exact_quotients(path: Path, symbols: list[sympy.Symbol]) -> None:
     """A formula's quotients are exact, but in floating point 49 * (1 / 49) is less than 1."""
     for size in filter(divides_floats, sizes(path.outputs)):
-        formula, function = plain(size, {}), function_of(size, path.point)
+        formula = plain(size, {})
+        function = function_of(size, path.point)
         for point in filter(path.contains, neighbours(path.point)):
             exact = evaluate(formula, dict(zip(variables(len(point)), point)))
             if isinstance(rounded := function(*point), int) and rounded != exact:

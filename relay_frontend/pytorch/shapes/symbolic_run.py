@@ -93,7 +93,8 @@ class SymbolicRun(DryRun):
         return result
 
     def _note(self, expr: Any, value: Any) -> None:
-        expr, place = expr.xreplace(self._variables), self.places[-1]
+        expr = expr.xreplace(self._variables)
+        place = self.places[-1]
         is_own = self._pending is None
         if isinstance(value, bool):
             condition = Condition(expr if value else sympy.Not(expr), place, is_open=is_own)

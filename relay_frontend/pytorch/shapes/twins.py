@@ -120,7 +120,8 @@ def _prepare(twin: nn.Module) -> None:
 
 def _unsized(table: dict[str, Any], key: str) -> UninitializedParameter:
     """A lazy weight that can become a fake tensor, whose sizes may be symbolic."""
-    weight, dtype = UninitializedParameter(), table[key].dtype
+    weight = UninitializedParameter()
+    dtype = table[key].dtype
     weight.materialize = lambda shape, *_, **__: table.update(
         {key: torch.empty(shape, dtype=dtype)}
     )

@@ -13,6 +13,7 @@ from relay_frontend.pytorch.sources import embedded_code
 from relay_frontend.pytorch.sources.source import Source
 
 _TRANSFORMERS_CLASS = re.compile(rb'type\\": \\"(transformers(?:\.[A-Za-z]\w*)+)\\"')
+_CHUNK_BYTES = 16 << 20
 
 
 def from_file(path: Path) -> Source:
@@ -46,7 +47,7 @@ def checked_entries(path: Path) -> set[str]:
             for entry in archive.infolist():
                 if entry.CRC:  # `set_crc32_options(False)` leaves them zero
                     with archive.open(entry) as member:
-                        while member.read(1 << 24):
+                        while member.read(_CHUNK_BYTES):
                             pass
             return {name.rpartition("/")[2] for name in archive.namelist()}
     except Exception as error:  # a damaged archive fails in any of many readers

@@ -14,7 +14,9 @@ from relay_frontend.pytorch.sources import input_names
 from relay_frontend.runtime.signature import TensorInfo
 from relay_frontend.vision.preprocessing import Preprocessing
 
-_DYNAMIC_BATCH, _DYNAMIC_SIZE = 2, 64  # the example's size where the user and the model give none
+# An example's sizes, where the user and the model give none. Export would fix a size of 1.
+_DYNAMIC_BATCH = 2
+_DYNAMIC_SIZE = 64
 _PHOTOGRAPH = (3, 480, 640)
 
 

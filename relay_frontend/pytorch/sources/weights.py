@@ -12,6 +12,8 @@ import torch
 
 from relay_frontend.pytorch.sources.files import checked_entries
 
+_LONGEST_REASON = 400  # characters: PyTorch lists every key that does not fit
+
 
 def read_state(path: Path) -> Mapping[str, Any]:
     if path.suffix != ".safetensors" and zipfile.is_zipfile(path):
@@ -46,5 +48,5 @@ def fitting(path: Path) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, TypeError, ValueError) as error:
-        reason = textwrap.shorten(str(error), 400)
+        reason = textwrap.shorten(str(error), _LONGEST_REASON)
         raise ValueError(f"the weights in {path} do not fit the model: {reason}") from error

@@ -44,7 +44,8 @@ class Comparison:
     def __init__(self, ours: Detections, theirs: Detections) -> None:
         ours, theirs = _tensors(ours), _tensors(theirs)
         twins = _twins(ours, theirs)
-        self._found, self._count = len(ours["boxes"]), len(theirs["boxes"])
+        self._found = len(ours["boxes"])
+        self._count = len(theirs["boxes"])
         self._share = len(twins) / longest if (longest := max(self._found, self._count)) else 1.0
         self._counts = {self._count}  # of PyTorch's, however it rounds
         missing = _Unmatched(theirs, set(range(self._count)).difference(twins.values()))
@@ -97,10 +98,12 @@ class _Unmatched:
     """The detections of one side that the other lacks."""
 
     def __init__(self, side: Detections, places: set[int]) -> None:
-        self._places, self._scores = sorted(places), side["scores"]
+        self._places = sorted(places)
+        self._scores = side["scores"]
         self.found = {name: values[self._places] for name, values in side.items()}
         self.is_tied = torch.zeros(len(places), dtype=torch.bool)
-        self.exactly, self.roughly = _Presence(len(places)), _Presence(len(places))
+        self.exactly = _Presence(len(places))
+        self.roughly = _Presence(len(places))
 
     def note(self, rerun: Detections) -> None:
         has_twin = torch.zeros_like(self.is_tied)

@@ -53,7 +53,8 @@ def widen(terms: Values, plain: Values, nudged: Values) -> None:
 class _Run(Interpreter):
     def __init__(self, captured: Capture, nodes: Container[Node]) -> None:
         super().__init__(captured.program.graph_module)
-        self._program, self._nodes = captured.program, nodes
+        self._program = captured.program
+        self._nodes = nodes
         self._values: Values = {}
 
     def values(self, inputs: Any) -> Values:
@@ -74,7 +75,8 @@ class _Run(Interpreter):
 class _NudgedRun(_Run):
     def __init__(self, captured: Capture, nodes: Container[Node], seed: int, step: float) -> None:
         super().__init__(captured, nodes)
-        self._random, self._step = torch.Generator().manual_seed(seed), step
+        self._random = torch.Generator().manual_seed(seed)
+        self._step = step
 
     def _value(self, node: Node) -> Any:
         value = super()._value(node)

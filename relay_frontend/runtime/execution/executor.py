@@ -22,7 +22,8 @@ class Executor:
     """Runs one artifact. Make it, and use all but its `run`, in jobs of its device's `run`."""
 
     def __init__(self, artifact: Artifact, device: Device) -> None:
-        self.device, self._faults = device, artifact.faults
+        self.device = device
+        self._faults = artifact.faults
         self._memory = tuple(map(tvm_ffi.convert, (Slots().reserve, allocate)))
         self._library = load_library(artifact.library)
         self.use_weights(artifact.weights)

@@ -118,7 +118,8 @@ class Gpu:
 @contextlib.contextmanager
 def _current(index: int) -> Iterator[None]:
     """TVM makes its GPU the thread's current one, which would move PyTorch's next tensors too."""
-    runtime, before = cuda_runtime(), ctypes.c_int(index)
+    runtime = cuda_runtime()
+    before = ctypes.c_int(index)
     runtime.cudaGetDevice(ctypes.byref(before))
     if before.value == index:
         yield

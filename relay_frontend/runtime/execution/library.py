@@ -12,7 +12,7 @@ from schedules.host.loading import load_library
 from schedules.host.statuses import without_statuses
 
 CPU = (1, 0)  # DLPack's device type and index
-NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2
+NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2  # TVM's AllocatorType
 
 
 def new_vm(library: Any, device: tuple[int, int], allocator: int) -> Any:

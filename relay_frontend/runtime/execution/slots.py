@@ -28,7 +28,8 @@ class Slots:
 
 def _new(size: int) -> tuple[int, Any]:
     """With room to spare, which costs nothing until it is touched, so that it seldom moves."""
-    return size + size // 4, allocate([size + size // 4])
+    roomy = size + size // 4
+    return roomy, allocate([roomy])
 
 
 def allocate(size: Sequence[int]) -> Any:

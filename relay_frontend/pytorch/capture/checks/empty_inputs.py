@@ -42,7 +42,8 @@ def sizes_with_a_path_for_zero(module: torch.nn.Module, program: ExportedProgram
             if not _is_an_operators(error):
                 found.append(frozenset(zeros))
             return False
-        fingerprints, labels = Fingerprints(), range(len(inputs))
+        fingerprints = Fingerprints()
+        labels = range(len(inputs))
         results = fingerprints.of_results(program, labels, values)
         is_alike = empty.call_spec.out_spec == program.call_spec.out_spec
         if not is_alike or results != fingerprints.of_results(empty, labels, {}):

@@ -123,7 +123,8 @@ class _Reading:
         name = name_of(node.target)
         if name not in _RESHAPES | _COPIES | _COPIES_IF_ALIKE | {"slice"}:
             return False
-        source, result = self._read(node.args[0]), self._print(node.meta["val"], 0)
+        source = self._read(node.args[0])
+        result = self._print(node.meta["val"], 0)
         if source.dtype != result.dtype:
             return False
         is_alike = source.shape == result.shape

@@ -46,7 +46,8 @@ def later_results(
         changes = aged.changes()
         aged.restore()
         if _age(holders, changes, unknown):  # a branch changed something else, which any may read
-            aged, pending = Snapshot(holders), [[]]
+            aged = Snapshot(holders)
+            pending = [[]]
     unknown.planned, unknown.answers = [], []
     return [*results, call()]  # this one sees what the last path wrote into tensors
 
@@ -90,7 +91,9 @@ def _age(holders: list[Holder], changes: list[Change], unknown: "_Unknown") -> b
 
 
 def _aged_entries(change: Change, unknown: "_Unknown") -> Contents:
-    container, old, new = change.holder.container, change.old, change.new
+    container = change.holder.container
+    old = change.old
+    new = change.new
     if old is unknown or isinstance(old, bytes):  # bytes are a generator's state
         return {}
     if isinstance(container, set):

@@ -27,7 +27,8 @@ def refuse_state(module: torch.nn.Module, args: Any, kwargs: Any, changed: list[
         program = export(repeated, (calls,), {}).program
     except Exception as error:  # the user's code runs here, and may raise anything
         raise ValueError(_refusal(changed)) from error
-    fingerprints, per_call = Fingerprints(), len(pytree.tree_leaves((args, kwargs)))
+    fingerprints = Fingerprints()
+    per_call = len(pytree.tree_leaves((args, kwargs)))
 
     def results_of(call: int) -> list[Any]:
         labels = [(other - call, leaf) for other in range(_CALLS) for leaf in range(per_call)]

@@ -29,9 +29,11 @@ def top_count(input: Tensor, orig_kval: int, axis: int) -> Any:
 
 def propose(self: Any, images: Any, features: dict[str, Tensor], targets: Any = None) -> Any:
     maps = list(features.values())
-    levels, proposals = list(zip(*self.head(maps))), []
+    levels = list(zip(*self.head(maps)))
+    proposals = []
     for image, anchors in enumerate(self.anchor_generator(images, maps)):
-        best, start = [], 0
+        best = []
+        start = 0
         for level, (objectness, deltas) in enumerate(levels):
             logits = objectness[image].permute(1, 2, 0).flatten()
             top, places = logits.topk(top_count(logits, self.pre_nms_top_n(), 0))
@@ -39,10 +41,8 @@ def propose(self: Any, images: Any, features: dict[str, Tensor], targets: Any = 
             best.append((top, codes, places + start, torch.full_like(places, level)))
             start += logits.shape[0]
         logits, codes, places, groups = map(torch.cat, zip(*best))
-        boxes, scores = (
-            _boxes(self, codes, anchors[places], images.image_sizes[image]),
-            logits.sigmoid(),
-        )
+        boxes = _boxes(self, codes, anchors[places], images.image_sizes[image])
+        scores = logits.sigmoid()
         is_fit = _is_at_least(boxes, self.min_size) & (scores >= self.score_thresh)
         found = _where(is_fit, boxes, scores, groups)
         proposals.append(_suppressed(*found, self.nms_thresh, self.post_nms_top_n())[0])
@@ -56,7 +56,8 @@ def detect_in_regions(
     proposals: list[Tensor],
     image_shapes: Any,
 ) -> Any:
-    counts, results = [regions.shape[0] for regions in proposals], []
+    counts = [regions.shape[0] for regions in proposals]
+    results = []
     heads = (
         class_logits.softmax(-1).split(counts),
         box_regression.unflatten(1, (-1, 4)).split(counts),
@@ -73,7 +74,8 @@ def detect_in_regions(
 def detect_in_one_shot(
     self: Any, head_outputs: dict[str, Tensor], image_anchors: list[Tensor], image_shapes: Any
 ) -> list[dict[str, Tensor]]:
-    heads, results = (head_outputs["cls_logits"].softmax(-1), head_outputs["bbox_regression"]), []
+    heads = head_outputs["cls_logits"].softmax(-1), head_outputs["bbox_regression"]
+    results = []
     for scores, codes, anchors, size in zip(*heads, image_anchors, image_shapes):
         by_class = torch.where(scores > self.score_thresh, scores, -torch.inf).T[1:]
         top, places = by_class.topk(top_count(by_class, self.topk_candidates, 1))

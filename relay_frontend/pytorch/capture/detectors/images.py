@@ -41,11 +41,9 @@ def batch_images(_self: Any, images: Sequence[Tensor], size_divisible: int = 32)
 
 def pool_levels(self: Any, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: Any) -> Tensor:
     """As in torchvision, the first sizes that a pooler meets fix its scales."""
-    maps, scales, mapper = (
-        poolers._filter_input(x, self.featmap_names),
-        self.scales,
-        self.map_levels,
-    )
+    maps = poolers._filter_input(x, self.featmap_names)
+    scales = self.scales
+    mapper = self.map_levels
     if scales is None or mapper is None:
         shapes = [SimpleNamespace(shape=list(map(_in_example, m.shape[-2:]))) for m in maps]
         sizes = [list(map(_in_example, size)) for size in image_shapes]

@@ -37,7 +37,8 @@ def traceable_detectors() -> Iterator[None]:
 
 
 def _swaps() -> list[tuple[Any, str, Callable[..., Any]]]:
-    proposer, resizer = rpn.RegionProposalNetwork, transform.GeneralizedRCNNTransform
+    proposer = rpn.RegionProposalNetwork
+    resizer = transform.GeneralizedRCNNTransform
     return [
         (transform, "_resize_image_and_masks", images.resize),
         (transform, "paste_masks_in_image", images.paste_masks),

@@ -70,7 +70,8 @@ class Pooler:
     def _matched(cls, result: Value) -> "Pooler":
         maps: list[Value] = []
         scales: list[float] = []
-        numbers, shared = [], set()
+        numbers = []
+        shared = set()
         while not maps or result.node().kind() != "aten::zeros":
             result, axis, places, part = _inputs(result, "aten::scatter")
             aligned = _inputs(part, "aten::to")[0]

@@ -127,7 +127,9 @@ class _Frame:
             case "prim::If":
                 return self.run(list(node.blocks())[0 if args[0] else 1], [])
             case "prim::Loop":
-                (body,), (count, goes_on, *carried), index = node.blocks(), args, 0
+                (body,) = node.blocks()
+                count, goes_on, *carried = args
+                index = 0
                 while goes_on and index < count:
                     goes_on, *carried = self.run(body, [index, *carried])
                     index += 1
@@ -137,11 +139,13 @@ class _Frame:
             case "prim::CallFunction":
                 return _call_function(node, args[1:])
             case "prim::GetAttr":
-                module, name = args[0], node.s("name")
+                module = args[0]
+                name = node.s("name")
                 mirrored = buffers_of(module) | children_of(module)
                 return [mirrored[name] if name in mirrored else module._script().getattr(name)]
             case "prim::CallMethod":
-                module, method = args[0], node.s("name")
+                module = args[0]
+                method = node.s("name")
                 # Export learns of a layer from its being called; `self.helper()` is no new layer.
                 if node.inputsAt(0).node().kind() == "prim::Param":
                     return [_call_method(module, method, args[1:])]

@@ -61,7 +61,8 @@ def linspace(ctx: Context, start: Any, end: Any, steps: int, **_: Any) -> Tensor
     wide = functools.partial(ctx.apply, dtype="float64")
     if steps == 1:
         return ctx.reshape(ctx.apply("cast", start), [1])
-    step, half = wide("div", wide("sub", end, start), steps - 1), steps // 2
+    step = wide("div", wide("sub", end, start), steps - 1)
+    half = steps // 2
 
     def run(origin: Any, first: int, length: int) -> Tensor:
         counts = ctx.emit(movement.arange(length=length, start=first, step=1, dtype="float64"))

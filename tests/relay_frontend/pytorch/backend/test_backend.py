@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import relay_frontend as relay
 from relay_frontend.pytorch.backend import stage
+from relay_frontend.pytorch.backend.options import BackendOptions
 from tests.helpers import assert_close
 from tests.topi_ext.gradients.backward_passes import with_gradients
 
@@ -208,6 +209,17 @@ def test_a_refusal_names_the_layer_and_its_remedy_works():
         compiled(module)(x)
     options = {"custom_convert_map": {"aten::special_airy_ai": lambda inputs, _: inputs[0]}}
     assert_close(compiled(module, options=options)(x), x)
+
+
+def test_the_options_are_those_of_compile():
+    options = BackendOptions.of({"winograd": False, "tuning_records": ()}, None)
+    assert not options.build.winograd and not options.build.history.best
+    assert BackendOptions.of({}, None).build.winograd
+    for name in ("target", "dump_ir", "winnograd"):
+        with pytest.raises(
+            ValueError, match=f"unknown option '{name}'; there are custom.*winograd"
+        ):
+            BackendOptions.of({name: None}, None)
 
 
 def test_refusals(sizes_from_data):
