@@ -16,6 +16,7 @@ from relay_frontend.cli import main
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.pytorch.functional import cache
 from relay_frontend.runtime import model_file
+from relay_frontend.runtime.model import runner_of
 from schedules.host import destinations
 from schedules.host.atomic_write import atomic_write
 
@@ -141,9 +142,11 @@ def test_a_replaced_file_keeps_its_access_list(tmp_path, model):
 
 @pytest.mark.parametrize("how", [pytest.param("owner", marks=as_root), "mode", "link", "pipe"])
 def test_the_cache_loads_only_what_no_one_else_could_write(tmp_path, monkeypatch, model, how):
+    artifact = runner_of(model).artifact
+
     def is_built():
         builds = []
-        cache.model("neg", "", torch.device("cpu"), 1, lambda: builds.append(model) or model)
+        cache.model("neg", "", torch.device("cpu"), 1, lambda: builds.append(model) or artifact)
         return bool(builds)
 
     monkeypatch.setenv("TOPI_EXT_CACHE_DIR", str(tmp_path))
