@@ -5,7 +5,8 @@ import struct
 import sys
 from pathlib import Path
 
-sys.modules["torch"] = None  # which tvm_ffi would import, for minutes under an emulator
+# tvm_ffi would import these, for minutes under an emulator.
+sys.modules["torch"] = sys.modules["ml_dtypes"] = None
 
 import tvm_ffi  # noqa: E402
 

@@ -4,7 +4,7 @@ import sys
 import time
 import warnings
 
-sys.modules["torch"] = None
+sys.modules["torch"] = sys.modules["ml_dtypes"] = sys.modules["sklearn"] = None  # slow to import
 
 import numpy as np  # noqa: E402
 import tvm  # noqa: E402
