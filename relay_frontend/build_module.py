@@ -14,7 +14,7 @@ import tvm
 
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.kernel_costs import kernel_info
-from relay_frontend.emit.library import library_of
+from relay_frontend.emit.library import library_of, probes_for
 from relay_frontend.emit.write_relax import Function, write_relax
 from relay_frontend.emit.write_signature import signature_of
 from relay_frontend.graph.ir import Value
@@ -24,7 +24,6 @@ from relay_frontend.runtime.execution.library import prepared_weights
 from relay_frontend.runtime.model import Model
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.transform.pipeline import run_phases
-from schedules.backends import backend_of
 from schedules.planning.options import BuildOptions
 from schedules.records.history import Logs
 from schedules.targets import TargetLike, machine_of
@@ -83,10 +82,10 @@ def build_unprepared(
         kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
         faults=tuple(main.faults),
     )
-    probes = backend_of(target).probes(target)
+    probes = [probes_for(target)]
     library = library_of(main, target, probes, "compiling", dump, artifact.replays)
     preparation = Preparation(
-        library=library_of(prepare, options.preparing, {}, "packing weights", IrDump(None)),
+        library=library_of(prepare, options.preparing, (), "packing weights", IrDump(None)),
         weights=tuple(lowered.weights.values()),
         names=tuple(value.name for value in lowered.weights),
         faults=tuple(prepare.faults),

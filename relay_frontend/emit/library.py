@@ -1,16 +1,18 @@
 """A Relax function and its kernels, as one shared library."""
 
+import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import tvm
-from tvm import relax, tirx
+from tvm import relax
 from tvm.target import Target
 
 from relay_frontend.emit import add_replay
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.write_relax import Function
 from schedules import codegen
+from schedules.backends import backend_of
 from schedules.targets import host_of
 
 _log = logging.getLogger("topi_ext")
@@ -35,7 +37,7 @@ RELAX_PHASES: dict[str, list[tvm.transform.Pass]] = {
 def library_of(
     function: Function,
     target: Target,
-    extras: Mapping[str, tirx.PrimFunc],
+    extras: Sequence[codegen.ObjectFile],
     activity: str,
     dump: IrDump,
     replays: bool = False,
@@ -48,9 +50,19 @@ def library_of(
             mod = tvm.transform.Sequential(passes)(mod)
             dump(phase, mod)
         executable = relax.build(mod, host_of(target), relax_pipeline=None)
-    executable.mod.import_module(codegen.generate(extras, target))
 
     def report(done: int) -> None:
         _log.debug(activity, extra={"progress": (activity, done, len(function.kernels))})
 
-    return codegen.link(executable.mod, function.kernels, target, report)
+    return codegen.link(executable.mod, function.kernels, target, report, extras)
+
+
+def probes_for(target: Target) -> codegen.ObjectFile:
+    """The kernels by which a profile measures the machine. Every model for `target` has them."""
+    return _probes_for(str(target))
+
+
+@functools.cache  # they take longer to compile than a small model does
+def _probes_for(target_json: str) -> codegen.ObjectFile:
+    target = Target(target_json)
+    return codegen.ObjectFile.of(backend_of(target).probes(target), target)

@@ -1,6 +1,6 @@
 """From planned functions to machine code."""
 
-from schedules.codegen.linking import link
+from schedules.codegen.linking import ObjectFile, link
 from schedules.codegen.lowering import TRUSTS_CALLER, generate
 
-__all__ = ["TRUSTS_CALLER", "generate", "link"]
+__all__ = ["TRUSTS_CALLER", "ObjectFile", "generate", "link"]

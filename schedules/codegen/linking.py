@@ -1,6 +1,5 @@
 """Many functions as one shared library, compiled on all cores."""
 
-import functools
 import itertools
 import math
 import platform
@@ -9,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import tvm
@@ -27,76 +27,80 @@ _FUNCTIONS_A_MODULE = 4  # starting LLVM costs about as much as a small kernel
 _LINKER_FLAGS = ("-shared", "-s", "--eh-frame-hdr", "-z", "noexecstack", "-z", "now")
 
 
+@dataclass(frozen=True)
+class ObjectFile:
+    """Host code that is ready to be linked, into any number of libraries."""
+
+    code: bytes
+    devices: Sequence[tvm.runtime.Module]  # the device code that it launches
+
+    @classmethod
+    def of(cls, functions: Mapping[str, tirx.PrimFunc], target: Target) -> "ObjectFile":
+        module = generate(functions, target)
+        return cls(_object_code(module), tuple(module.imports))
+
+
 def link(
     module: tvm.runtime.Module,
     functions: Mapping[str, tirx.PrimFunc],
     target: Target,
     on_progress: Callable[[int], None] = lambda _: None,
+    ready: Sequence[ObjectFile] = (),
 ) -> bytes:
-    """A shared library of `module`, which must hold some host code, and `functions`.
+    """A shared library of `module`, `functions`, and the object files that are `ready`.
 
     TVM lets go of the GIL, so threads will do.
     """
-    run_linker = functools.partial(_run_linker, _linker(target))
+    linker = _linker(target)
     batches = _batches(list(functions))
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ThreadPoolExecutor(threads.default_count()) as pool,
-    ):
-        files = _ObjectFiles(Path(folder), target)
-        files.compile_devices(module)
-        # Host code finds its device code among the imports of the library that it is in.
-        host = module._collect_dso_modules()[0]
-        compiled = pool.map(files.compile, [{n: functions[n] for n in batch} for batch in batches])
-        counts = itertools.accumulate(map(len, batches))
-        objects = []
-        for (path, devices), done in zip(compiled, counts, strict=True):
-            objects.append(path)
-            for device in devices:
-                host.import_module(device)
-            on_progress(done)
-        library = Path(folder, "library.so")
-        module.export_library(
-            str(library),
-            fcompile=run_linker,
-            fpack_imports=files.pack_imports,
-            addons=objects,
-            workspace_dir=folder,
-        )
-        return library.read_bytes()
+    hosts = module._collect_dso_modules()  # Relax puts in empty C if it has no code of its own
+    binaries: dict[str, bytes] = {}  # by CUDA source
 
-
-class _ObjectFiles:
-    """Writes one library's object files into a folder, from any number of threads."""
-
-    def __init__(self, folder: Path, target: Target) -> None:
-        self._folder = folder
-        self._target = target
-        self._binaries: dict[str, bytes] = {}  # by CUDA source
-
-    def compile(
-        self, functions: Mapping[str, tirx.PrimFunc]
-    ) -> tuple[str, Sequence[tvm.runtime.Module]]:
-        """The path of the host's code, and the modules of the device's."""
-        path = str(self._folder / f"{next(iter(functions))}.o")
-        generated = generate(functions, self._target)
-        generated.write_to_file(path)
-        self.compile_devices(generated)
-        return path, generated.imports
-
-    def compile_devices(self, module: tvm.runtime.Module) -> None:
-        for device in module._collect_from_import_tree(lambda m: m.kind == "cuda"):
+    def compile_devices(devices: Sequence[tvm.runtime.Module]) -> None:
+        for device in devices:
             source = str(device.inspect_source("cuda"))
-            self._binaries[source] = nvcc.fatbin(source, self._target)
+            binaries[source] = nvcc.fatbin(source, target)
 
-    def pack_imports(self, root: tvm.runtime.Module, *_: object) -> str:
-        """The path of what `root` imports, with our binaries in place of CUDA's source."""
-        packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(root)
-        blob = with_binaries(packed.numpy().tobytes(), self._binaries)
-        path = str(self._folder / "imports.o")
-        as_object = tvm.get_global_func("codegen.codegen_blob")
-        as_object(blob, False, str(host_of(self._target)), "").write_to_file(path)
-        return path
+    def compile_batch(batch: Sequence[str]) -> ObjectFile:
+        compiled = ObjectFile.of({name: functions[name] for name in batch}, target)
+        compile_devices(compiled.devices)
+        return compiled
+
+    with ThreadPoolExecutor(threads.default_count()) as pool:
+        compiling = pool.map(compile_batch, batches)
+        compile_devices(module._collect_from_import_tree(lambda m: m.kind == "cuda"))
+        compile_devices([device for compiled in ready for device in compiled.devices])
+        codes = [_object_code(host) for host in hosts if host.kind == "llvm"]
+        files = list(ready)
+        for compiled, done in zip(compiling, itertools.accumulate(map(len, batches)), strict=True):
+            files.append(compiled)
+            on_progress(done)
+
+    # Host code finds its device code among the imports of the library that it is in.
+    library = hosts[0]
+    for compiled in files:
+        codes.append(compiled.code)
+        for device in compiled.devices:
+            library.import_module(device)
+    if module.imports:
+        codes.append(_packed_imports(module, binaries, target))
+    return _run_linker(linker, codes)
+
+
+def _packed_imports(
+    module: tvm.runtime.Module, binaries: Mapping[str, bytes], target: Target
+) -> bytes:
+    """The object code that holds what `module` imports, with binaries in place of CUDA's source."""
+    packed = tvm.get_global_func("runtime.ModulePackImportsToTensor")(module)
+    blob = with_binaries(packed.numpy().tobytes(), binaries)
+    as_module = tvm.get_global_func("codegen.codegen_blob")
+    return _object_code(as_module(blob, False, str(host_of(target)), ""))
+
+
+def _object_code(module: tvm.runtime.Module) -> bytes:
+    with tempfile.NamedTemporaryFile(suffix=".o") as file:
+        module.write_to_file(file.name)
+        return Path(file.name).read_bytes()
 
 
 def _batches(names: list[str]) -> list[list[str]]:
@@ -117,8 +121,14 @@ def _linker(target: Target) -> str:
     raise RuntimeError(f"building for {architecture} needs a linker: install {' or '.join(names)}")
 
 
-def _run_linker(linker: str, output: str, objects: Sequence[str], **_: object) -> None:
-    command = [linker, *_LINKER_FLAGS, "-o", output, *objects]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise RuntimeError(f"{linker} failed: {result.stderr.strip()}")
+def _run_linker(linker: str, codes: Sequence[bytes]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        objects = [Path(folder, f"{position}.o") for position in range(len(codes))]
+        for path, code in zip(objects, codes, strict=True):
+            path.write_bytes(code)
+        library = Path(folder, "library.so")
+        command = [linker, *_LINKER_FLAGS, "-o", str(library), *map(str, objects)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise RuntimeError(f"{linker} failed: {result.stderr.strip()}")
+        return library.read_bytes()

@@ -1,5 +1,6 @@
 """CUDA source to machine code."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -10,6 +11,9 @@ from tvm.target import Target
 
 from schedules.targets import FAST_MATH
 
+# nvcc takes a second to start, and models share sources: all have the same probes.
+_SOURCES_KEPT = 64
+
 
 def fatbin(source: str, target: Target) -> bytes:
     """A cubin for the target's architecture, with PTX that later ones compile as they load it."""
@@ -18,14 +22,18 @@ def fatbin(source: str, target: Target) -> bytes:
 
 def run_nvcc(source: str, target: Target) -> tuple[bytes, str]:
     """The fatbin, and nvcc's report of each kernel's registers, spills and shared memory."""
-    real = str(target.attrs["arch"])
+    return _run(find_nvcc(), source, str(target.attrs["arch"]), FAST_MATH in target.keys)
+
+
+@functools.lru_cache(_SOURCES_KEPT)
+def _run(nvcc: str, source: str, real: str, is_fast: bool) -> tuple[bytes, str]:
     virtual = real.replace("sm_", "compute_")
     flags = ["--fatbin", "--no-compress", "--resource-usage", "-w"]
     flags += [f"-gencode=arch={virtual},code=[{real},{virtual}]"]
-    flags += ["--use_fast_math"] * (FAST_MATH in target.keys)
+    flags += ["--use_fast_math"] * is_fast
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(source, encoding="utf-8")
-        command = [find_nvcc(), *flags, "kernels.cu", "-o", "kernels.fatbin"]
+        command = [nvcc, *flags, "kernels.cu", "-o", "kernels.fatbin"]
         env = os.environ | {"TMPDIR": "."}  # nvcc would let a shell expand the folder's name
         result = subprocess.run(
             command, cwd=folder, env=env, capture_output=True, text=True, check=False
