@@ -36,7 +36,7 @@ RULES: dict[str, Rule] = {
     "greedy": cooperative.greedy,
     "sort": merge_sort.sort,
     "contraction": as_product,
-    "teams": thread_reduction.by_teams,
+    "teams": thread_reduction.across_threads,
     "warps": thread_reduction.by_warps,
     "transpose": elementwise.in_squares,
     "planes": elementwise.in_planes,

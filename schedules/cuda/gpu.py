@@ -7,6 +7,7 @@ from tvm.target import Target
 WARP = 32
 MOST_BLOCKS = 2**31 - 1
 _BLOCK = 256  # threads: enough to hide latency, and few enough to leave each 255 registers
+_SHARED_BYTES = 48 * 1024  # more would have to be dynamic shared memory
 # A target does not say how many multiprocessors it has. These are the A100's and the H100's.
 _MULTIPROCESSORS = {"sm_80": 108, "sm_90": 132, "sm_90a": 132}
 _TYPICAL_MULTIPROCESSORS = 80
@@ -22,7 +23,6 @@ class Gpu:
     def of(target: Target) -> "Gpu":
         attrs = target.attrs
         threads = min(_BLOCK, attrs["max_num_threads"], attrs.get("max_threads_per_block", _BLOCK))
-        # More than 48 KB would have to be dynamic shared memory.
-        shared = min(48 * 1024, attrs.get("max_shared_memory_per_block", 48 * 1024))
+        shared = min(_SHARED_BYTES, attrs.get("max_shared_memory_per_block", _SHARED_BYTES))
         count = _MULTIPROCESSORS.get(str(attrs["arch"]), _TYPICAL_MULTIPROCESSORS)
         return Gpu(1 << (int(threads).bit_length() - 1), int(shared), count)

@@ -64,7 +64,8 @@ def is_aligned_copy(expr: Expr, var: Var, lanes: int) -> bool:
 
 def breakpoints(expr: Expr, var: Var) -> list[int] | None:
     """The values of `var` at which a branch in `expr` flips, or None if they are not fixed."""
-    names, points = dependents(expr, var), set()
+    names = dependents(expr, var)
+    points = set()
     conditions = [call.args[0] for call in nodes_in(expr, Call) if is_branch(call)]
     for condition in (c for c in conditions if uses(c, names)):
         tests = [t for t in nodes_in(condition, tuple(_COMPARISONS)) if uses(t, names)]
@@ -74,7 +75,9 @@ def breakpoints(expr: Expr, var: Var) -> list[int] | None:
             line = _line(test.a - test.b, var) if test.a.ty.dtype == "int64" else None
             if line is None or not isinstance(line[1], tirx.IntImm) or line[0] == 0:
                 return None
-            slope, offset, holds = line[0], int(line[1]), _COMPARISONS[type(test)]
+            slope = line[0]
+            offset = int(line[1])
+            holds = _COMPARISONS[type(test)]
             near = range(-offset // slope, -offset // slope + 2)
             points |= {
                 at

@@ -21,7 +21,7 @@ from topi_ext.language.sizes import (
     volume,
 )
 
-_ALIGNMENT = 64
+_ALIGNMENT = 64  # a cache line, and the widest vector
 _ALIGNMENT_ON_GPU = 16  # its widest load; with more, nvcc leaves some arrays out of the registers
 _HEAVIEST_NAME = 200  # variables in a name's value, once the names in it are expanded
 
@@ -63,7 +63,9 @@ class Code:
     @contextmanager
     def aside(self, statements: list[tirx.Stmt]) -> Iterator[None]:
         """Write to the end of `statements` for a while, whatever blocks are open."""
-        outer, self._vector, self._alignment = (self._vector, self._alignment), None, _ALIGNMENT
+        outer = (self._vector, self._alignment)
+        self._vector = None
+        self._alignment = _ALIGNMENT
         self.begin()
         yield
         statements.append(self.finish())
@@ -84,10 +86,12 @@ class Code:
 
     @contextmanager
     def threads(self, extent: Size, tag: str) -> Iterator[Expr]:
-        """A loop whose turns are a GPU's blocks or threads, as `tag` says: "blockIdx.x", say."""
-        index, count = self.index(extent, tag.replace(".", "_")), as_index(extent)
+        """A loop over a GPU's blocks or threads, as `tag` says: "blockIdx.x", say."""
+        index = self.index(extent, tag.replace(".", "_"))
+        count = as_index(extent)
         var = index if isinstance(index, Var) else Var("unused", "int64")
-        alignment, self._alignment = self._alignment, _ALIGNMENT_ON_GPU
+        alignment = self._alignment
+        self._alignment = _ALIGNMENT_ON_GPU
         self.begin()
         yield index
         self._alignment = alignment
@@ -143,7 +147,8 @@ class Code:
 
     @contextmanager
     def in_one_thread(self, is_so: bool = True) -> Iterator[None]:
-        before, self.is_in_one_thread = self.is_in_one_thread, is_so
+        before = self.is_in_one_thread
+        self.is_in_one_thread = is_so
         yield
         self.is_in_one_thread = before
 
@@ -199,12 +204,14 @@ class Code:
             body = body.body
         if max(weights.values(), default=0) <= _HEAVIEST_NAME:
             return value
-        (lane, lanes, around), loads = self._vector or (0, 1, self._blocks[-1]), dict[Var, Expr]()
+        lane, lanes, around = self._vector or (0, 1, self._blocks[-1])
+        loads = dict[Var, Expr]()
         with self.aside(around):
             slots = [self.allocate(lanes, str(var.ty.dtype)) for var in weights]
         for slot in slots:
             self.add(tirx.BufferStore(slot, substituted(value.value, loads), [as_index(lane)]))
-            loads[value.var], value = self.load(slot, lane), value.body
+            loads[value.var] = self.load(slot, lane)
+            value = value.body
         return substituted(value, loads)
 
 
@@ -223,7 +230,7 @@ class Variable:
         self.code.store(self.memory, 0, value)
 
 
-def nodes_in(expr: Expr, kinds: Any) -> list[Any]:
+def nodes_in(expr: Expr, kinds: type | tuple[type, ...]) -> list[Any]:
     found: list[Any] = []
     tvm_ffi.structural_walk(expr, (kinds, found.append))
     return found

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 import tvm
 from tvm import tirx
@@ -14,10 +13,11 @@ from schedules.kernel.code import nodes_in, substituted
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Size
 
+_UNKNOWN_SIZE = 32  # a few vectors or a warp: neither tiny nor worth blocking for
 _typical: ContextVar[Mapping[str, int] | None] = ContextVar("typical", default=None)
 
 
-def estimate(sizes: Iterable[Size], unknown: int = 32) -> int:
+def estimate(sizes: Iterable[Size], unknown: int = _UNKNOWN_SIZE) -> int:
     """The product of the sizes."""
     typical = _typical.get() or {}
     return math.prod(
@@ -41,7 +41,7 @@ def value_at(size: Size, values: Mapping[str, int]) -> int | None:
     return value if isinstance(value, int) and value > 0 else None
 
 
-def number_at(expr: Any, values: Mapping[str, Any]) -> int | float | None:
+def number_at(expr: Size, values: Mapping[str, float]) -> int | float | None:
     """A formula of symbols as a number, if `values` names them all."""
     if isinstance(expr, int):
         return expr

@@ -16,6 +16,7 @@ from topi_ext.language.stage import Key, key_of
 
 Reader = Callable[[Sequence[Expr]], Expr]
 Given = Mapping[Key, Reader]  # stages whose values the caller supplies
+_Known = dict[tuple[Key, tvm_ffi.StructuralKey], Expr]  # the name for a stage's value at an index
 
 _BRANCH = tirx.if_then_else(Var("c", "bool"), 0, 1).op
 _ARITHMETIC = (
@@ -47,9 +48,11 @@ class Inliner:
     """
 
     def __init__(
-        self, code: Code, reader: Callable[[te.Tensor], Reader | None], known: dict[Any, Expr]
+        self, code: Code, reader: Callable[[te.Tensor], Reader | None], known: _Known
     ) -> None:
-        self._code, self._reader, self._known = code, reader, known
+        self._code = code
+        self._reader = reader
+        self._known = known
         self._lets: list[tuple[Var, Expr]] = []
 
     def closed(self, expr: Expr, names: Mapping[Var, Expr]) -> Expr:
@@ -121,7 +124,7 @@ def _widened(index: Size) -> Expr:
 
 
 def _widened_test(condition: Expr) -> Expr:
-    def widen(test: Any) -> Expr:
+    def widen(test: Expr) -> Expr:
         is_narrow = dtype_of(test.a) == "int32" and not nodes_in(test, TensorLoad)
         return type(test)(_widened(test.a), _widened(test.b)) if is_narrow else test
 

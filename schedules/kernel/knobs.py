@@ -25,7 +25,8 @@ class Knobs:
             if self.wanted.get(name) in options
             else default
         )
-        self.chosen[name], self.space[name] = value, tuple(options)
+        self.chosen[name] = value
+        self.space[name] = tuple(options)
         return value
 
     def within(self, scope: str) -> "Knobs":

@@ -65,19 +65,20 @@ class _CarriedSum(PlainSum):
     @contextmanager
     def loop(self, extent: Size, inner: Shape = ()) -> Iterator[Expr]:
         """The innermost loop that may be too long is cut into runs."""
-        code, terms_a_turn = self.code, most_terms(self.code, inner)
-        if not terms_a_turn <= LONGEST_PLAIN_SUM < most_terms(code, [extent, *inner]):
-            with code.loop(extent) as turn:
-                yield turn
+        code = self.code
+        terms_per_step = most_terms(self.code, inner)
+        if not terms_per_step <= LONGEST_PLAIN_SUM < most_terms(code, [extent, *inner]):
+            with code.loop(extent) as step:
+                yield step
             return
-        turns_a_run = max(_RUN // terms_a_turn, 1)
-        with code.loop(ceil_div(extent, turns_a_run)) as run:
+        steps_per_run = max(_RUN // terms_per_step, 1)
+        with code.loop(ceil_div(extent, steps_per_run)) as run:
             with code.branch(self.pending.value >= _RUN):
                 self._carry()
-            turns = code.let(least(as_index(extent) - run * turns_a_run, turns_a_run))
-            self.pending.set(self.pending.value + turns * terms_a_turn)
-            with code.loop(turns) as turn:
-                yield code.let(run * turns_a_run + turn, extent)
+            steps = code.let(least(as_index(extent) - run * steps_per_run, steps_per_run))
+            self.pending.set(self.pending.value + steps * terms_per_step)
+            with code.loop(steps) as step:
+                yield code.let(run * steps_per_run + step, extent)
 
     def _carry(self) -> None:
         code = self.code

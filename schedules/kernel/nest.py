@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from tvm import te, tirx
@@ -10,7 +10,7 @@ from tvm.ir import Expr
 
 from schedules.kernel.knobs import Knobs
 from topi_ext.language.expressions import dtype_of
-from topi_ext.language.sizes import Shape, is_one, ravel, same, shape_of
+from topi_ext.language.sizes import Shape, Size, is_one, ravel, same, shape_of
 from topi_ext.language.stage import key_of
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Nest:
     order: Sequence[int | None]
 
     @property
-    def shape(self) -> list[Any]:
+    def shape(self) -> list[Size]:
         return shape_of(self.stage)
 
     @property

@@ -24,7 +24,8 @@ def allow_overwriting(nest: Nest) -> None:
         return
     at = [kernel.code.index(size) for size in nest.shape]
     loads = nodes_in(nest.epilogue(at, Var("sum", dtype_of(nest.stage))), TensorLoad)
-    position, summed = kernel.code.simplify(nest.position(at)), stages_of([nest.stage])
+    position = kernel.code.simplify(nest.position(at))
+    summed = stages_of([nest.stage])
     for operand in stages_of([nest.output]):
         if isinstance(operand.op, te.PlaceholderOp) and dtype_of(operand) == dtype_of(nest.output):
             own = [load for load in loads if load.source.same_as(kernel.memory[key_of(operand)])]

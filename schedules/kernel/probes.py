@@ -5,7 +5,8 @@ from tvm import tirx
 from topi_ext.language.sizes import as_index
 
 FLOPS_A_ROW = 1 << 24
-FMA_ROW, COPY_ROW = 256, 1024
+FMA_ROW = 256
+COPY_ROW = 1024
 
 
 def rows_of(name: str, count: tirx.Var, width: int) -> tirx.Buffer:

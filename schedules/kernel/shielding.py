@@ -4,8 +4,6 @@ That is named vectors and cast comparisons, constants whose arithmetic wraps or 
 and the quotient of an index that runs backwards.
 """
 
-from typing import Any
-
 import numpy as np
 import tvm_ffi
 from tvm import tirx
@@ -56,7 +54,7 @@ def _difference(difference: tirx.Sub) -> tirx.Sub:
     return tirx.Sub(_unfoldable(a), b) if _dtype(a).startswith("uint") else difference
 
 
-def _comparison(test: Any) -> Expr:
+def _comparison(test: Expr) -> Expr:
     """The analysis reads x < 0 as x <= -1, and aborts the process if that wraps."""
     if "int" not in _dtype(test.a) or not (_is_extreme(test.a) or _is_extreme(test.b)):
         return test
@@ -96,5 +94,5 @@ def _unfoldable(integer: Expr) -> Expr:
     return BitwiseXor(integer, tirx.Broadcast(zero, int(lanes)) if lanes else zero)
 
 
-def _dtype(value: Any) -> str:
+def _dtype(value: Expr) -> str:
     return str(value.ty.dtype)

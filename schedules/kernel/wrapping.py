@@ -15,7 +15,8 @@ from tvm.ir import Expr, TensorLoad, Var
 from schedules.kernel.code import nodes_in
 from topi_ext.language.expressions import dtype_of
 
-_SIGNED, _UNSIGNED = ("int32", "int64"), ("uint32", "uint64")
+_SIGNED = ("int32", "int64")
+_UNSIGNED = ("uint32", "uint64")
 _OPERATIONS = (tirx.Add, tirx.Sub, tirx.Mul)
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 

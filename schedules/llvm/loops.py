@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tvm import tirx
 from tvm.ir import Expr, StringImm
@@ -61,13 +60,13 @@ def vector_width(extent: int, widest: int, lanes: int) -> int:
     return min(fitting, key=lambda width: (-(-extent // width) * (max(width, lanes) + 1), -width))
 
 
-def vector_start(code: Code, step: Expr, width: int, extent: Size) -> Any:
+def vector_start(code: Code, step: Expr, width: int, extent: Size) -> Size:
     """Where a vector starts. The last overlaps the one before it, so that none is ragged."""
     if same(extent % width, 0):
         return step * width
     return code.let(least(step * width, extent - width), extent - width + 1)
 
 
-def share(total: Size, parts: Size, part: Size) -> Any:
+def share(total: Size, parts: Size, part: Size) -> Size:
     """Where `part` starts, when `total` items are dealt evenly into `parts`."""
     return part * total // parts

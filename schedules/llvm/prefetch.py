@@ -11,12 +11,16 @@ from schedules.llvm.cpu import CACHE_LINE, Cpu
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, same
 
+_READ_INTO_LEVEL2 = (0, 2, 1)  # as llvm.prefetch takes them: to read, that locality, and as data
+
 
 def fetch(code: Code, buffer: tirx.Buffer, start: Size, count: int) -> None:
     """`count` elements, into the second-level cache."""
     for line in range(0, count, CACHE_LINE // np.dtype(str(buffer.dtype)).itemsize):
         address = tirx.address_of(code.load(buffer, start + line))
-        code.add(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))
+        code.add(
+            tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, *_READ_INTO_LEVEL2))
+        )
 
 
 def fetch_reads(code: Code, value: Expr, count: int) -> None:
@@ -28,13 +32,15 @@ def fetch_reads(code: Code, value: Expr, count: int) -> None:
 
 def outgrows_cache(nest: Nest) -> bool:
     """Whether the result is too large to stay in the cores' own caches."""
-    cpu, itemsize = Cpu.of(nest.kernel.target), np.dtype(dtype_of(nest.output)).itemsize
+    cpu = Cpu.of(nest.kernel.target)
+    itemsize = np.dtype(dtype_of(nest.output)).itemsize
     return estimate(nest.shape) * itemsize > cpu.cores * cpu.level2_bytes
 
 
 def fetch_result(nest: Nest, at: Shape, count: int) -> None:
     """Where `count` results from `at` on will go, and the residuals that their epilogue reads."""
-    code, value = nest.kernel.code, nest.epilogue(at, Var("sum", dtype_of(nest.stage)))
+    code = nest.kernel.code
+    value = nest.epilogue(at, Var("sum", dtype_of(nest.stage)))
     position = code.simplify(nest.position(at))
     fetch(code, nest.memory, position, count)
     for load in nodes_in(value, TensorLoad):

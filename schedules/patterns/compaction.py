@@ -45,7 +45,9 @@ class Compaction:
         self._clear_share(task)
 
     def _write_block(self, block: Expr) -> None:
-        nest, kernel, code = self.nest, self.nest.kernel, self.nest.kernel.code
+        nest = self.nest
+        kernel = self.nest.kernel
+        code = self.nest.kernel.code
         start = block * MASK_BLOCK
         cursor = code.variable(kernel.read(self.totals, block))
         with code.when(cursor.value < kernel.read(self.totals, block + 1)):
@@ -57,7 +59,8 @@ class Compaction:
 
     def _clear_share(self, task: Expr) -> None:
         """The entries beyond the last position are zeros."""
-        nest, code = self.nest, self.nest.kernel.code
+        nest = self.nest
+        code = self.nest.kernel.code
         (count,) = nest.shape
         share = ceil_div(count, self.tasks)
         first = code.named(tirx.max(task * share, nest.kernel.read(self.totals, self.blocks)))

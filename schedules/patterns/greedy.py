@@ -39,7 +39,8 @@ class Greedy:
     @contextmanager
     def survivors(self, first: Expr) -> Iterator[tuple[Expr, Expr]]:
         """If a run starts at `first`: each of its survivors in turn, and the run's end."""
-        nest, code = self.nest, self.nest.kernel.code
+        nest = self.nest
+        code = self.nest.kernel.code
         (count,) = nest.shape
         own = code.named(self._class_of(first))
         before = self._class_of(tirx.max(first - 1, 0))
@@ -57,7 +58,8 @@ class Greedy:
                     yield first + step, last
 
     def strike(self, survivor: Expr, other: Expr) -> None:
-        memory, code = self.nest.memory, self.nest.kernel.code
+        memory = self.nest.memory
+        code = self.nest.kernel.code
         conflict = self.nest.kernel.read(self.conflicts, survivor, other)
         code.store(memory, other, code.load(memory, other) & (1 - conflict))
 

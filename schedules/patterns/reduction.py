@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tvm_ffi
 from tvm import tirx
@@ -25,7 +25,7 @@ Accumulators = Sequence[tirx.Buffer]  # one for each value that the reduction ca
 class Sample(NamedTuple):
     at: list[Expr]
     k: list[Expr]
-    extents: list[Any]
+    extents: list[Size]
     term: Expr
 
 
@@ -49,7 +49,8 @@ class Reduction:
         """Some result's first value at some term, to find out how it reads memory."""
         code = self.nest.kernel.code
         at = [code.index(size) for size in self.nest.shape]
-        k, extents = list[Expr](), list[Any]()
+        k = list[Expr]()
+        extents = list[Size]()
         for axis in self._reduce.axis:
             extents.append(simplified(self._evaluate(axis.dom.extent, at, k)))
             k.append(code.index(extents[-1]))
@@ -62,13 +63,15 @@ class Reduction:
 
     def is_even_along(self, axes: Iterable[int]) -> bool:
         """Whether all results along these axes have as many terms."""
-        names, extents = [self.sample.at[axis] for axis in axes], self.sample.extents
+        names = [self.sample.at[axis] for axis in axes]
+        extents = self.sample.extents
         return not any(uses(as_index(extent), names) for extent in extents)
 
     @functools.cached_property
     def is_long_sum(self) -> bool:
         """Where data decides the length, as in RoI Align, PyTorch adds term by term too."""
-        combiner, extents = self._reduce.combiner, self.sample.extents
+        combiner = self._reduce.combiner
+        extents = self.sample.extents
         if len(combiner.result) > 1 or not isinstance(total := combiner.result[0], tirx.Add):
             return False
         if not all(isinstance(operand, Var) for operand in (total.a, total.b)):
@@ -106,7 +109,7 @@ class Reduction:
         )
         return axis if self.is_plain and axis is not None and is_contiguous(term, k[axis]) else None
 
-    def extents(self, at: Shape) -> list[Any]:
+    def extents(self, at: Shape) -> list[Size]:
         """The length of each reduction axis for the result at `at`. It may depend on data."""
         return [simplified(self._evaluate(k.dom.extent, at)) for k in self._reduce.axis]
 
@@ -146,7 +149,8 @@ class Reduction:
 
     def guarded_terms(self, at: Shape, k: Shape) -> tuple[Expr, list[Expr]]:
         """Whether the terms count, and their values if they do."""
-        condition, terms = self._evaluate(self._reduce.condition, at, k), self.terms(at, k)
+        condition = self._evaluate(self._reduce.condition, at, k)
+        terms = self.terms(at, k)
         return self._without_identity(terms[0], condition) if self.is_plain else (condition, terms)
 
     def _without_identity(self, term: Expr, always: Expr) -> tuple[Expr, list[Expr]]:
@@ -163,7 +167,8 @@ class Reduction:
         return always, [term]
 
     def combine(self, totals: Accumulators, slot: Size, values: Sequence[Expr]) -> None:
-        kernel, combiner = self.nest.kernel, self._reduce.combiner
+        kernel = self.nest.kernel
+        combiner = self._reduce.combiner
         names = [tirx.Var("term", value.ty) for value in values]
         known = dict(zip(combiner.rhs, names, strict=True))
         known |= {a: kernel.code.load(t, slot) for a, t in zip(combiner.lhs, totals, strict=True)}
@@ -185,7 +190,8 @@ class Reduction:
 
     def write_serial(self, at: Shape) -> None:
         """The result at `at`, one term after another."""
-        code, totals = self.nest.kernel.code, self.allocate(1)
+        code = self.nest.kernel.code
+        totals = self.allocate(1)
         self.reset(totals, 0, at)
         with (
             self.summing(totals, lambda: code.unrolled(1), self.sample.extents) as terms,
@@ -208,7 +214,8 @@ class Reduction:
 
         `each` is the kind of loop that runs over them: vector lanes, say.
         """
-        code, totals = self.nest.kernel.code, self.allocate(count)
+        code = self.nest.kernel.code
+        totals = self.allocate(count)
 
         def index(slot: Expr) -> Shape:
             return replaced(first, axis, first[axis] + slot * apart)
@@ -230,7 +237,8 @@ class Reduction:
         return self.nest.stage.op.body[0]
 
     def _evaluate(self, expr: Expr, at: Shape, k: Shape = ()) -> Expr:
-        kernel, names = self.nest.kernel, bind_axes(self.nest.stage.op.axis, at)
+        kernel = self.nest.kernel
+        names = bind_axes(self.nest.stage.op.axis, at)
         for axis, step in zip(self._reduce.axis, k, strict=False):
             names |= bind_axes(
                 [axis], [kernel.evaluate(axis.dom.min, names).astype("int64") + step]

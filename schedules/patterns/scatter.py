@@ -29,7 +29,8 @@ class Scatter(Reduction):
     def match(cls, nest: Nest) -> Self | None:
         if role_of(nest.stage) != Role.SCATTER or not nest.is_reduction or not nest.owns_memory:
             return None
-        reduction, op = Reduction(nest), nest.stage.op
+        reduction = Reduction(nest)
+        op = nest.stage.op
         choice = op.body[0].source[0]
         if not reduction.is_plain or not isinstance(choice, tirx.Select):
             return None
@@ -86,7 +87,8 @@ def _places(condition: Expr, axes: list[tirx.Var]) -> dict[int, Expr] | None:
     """The axes and places of `True and place == axis and ...`, if `condition` is that."""
     if not isinstance(condition, tirx.And):
         return {} if _is_same(condition, tirx.const(True, "bool")) else None
-    earlier, test = _places(condition.a, axes), condition.b
+    earlier = _places(condition.a, axes)
+    test = condition.b
     if earlier is None or not isinstance(test, tirx.EQ):
         return None
     axis = next((axis for axis, var in enumerate(axes) if test.b.same_as(var)), None)

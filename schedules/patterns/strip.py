@@ -55,8 +55,9 @@ class Strip:
     """
 
     def __init__(self, nest: Nest, spans: Sequence[Span]) -> None:
-        self._nest, self._spans = nest, spans
-        self._copies: dict[Any, te.Tensor] = {}
+        self._nest = nest
+        self._spans = spans
+        self._copies: dict[tuple[Key, tuple[tuple[int, int], ...]], te.Tensor] = {}
         cut = (a for a, span in enumerate(spans) if not same(span.length, nest.shape[a]))
         narrowed = {axis: axis for axis in cut}
         self.result = self._copy(nest.stage.op.input_tensors[0], narrowed)
@@ -102,7 +103,8 @@ class Strip:
     def _formula(
         self, tensor: te.Tensor, narrowed: Mapping[int, int], at: Shape, whole: Shape
     ) -> Expr:
-        names, axes = bind_axes(tensor.op.axis, whole), tensor.op.axis
+        names = bind_axes(tensor.op.axis, whole)
+        axes = tensor.op.axis
 
         def on_call(call: Call, mutator: Any) -> Expr:
             if not is_read(call):
@@ -133,7 +135,9 @@ class _InnerKernel(Kernel):
     def __init__(self, strip: Strip, outer: Kernel, target: Target, knobs: Knobs) -> None:
         rules = {name: rule for name, rule in outer.rules.items() if name != Role.STRIPS}
         super().__init__([strip.result], target, rules, knobs)
-        self.code, self._outer, self._own = outer.code, outer, set(map(key_of, strip.stages))
+        self.code = outer.code
+        self._outer = outer
+        self._own = set(map(key_of, strip.stages))
         self._is_ours: dict[Key, tuple[te.Tensor, bool]] = {}
 
     def write(self, outer: Nest, locate: Callable[[Shape], Shape]) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tvm import te, tirx
 from tvm.ir import Expr
@@ -47,7 +47,7 @@ def with_batch_indices(boxes: Sequence[te.Tensor]) -> te.Tensor:
 
 @dataclass(frozen=True)
 class Boxes:
-    count: Any
+    count: Size
     image: te.Tensor  # (count,) int64: the batch index, or -1 if any box is at fault
     corners: te.Tensor  # (count, 4) on the feature map, or zeros if any box is at fault
 
@@ -57,7 +57,8 @@ class Boxes:
     ) -> Self:
         """The scale is one for all, or a tensor of one for each box."""
         check_rank(rois, 2, f"{operator}: the boxes")
-        (count, columns), dtype = shape_of(rois), dtype_of(rois)
+        count, columns = shape_of(rois)
+        dtype = dtype_of(rois)
         message = f"{operator}: the boxes must be (K, 5), but they are {shape_text(rois.shape)}"
         requires = require_equal(columns, 5, message)
 

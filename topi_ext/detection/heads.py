@@ -31,14 +31,16 @@ def multi_scale_roi_align(
     layout: str = "NCHW",
 ) -> te.Tensor:
     """`roi_align` of each box on the map of its level. A box with no such level gets zeros."""
-    name, dtype = "multi_scale_roi_align", dtype_of(rois)
+    name = "multi_scale_roi_align"
+    dtype = dtype_of(rois)
 
     def of_level(box: Expr, values: Sequence[Expr], otherwise: Expr) -> Expr:
         for level, value in reversed(list(enumerate(values))):
             otherwise = te.if_then_else(levels(box).equal(level), value, otherwise)
         return otherwise
 
-    zero, factors = constant(0, dtype), [constant(scale, dtype) for scale in scales]
+    zero = constant(0, dtype)
+    factors = [constant(scale, dtype) for scale in scales]
     own_scale = stage(levels.shape, lambda box: of_level(box, factors, zero), "scales", Role.TABLE)
     regions = Regions.of(name, maps[0], rois, output_size, own_scale, layout)
     images = [contiguous(channels_last(image, layout)) for image in maps]
@@ -74,7 +76,8 @@ def paste_masks(
 ) -> te.Tensor:
     """Each (K, 1, M, M) mask, with a border of zeros, stretched over its box in an empty image."""
     check_rank(masks, 4, "paste_masks: the masks")
-    (count, _, *sides), real = shape_of(masks), dtype_of(masks)
+    count, _, *sides = shape_of(masks)
+    real = dtype_of(masks)
     zero, half, one = (constant(number, real) for number in (0, 0.5, 1))
     growth = constant((sides[1] + 2 * padding) / sides[1], real)
 
@@ -83,7 +86,8 @@ def paste_masks(
 
         def position(box: Expr, i: Expr) -> Expr:
             low, high = boxes(box, 1 - axis), boxes(box, 3 - axis)
-            centre, reach = rounded((high + low) * half), rounded((high - low) * half * growth)
+            centre = rounded((high + low) * half)
+            reach = rounded((high - low) * half * growth)
             first, last = (
                 cast(edge, "int32").astype("int64") for edge in (centre - reach, centre + reach)
             )
@@ -97,7 +101,8 @@ def paste_masks(
 
     def blend(at: Expr, side: int, read: Callable[[Expr], Expr]) -> Expr:
         def of(at: Expr, before: Expr) -> Expr:
-            past, after = at - before.astype(real), te.min(before + 1, side + 2 * padding - 1)
+            past = at - before.astype(real)
+            after = te.min(before + 1, side + 2 * padding - 1)
             return te.if_then_else(
                 at >= zero, read(before) * (one - past) + read(after) * past, zero
             )
@@ -124,7 +129,8 @@ def keypoints(
 ) -> tuple[te.Tensor, te.Tensor]:
     """The peak of each heat map, resized bicubically to its box: (x, y, 1), and its height."""
     image = contiguous(channels_last(maps, layout))
-    (count, *sides, points), half = shape_of(image), constant(0.5, "float32")
+    count, *sides, points = shape_of(image)
+    half = constant(0.5, "float32")
     if dtype_of(image) != "float32":
         raise TypeError(f"keypoints: the heat maps must be float32, not {dtype_of(image)}")
 

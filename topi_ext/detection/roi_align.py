@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tvm import te, tirx
 from tvm.ir import Expr
@@ -47,7 +46,8 @@ def ps_roi_align(
 ) -> te.Tensor:
     """As `torchvision.ops.ps_roi_align`: each bin has channels of its own."""
     regions = Regions.of("ps_roi_align", input, boxes, output_size, spatial_scale, layout)
-    sizes, channels = shape_of(regions.image)[1:-1], regions.channels_of_a_bin()
+    sizes = shape_of(regions.image)[1:-1]
+    channels = regions.channels_of_a_bin()
 
     def read(at: Sequence[Expr], *pixel: Expr) -> Expr:
         return regions.image(*pixel, regions.own_channel(at))
@@ -83,7 +83,8 @@ def bin_means(
         term = let([regions.boxes.image(box), *down, *across], corner)
         return te.sum(term, axis=[i, lower, j, right])
 
-    shape, shares = [regions.boxes.count, *regions.bins, channels], samples.shares(empty)
+    shape = [regions.boxes.count, *regions.bins, channels]
+    shares = samples.shares(empty)
     totals = stage(shape, total, "samples", requires=regions.requires)
     return stage(shape, lambda box, *at: totals(box, *at) * shares(box), "roi_align")
 
@@ -94,7 +95,8 @@ class BinSamples:
     def __init__(
         self, regions: Regions, sizes: Callable[[Expr], Shape], ratio: int, aligned: bool
     ) -> None:
-        boxes, (rows, columns) = regions.boxes, regions.bins
+        boxes = regions.boxes
+        rows, columns = regions.bins
         self._down = _Sampling(boxes, 1, lambda box: sizes(box)[0], rows, ratio, aligned)
         self._across = _Sampling(boxes, 0, lambda box: sizes(box)[1], columns, ratio, aligned)
         self.rows_in, self.row_at = self._down.neighbours()
@@ -125,7 +127,7 @@ class _Sampling:
 
     boxes: Boxes
     column: int
-    extent: Callable[[Expr], Any]  # of a box's map
+    extent: Callable[[Expr], Size]  # of a box's map
     bins: int
     ratio: int
     aligned: bool
@@ -167,7 +169,8 @@ class _Sampling:
             return visits, lambda *at: _neighbour(position(*at[:3]), at[3], self.extent(at[0]))
 
         def fixed(box: Expr, cell: Expr, sample: Expr, side: Expr) -> tuple[Expr, Expr]:
-            start, size = self.bin_start(box, cell), self.bin_size(box)
+            start = self.bin_start(box, cell)
+            size = self.bin_size(box)
             at = self.position(box, start, size, self.grid(box), self.number(sample))
             return _neighbour(at, side, self.extent(box))
 

@@ -30,10 +30,12 @@ def roi_pool(
 ) -> tuple[te.Tensor, te.Tensor]:
     """As `torchvision.ops.roi_pool`; and, in int32, each maximum's place in its plane, or -1."""
     regions = Regions.of("roi_pool", input, boxes, output_size, spatial_scale, layout)
-    image, bins = contiguous(regions.image), _Bins(regions, includes_end=True)
+    image = contiguous(regions.image)
+    bins = _Bins(regions, includes_end=True)
     _, _, width, channels = shape_of(image)
     shape = [regions.boxes.count, *regions.bins, channels]
-    none, lowest = constant(highest("int32"), "int32"), float(np.finfo(dtype_of(image)).min)
+    none = constant(highest("int32"), "int32")
+    lowest = float(np.finfo(dtype_of(image)).min)
 
     def peak(*at: Expr) -> Expr:
         return bins.over(at, _LARGER, lambda n, y, x: image(n, y, x, at[3]))
@@ -53,7 +55,8 @@ def roi_pool(
 
     peaks = or_identity(stage(shape, peak, "peaks", requires=regions.requires))
     places = stage(shape, first_peak, "places")
-    values, positions = stage(shape, output, "roi_pool"), stage(shape, argmax, "argmax")
+    values = stage(shape, output, "roi_pool")
+    positions = stage(shape, argmax, "argmax")
     return in_layout(values, layout), in_layout(positions, layout)
 
 
@@ -83,8 +86,10 @@ class _Bins:
     """The pixels of each bin. Where a box does not include its end, neither does the map."""
 
     def __init__(self, regions: Regions, includes_end: bool) -> None:
-        self._regions, self._end = regions, int(includes_end)
-        self._rows, self._columns = self._edges(0), self._edges(1)
+        self._regions = regions
+        self._end = int(includes_end)
+        self._rows = self._edges(0)
+        self._columns = self._edges(1)
 
     def area(self, at: Sequence[Expr]) -> Expr:
         rows, columns = self._lengths(at)
@@ -104,8 +109,10 @@ class _Bins:
 
     def _edges(self, axis: int) -> te.Tensor:
         """(boxes, bins, 2): where each bin starts and ends along an axis of the map."""
-        boxes, count = self._regions.boxes, self._regions.bins[axis]
-        size, real = shape_of(self._regions.image)[1 + axis], dtype_of(boxes.corners)
+        boxes = self._regions.boxes
+        count = self._regions.bins[axis]
+        size = shape_of(self._regions.image)[1 + axis]
+        real = dtype_of(boxes.corners)
 
         def whole(x: Expr) -> Expr:
             """Halves round away from zero."""

@@ -27,7 +27,8 @@ def conv_input(
     layout: str = "NCHW",
 ) -> te.Tensor:
     """`input_shape` is (N, C, ...) in either layout."""
-    (batch, channels, *sizes), slopes = input_shape, channels_last(grad, layout)
+    batch, channels, *sizes = input_shape
+    slopes = channels_last(grad, layout)
     outputs, inputs, *kernel = weight_shape("conv_input", grad, weight, None)
     check_groups("conv_input", channels, inputs, outputs, groups)
     window = Window.of("conv_input", sizes, kernel, dilation, padding, stride)
@@ -109,5 +110,6 @@ def _depthwise_weight(slopes: te.Tensor, columns: te.Tensor, window: Window) -> 
         return te.sum(lines(*k, *at).astype("float64"), axis=k)
 
     totals = table_of(stage([*window.kernel, channels], total, "totals"))
-    shape, dtype = [channels, as_index(1), *window.kernel], dtype_of(slopes)
+    shape = [channels, as_index(1), *window.kernel]
+    dtype = dtype_of(slopes)
     return stage(shape, lambda c, _, *tap: totals(*tap, c).astype(dtype), "conv_weight")

@@ -72,7 +72,8 @@ def deform_conv2d_weight(
     layout: str = "NCHW",
 ) -> te.Tensor:
     taps = DeformedTaps(input, offset, mask, weight_shape, stride, padding, dilation, layout)
-    slopes, columns = _slopes(grad, taps, weight_shape[0], layout), taps.columns()
+    slopes = _slopes(grad, taps, weight_shape[0], layout)
+    columns = taps.columns()
     return weight_of_columns(
         slopes, lambda *at: columns(*at[:-1], *taps.split(at[-1])), weight_shape[1:], taps.groups
     )

@@ -26,11 +26,9 @@ def max_pool_input(
     layout: str = "NCHW",
 ) -> te.Tensor:
     """`places` is `max_pool`'s second result."""
-    slopes, peaks, sizes = (
-        channels_last(grad, layout),
-        channels_last(places, layout),
-        input_shape[2:],
-    )
+    slopes = channels_last(grad, layout)
+    peaks = channels_last(places, layout)
+    sizes = input_shape[2:]
     window = Window.of("max_pool", sizes, kernel_size, dilation, padding, stride, ceil_mode)
 
     def term(source: Shape, pixel: Shape) -> Expr:
@@ -62,7 +60,8 @@ def avg_pool_input(
 
 
 def adaptive_avg_pool_input(grad: te.Tensor, input_shape: Shape, layout: str = "NCHW") -> te.Tensor:
-    slopes, (batch, channels, *sizes) = channels_last(grad, layout), input_shape
+    slopes = channels_last(grad, layout)
+    batch, channels, *sizes = input_shape
     axes = list(zip(sizes, shape_of(slopes)[1:-1], strict=True))
 
     def share(n: Expr, *at: Expr) -> Expr:

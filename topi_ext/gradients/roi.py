@@ -27,7 +27,8 @@ def roi_align_input(
 ) -> te.Tensor:
     """`input_shape` is (N, C, H, W) in either layout."""
     regions, slopes = _regions("roi_align", grad, boxes, input_shape, spatial_scale, layout)
-    shape, slopes = shape_of(regions.image), contiguous(slopes)
+    shape = shape_of(regions.image)
+    slopes = contiguous(slopes)
     samples = BinSamples(regions, lambda _: shape[1:3], sampling_ratio, aligned)
     shares = samples.shares()
     domain = [

@@ -11,7 +11,9 @@ from topi_ext.language.sizes import Size, as_index
 
 Formula = Callable[[Sequence[Expr]], Expr]
 
-_LONGEST, _DEEPEST, _LARGEST = 1000, 50, 2**62
+_LONGEST = 1000
+_DEEPEST = 50
+_LARGEST = 2**62
 _NOT_ALLOWED = "is not allowed; use i0, i1, ..., whole numbers, +, -, *, // and %"
 _OPERATORS = {
     ast.Add: operator.add,
@@ -50,7 +52,8 @@ def parse_index(text: str, shape: Sequence[Size]) -> Formula:
                 inner, bound = read(operand, depth + 1)
                 return (lambda at: -inner(at)) if isinstance(sign, ast.USub) else inner, bound
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                (a, a_bound), (b, b_bound) = read(left, depth + 1), read(right, depth + 1)
+                a, a_bound = read(left, depth + 1)
+                b, b_bound = read(right, depth + 1)
                 divides = isinstance(op, ast.FloorDiv | ast.Div | ast.Mod)
                 if divides and not (isinstance(right, ast.Constant) and b_bound):
                     raise refusal(f"a divisor must be a positive number, not {ast.unparse(right)}")

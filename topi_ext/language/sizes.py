@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tvm
 import tvm_ffi
@@ -29,7 +29,7 @@ def simplified(value: Size) -> Size:
     return int(value) if isinstance(value, tirx.IntImm) else value
 
 
-def shape_of(tensor: te.Tensor) -> list[Any]:
+def shape_of(tensor: te.Tensor) -> list[Size]:
     return [simplified(size) for size in tensor.shape]
 
 
@@ -44,7 +44,7 @@ def plain_text(message: str) -> str:
     return re.sub(r'T\.Cast\("(int|float)64", ', r"\1(", message).replace("T.floor(", "floor(")
 
 
-def volume(shape: Iterable[Size]) -> Any:
+def volume(shape: Iterable[Size]) -> Size:
     return simplified(math.prod(shape))
 
 
@@ -57,17 +57,17 @@ def is_one(size: Size) -> bool:
     return isinstance(size, int) and size == 1
 
 
-def ceil_div(size: Size, step: Size) -> Any:
+def ceil_div(size: Size, step: Size) -> Size:
     return (size + (step - 1)) // step
 
 
-def least(a: Size, b: Size) -> Any:
+def least(a: Size, b: Size) -> Size:
     return (
         min(a, b) if isinstance(a, int) and isinstance(b, int) else te.min(*map(as_index, (a, b)))
     )
 
 
-def greatest(a: Size, b: Size) -> Any:
+def greatest(a: Size, b: Size) -> Size:
     return (
         max(a, b) if isinstance(a, int) and isinstance(b, int) else te.max(*map(as_index, (a, b)))
     )
@@ -91,11 +91,13 @@ def _are_quotient_and_remainder(high: Expr, low: Expr, divisor: Size) -> bool:
 
 def unravel(position: Size, shape: Shape) -> list[Expr]:
     """The index at a row-major position. `//` and `%` would add tests of the sign."""
-    position, index = as_index(position), [as_index(0)] * len(shape)
+    position = as_index(position)
+    index = [as_index(0)] * len(shape)
     varying = [axis for axis, size in enumerate(shape) if not is_one(size)]
     for axis in reversed(varying[1:]):
         size = as_index(shape[axis] or 1 if isinstance(shape[axis], int) else shape[axis])
-        index[axis], position = tirx.truncmod(position, size), tirx.truncdiv(position, size)
+        index[axis] = tirx.truncmod(position, size)
+        position = tirx.truncdiv(position, size)
     if varying:
         index[varying[0]] = position
     return index

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from tvm import te
+from tvm.ir import Expr
 
 from topi_ext.language.requirements import Requirement
 from topi_ext.language.sizes import Shape, as_index, simplified
@@ -40,12 +41,12 @@ SEQUENTIAL = (Role.SCATTER, Role.SCAN, Role.COMPACTION, Role.SORT, Role.GREEDY, 
 
 def stage(
     shape: Shape,
-    formula: Callable[..., Any],
+    formula: Callable[..., Expr],
     name: str,
     role: Role | None = None,
     *,
     requires: Iterable[Requirement] = (),
-    **notes: Any,
+    **notes: object,
 ) -> te.Tensor:
     """`te.compute` over int64 indices, with notes."""
     notes |= {"role": role and role.value, "requires": list(requires) or None}

@@ -27,7 +27,8 @@ def attention(
     is_causal: bool = False,
 ) -> te.Tensor:
     """As `F.scaled_dot_product_attention`. A query that may see no key gives zeros."""
-    last, dtype = query.ndim - 1, dtype_of(query)
+    last = query.ndim - 1
+    dtype = dtype_of(query)
     products = matmul(query, view(key, (*range(last - 1), last, last - 1)))
     hidden = constant(-math.inf, dtype)
 
@@ -40,7 +41,8 @@ def attention(
         return tirx.Select(at[-1] <= at[-2], result, hidden) if is_causal else result
 
     scores = stage(products.shape, score, "scores", Role.TABLE)
-    peak, rows = fold(scores, "max", [last], keepdims=False), shape_of(scores)[:-1]
+    peak = fold(scores, "max", [last], keepdims=False)
+    rows = shape_of(scores)[:-1]
 
     def unless(row: Expr, special: Expr, result: Expr) -> Expr:
         return tirx.Select(row.equal(special), like(0, row), result)
@@ -57,7 +59,8 @@ def attention(
         return unless(total(*at), constant(0, dtype), constant(1, dtype) / total(*at))
 
     # Dividing the result costs less than dividing each weight.
-    factor, mixed = stage(rows, inverse, "factor", Role.TABLE), matmul(powers, value)
+    factor = stage(rows, inverse, "factor", Role.TABLE)
+    mixed = matmul(powers, value)
 
     def element(*at: Expr) -> Expr:
         return mixed(*at) * broadcast_read(factor, at[:-1])

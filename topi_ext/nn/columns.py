@@ -44,7 +44,8 @@ def col2im(
     if len(sizes) != 2:
         raise ValueError(f"col2im: output_size must be a size or 2 sizes, not {output_size!r}")
     window = Window.of("col2im", sizes, kernel_size, dilation, padding, stride)
-    (batch, rows, columns), taps = shape_of(input), volume(window.kernel)
+    batch, rows, columns = shape_of(input)
+    taps = volume(window.kernel)
     message = f"col2im: {rows} rows are not whole windows of {shape_text(window.kernel)}"
     requires = window.requires + require(static(rows, "col2im: the row count") % taps == 0, message)
     message = f"col2im: {columns} columns do not fit {shape_text(window.counts)} windows"

@@ -72,7 +72,8 @@ class DeformedTaps:
         self.image = contiguous(channels_last(input, layout))
         self._moves = channels_last(offset, layout)
         self._gains = None if mask is None else channels_last(mask, layout)
-        (batch, *sizes, channels), (outputs, inputs, *kernel) = shape_of(self.image), weight
+        batch, *sizes, channels = shape_of(self.image)
+        outputs, inputs, *kernel = weight
         channels = static(channels, "deform_conv2d: the channel count")
         self.groups = max(channels // max(inputs, 1), 1)
         check_groups("deform_conv2d", channels, inputs, outputs, self.groups)
@@ -84,7 +85,8 @@ class DeformedTaps:
                 f"deform_conv2d: {moves} offset channels must be 2 for each of {volume(kernel)} "
                 f"taps, times a number of groups that divides the input's {channels} channels"
             )
-        self.shape, self.members = [batch, *window.counts, *kernel, sets], channels // sets
+        self.shape = [batch, *window.counts, *kernel, sets]
+        self.members = channels // sets
         self.requires = window.requires + self._fits(self._moves, "offsets", 2)
         self.requires += [] if self._gains is None else self._fits(self._gains, "mask", 1)
         self._positions = [

@@ -41,7 +41,8 @@ def batch_norm(
     eps: float,
 ) -> te.Tensor:
     """Inference only, with the channels along axis 1."""
-    shape, requires = shape_of(data), []
+    shape = shape_of(data)
+    requires = []
     for vector in (mean, variance, weight, bias):
         check_rank(vector, 1, "batch_norm: each statistic")
         message = f"batch_norm: {vector.shape[0]} statistics do not fit {shape[1]} channels"
@@ -57,7 +58,8 @@ def batch_norm(
 
 def batch_statistics(data: te.Tensor, layout: str = "NCHW") -> tuple[te.Tensor, te.Tensor]:
     """Each channel's mean and variance over the whole batch."""
-    image, dtype = channels_last(data, layout), dtype_of(data)
+    image = channels_last(data, layout)
+    dtype = dtype_of(data)
 
     def mean_of(total: te.Tensor) -> te.Tensor:
         return _means(total, total, volume(shape_of(image)[:-1]), dtype, lambda mean: mean)
@@ -71,8 +73,11 @@ def layer_norm(
     data: te.Tensor, weight: te.Tensor | None, bias: te.Tensor | None, axes: int, eps: float
 ) -> te.Tensor:
     """Over the last `axes` axes."""
-    shape, dtype, first = shape_of(data), dtype_of(data), data.ndim - axes
-    last, count = range(first, data.ndim), volume(shape[first:])
+    shape = shape_of(data)
+    dtype = dtype_of(data)
+    first = data.ndim - axes
+    last = range(first, data.ndim)
+    count = volume(shape[first:])
 
     def mean_of(values: te.Tensor, finish: Callable[[Expr], Expr]) -> te.Tensor:
         total = fold(values, "sum", last, False, dtype_for_sum(dtype, count))
@@ -103,7 +108,8 @@ def group_norm(
     layout: str = "NCHW",
 ) -> te.Tensor:
     """With a group for each channel, this is instance norm."""
-    image, dtype = channels_last(data, layout), dtype_of(data)
+    image = channels_last(data, layout)
+    dtype = dtype_of(data)
     batch, *sizes, channels = shape = shape_of(image)
     members = static(channels, "group_norm: the channel count") // groups
     if members * groups != channels:

@@ -139,7 +139,8 @@ class _Cells:
 def _pool(
     image: te.Tensor, window: Window, reducer: Callable[..., Expr], fill: Scalar
 ) -> te.Tensor:
-    windows, (batch, *_, channels) = window.windows(image, fill), shape_of(image)
+    windows = window.windows(image, fill)
+    batch, *_, channels = shape_of(image)
 
     def element(*at: Expr) -> Expr:
         taps = [over(size) for size in window.kernel]

@@ -37,10 +37,8 @@ def resize(
             step = _step(old, size, scale, False, "float32")
             data = _nearest(data, axis, size, step, mode == "nearest-exact", is_small)
             continue
-        source, step = (
-            table_of(data) if done else data,
-            _step(old, size, scale, align_corners, real),
-        )
+        source = table_of(data) if done else data
+        step = _step(old, size, scale, align_corners, real)
         if antialias:
             data = _filtered(source, axis, size, step, mode)
         else:
@@ -96,7 +94,9 @@ def _nearest(
 def _interpolated(
     data: te.Tensor, axis: int, size: Size, step: Expr, mode: str, align_corners: bool
 ) -> te.Tensor:
-    old, taps, real = as_index(shape_of(data)[axis]), _TAPS[mode], dtype_of(step)
+    old = as_index(shape_of(data)[axis])
+    taps = _TAPS[mode]
+    real = dtype_of(step)
     zero, half, one = (constant(number, real) for number in (0, 0.5, 1))
 
     def position(i: Expr) -> Expr:
@@ -131,7 +131,8 @@ def _interpolated(
 
 def _filtered(data: te.Tensor, axis: int, size: Size, step: Expr, mode: str) -> te.Tensor:
     """As Pillow does it: the filter widens with the step."""
-    old, real = as_index(shape_of(data)[axis]), dtype_of(step)
+    old = as_index(shape_of(data)[axis])
+    real = dtype_of(step)
     if same(old, size):
         return _resized(data, axis, size, data)
     zero, half, one = (constant(number, real) for number in (0, 0.5, 1))

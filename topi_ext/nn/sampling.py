@@ -29,8 +29,10 @@ def grid_sample(
 ) -> te.Tensor:
     """As `F.grid_sample`, in two or three dimensions."""
     check_same_dtype("grid_sample", input=input, grid=grid)
-    image, taps = contiguous(channels_last(input, layout)), _TAPS[mode]
-    (batch, *sizes, channels), places = shape_of(image), shape_of(grid)[:-1]
+    image = contiguous(channels_last(input, layout))
+    taps = _TAPS[mode]
+    batch, *sizes, channels = shape_of(image)
+    places = shape_of(grid)[:-1]
     message = f"grid_sample: a grid of {shape_text(grid.shape)} does not fit the input"
     requires = require_equal(places[0], batch, message)
     requires += [r for size in sizes for r in require(size > 0, "grid_sample: the input is empty")]

@@ -43,21 +43,21 @@ def has_wide_padding(padding: Sequence[int], dilation: Sequence[int]) -> bool:
 class Slide:
     """The window along one axis."""
 
-    size: Any
+    size: Size
     kernel: int
     dilation: int
     before: int
     after: int
     stride: int
     ceil_mode: bool
-    given_count: Any = None
+    given_count: Size | None = None
 
     @property
     def span(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
     @property
-    def count(self) -> Any:
+    def count(self) -> Size:
         if self.given_count is not None:
             return self.given_count
         room = self.size + self.before + self.after - self.span
@@ -82,7 +82,8 @@ class Slide:
             tap = position % self.stride + overlap * self.stride
             exists = tap < self.kernel
         else:
-            window, tap = (position - overlap * self.dilation) // self.stride, overlap
+            window = (position - overlap * self.dilation) // self.stride
+            tap = overlap
             exists = ((position - overlap * self.dilation) % self.stride).equal(0)
         return window, tap, te.all(exists, window >= 0, window < self.count)
 
@@ -112,7 +113,8 @@ class Window:
         )
         if padding == "same" and max(strides) == 1:
             totals = [d * (k - 1) for d, k in zip(dilations, kernels, strict=True)]
-            before, after = [t // 2 for t in totals], [t - t // 2 for t in totals]
+            before = [t // 2 for t in totals]
+            after = [t - t // 2 for t in totals]
         elif padding == "same":
             raise ValueError(f'{operator}: padding "same" needs a stride of 1, not {stride}')
         else:
@@ -163,12 +165,13 @@ class Window:
         return [slide.kernel for slide in self.slides]
 
     @property
-    def counts(self) -> list[Any]:
+    def counts(self) -> list[Size]:
         return [slide.count for slide in self.slides]
 
     def windows(self, image: te.Tensor, fill: Scalar = 0) -> te.Tensor:
         """The im2col matrix of a channels-last image, as (N, *windows, *kernel, C)."""
-        rank, (batch, *_, channels) = len(self.slides), shape_of(image)
+        rank = len(self.slides)
+        batch, *_, channels = shape_of(image)
         before = [slide.before for slide in self.slides]
         after = [slide.after + (slide.stride - 1) * slide.ceil_mode for slide in self.slides]
         if any(before + after):
@@ -182,7 +185,8 @@ class Window:
 
     def windows_to_multiply(self, image: te.Tensor) -> te.Tensor:
         """`windows`. One pixel of zeros stands for a wide border, which a product may skip."""
-        rank, (batch, *sizes, channels) = len(self.slides), shape_of(image)
+        rank = len(self.slides)
+        batch, *sizes, channels = shape_of(image)
         before, dilation = zip(*((slide.before, slide.dilation) for slide in self.slides))
         if not has_wide_padding(before, dilation):
             return self.windows(image)

@@ -14,14 +14,16 @@ from topi_ext.scalars.arithmetic import compare, constant, is_signed, like, mul
 
 def shift_left(a: Expr, count: Expr) -> Expr:
     """By the width or more, or by a negative count, every bit is shifted out."""
-    fits, zero = _is_below(count, _width(a)), like(0, a)
+    fits = _is_below(count, _width(a))
+    zero = like(0, a)
     wide = "uint64" if _width(a) == 64 else "uint32"
     shifted = Cast(wide, a) << Cast(wide, Select(fits, count, zero))
     return Select(fits, Cast(dtype_of(a), shifted), zero)
 
 
 def shift_right(a: Expr, count: Expr) -> Expr:
-    most, wide = _width(a) - is_signed(a), "int64" if _width(a) == 64 else "int32"
+    most = _width(a) - is_signed(a)
+    wide = "int64" if _width(a) == 64 else "int32"
     count = Select(_is_below(count, most), count, like(most, a))
     return Cast(dtype_of(a), Cast(wide, a) >> Cast(wide, count))
 
@@ -50,7 +52,8 @@ def integer_power(base: te.Tensor, exponent: te.Tensor) -> te.Tensor:
         """A stage a bit: stock TVM would expand a chain of names, in exponential time."""
 
         def element(*at: Expr) -> Expr:
-            n, power = exponent(*at), higher(*at)
+            n = exponent(*at)
+            power = higher(*at)
             factor = Select(tirx.EQ(shift_right(n, like(bit, n)) & one, one), base(*at), one)
             return mul(mul(power, power), factor)
 
@@ -61,7 +64,8 @@ def integer_power(base: te.Tensor, exponent: te.Tensor) -> te.Tensor:
         power = with_bit(bit, power)
 
     def result(*at: Expr) -> Expr:
-        a, n = base(*at), exponent(*at)
+        a = base(*at)
+        n = exponent(*at)
         is_unit = tirx.Or(tirx.EQ(a, one), tirx.EQ(a, like(-1, a)))
         vanishes = tirx.And(sign_bit(n), tirx.Not(is_unit))
         return Select(vanishes, like(0, a), power(*at))

@@ -14,11 +14,13 @@ from tvm.tirx import Select
 from topi_ext.language.expressions import dtype_of, let
 
 # Adding this to a small float rounds it to an integer, which is then in the sum's low bits.
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+_ROUNDER = 1.5 * 2**23
+_ROUNDER_BITS = 0x4B400000
 # The first has so few bits that its multiples are exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ALL_ZERO, _ALL_INFINITE, _ALL_ONE = -104.0, 89.0, 10.0  # where float32 results stop changing
+_ALL_ZERO, _ALL_INFINITE = -104.0, 89.0  # where exp stops changing in float32
+_ALL_ONE = 10.0  # and where tanh does
 _LEAST_POWER = -87.3  # half of its exp is nearest to 2^-127, whose bits come out as those of 0
 # (exp(r) - 1) / r, from the highest power down: Taylor's, and the best of five terms.
 _SERIES = tuple(1 / math.factorial(power) for power in range(7, 0, -1))

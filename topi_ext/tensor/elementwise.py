@@ -1,23 +1,22 @@
 """Any function of `functions.FUNCTIONS`, applied to broadcast tensors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tvm import te
 from tvm.ir import Expr, Var
 
 from topi_ext.language.requirements import Requirement, require_equal
-from topi_ext.language.sizes import Shape, is_one, shape_of, shape_text
+from topi_ext.language.sizes import Shape, Size, is_one, shape_of, shape_text
 from topi_ext.language.stage import stage
 from topi_ext.scalars.arithmetic import Scalar, cast, constant
 from topi_ext.scalars.functions import FUNCTIONS
 from topi_ext.tensor.movement import broadcast_read
 
 
-def broadcast_shape(shapes: Sequence[Shape], operator: str) -> tuple[list[Any], list[Requirement]]:
+def broadcast_shape(shapes: Sequence[Shape], operator: str) -> tuple[list[Size], list[Requirement]]:
     """The shape that all broadcast to. Only a static 1 stretches."""
     rank = max(map(len, shapes), default=0)
-    result: list[Any] = [1] * rank
+    result: list[Size] = [1] * rank
     requires = []
     message = f"{operator}: cannot broadcast {' with '.join(map(shape_text, shapes))}"
     for shape in shapes:
@@ -41,7 +40,8 @@ def elementwise(
     shape, requires = broadcast_shape([shape_of(tensor) for tensor in tensors], function)
 
     def element(*at: Expr) -> Expr:
-        remaining, values = iter(tensors), []
+        remaining = iter(tensors)
+        values = []
         for position, operand in enumerate(operands or [None] * len(tensors)):
             wanted = "bool" if (function, position) == ("where", 0) else dtype
             if operand is None:

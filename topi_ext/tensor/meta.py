@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 import tvm_ffi
@@ -14,6 +13,7 @@ from topi_ext.language.index_text import Formula, parse_index
 from topi_ext.language.requirements import require_equal
 from topi_ext.language.sizes import (
     Shape,
+    Size,
     as_index,
     greatest,
     is_one,
@@ -29,7 +29,7 @@ from topi_ext.tensor.movement import pad, read_or
 from topi_ext.tensor.reduction import dtype_for_sum, fold
 
 _REDUCERS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_WIDEST_BORDER = 16
+_WIDEST_BORDER = 16  # that `reindex` stores; beyond it, each read is tested instead
 
 
 def reindex(
@@ -42,10 +42,8 @@ def reindex(
     before, after = ([(border or (0, 0))[side] for border in borders] for side in (0, 1))
     # A small border can be stored, which spares a product the tests in its inner loop.
     source = pad(x, before, after, overflow_value) if any(before + after) else x
-    fill, tested = (
-        constant(overflow_value, dtype_of(x)),
-        [a for a, b in enumerate(borders) if not b],
-    )
+    fill = constant(overflow_value, dtype_of(x))
+    tested = [a for a, b in enumerate(borders) if not b]
 
     def element(*at: Expr) -> Expr:
         return read_or(source, [f(at) + shift for f, shift in zip(formulas, before)], fill, tested)
@@ -57,10 +55,13 @@ def reindex_reduce(y: te.Tensor, op: str, shape: Shape, indexes: Sequence[str]) 
     """out[indexes(i)] combines y[i] by `op`. An index outside `shape` is dropped."""
     if op not in tuple(_REDUCERS):
         raise ValueError(f"reindex_reduce: op must be one of {', '.join(_REDUCERS)}, not {op!r}")
-    shape, function = _checked_shape("reindex_reduce", y, shape), _REDUCERS[op]
-    sizes, dtype = shape_of(y), dtype_of(y)
+    shape = _checked_shape("reindex_reduce", y, shape)
+    function = _REDUCERS[op]
+    sizes = shape_of(y)
+    dtype = dtype_of(y)
     formulas = _formulas("reindex_reduce", indexes, sizes, shape)
-    probe, used = [Var("i", "int64") for _ in sizes], list[Var]()
+    probe = [Var("i", "int64") for _ in sizes]
+    used = list[Var]()
     tvm_ffi.structural_walk([formula(probe) for formula in formulas], (Var, used.append))
     unused = [axis for axis, var in enumerate(probe) if not any(map(var.same_as, used))]
     # Axes that no index names are an ordinary reduction, and perhaps a matrix product.
@@ -103,7 +104,7 @@ def broadcast(x: te.Tensor, shape: Shape, dims: Sequence[int] = ()) -> te.Tensor
     return stage(shape, element, "broadcast", requires=requires)
 
 
-def _checked_shape(name: str, tensor: te.Tensor, shape: Any) -> list[Any]:
+def _checked_shape(name: str, tensor: te.Tensor, shape: Shape) -> list[Size]:
     if not isinstance(tensor, te.Tensor):
         raise TypeError(f"{name}: expected a te.Tensor, not {type(tensor).__name__}")
     try:
@@ -124,14 +125,16 @@ def _formulas(name: str, indexes: Sequence[str], domain: Shape, indexed: Shape) 
     return [parse_index(text, domain) for text in indexes]
 
 
-def _border(formula: Formula, shape: Shape, size: Any) -> tuple[int, int] | None:
+def _border(formula: Formula, shape: Shape, size: Size) -> tuple[int, int] | None:
     """How far the formula can overshoot each end of an axis, if that is known and little."""
-    analyzer, at = tvm.sym.Analyzer(), [Var("i", "int64") for _ in shape]
+    analyzer = tvm.sym.Analyzer()
+    at = [Var("i", "int64") for _ in shape]
     for var, extent in zip(at, shape):
         analyzer.bind(var, Range(as_index(0), as_index(greatest(extent, 1))))
     index = formula(at)
     if not isinstance(size, int):
         return (0, 0) if analyzer.can_prove(tirx.all(index >= 0, index < size)) else None
     bounds = analyzer.const_int_bound(index)
-    before, after = max(-bounds.min_value, 0), max(bounds.max_value + 1 - size, 0)
+    before = max(-bounds.min_value, 0)
+    after = max(bounds.max_value + 1 - size, 0)
     return (before, after) if max(before, after) <= min(_WIDEST_BORDER, size) else None

@@ -57,7 +57,7 @@ def _reflected(i: Expr, size: Size) -> Expr:
 
 
 def _wrapped(i: Expr, size: Size) -> Expr:
-    """For an index that is at most one turn out."""
+    """For an index that is at most one length outside."""
     return tirx.Select(i < 0, i + size, tirx.Select(i < size, i, i - size))
 
 
@@ -107,8 +107,9 @@ def with_slice(data: te.Tensor, source: te.Tensor, axis: int, start: Size, step:
 
     def element(*at: Expr) -> Expr:
         distance = at[axis] - start
-        turn, rest = tirx.truncdiv(distance, step), tirx.truncmod(distance, step)
-        is_hit = te.all(distance >= 0, rest.equal(0), turn < source.shape[axis])
-        return te.if_then_else(is_hit, source(*replaced(at, axis, turn)), data(*at))
+        position = tirx.truncdiv(distance, step)
+        rest = tirx.truncmod(distance, step)
+        is_hit = te.all(distance >= 0, rest.equal(0), position < source.shape[axis])
+        return te.if_then_else(is_hit, source(*replaced(at, axis, position)), data(*at))
 
     return stage(data.shape, element, "with_slice")

@@ -90,7 +90,8 @@ def line_sums(image: te.Tensor) -> te.Tensor:
 
 def exact_line_sums(image: te.Tensor) -> te.Tensor:
     """`line_sums` in float64, exact for a flat line. Summing from its first pixel is faster."""
-    plain, terms = line_sums(image), volume(shape_of(image)[2:-1])
+    plain = line_sums(image)
+    terms = volume(shape_of(image)[2:-1])
     if dtype_of(plain) != "float32" or terms <= 1:
         return plain
 
@@ -155,7 +156,8 @@ def running(data: te.Tensor, function: str, axis: int) -> te.Tensor:
 
 def reduce(data: te.Tensor, function: str, axes: Sequence[int], keepdims: bool) -> te.Tensor:
     """`function` is "mean" or one of `REDUCERS`."""
-    dtype, count = dtype_of(data), volume(shape_of(data)[axis] for axis in axes)
+    dtype = dtype_of(data)
+    count = volume(shape_of(data)[axis] for axis in axes)
     if function not in ("sum", "mean"):
         message = f"{function}: axes {tuple(axes)} of {shape_text(data.shape)} hold no element"
         requires = [] if function == "prod" else require(count > 0, message)

@@ -17,7 +17,9 @@ def keep_arithmetic(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
 
 
 def _kept(operation: Expr) -> Expr:
-    kind, dtype, operands = type(operation), dtype_of(operation), (operation.a, operation.b)
+    kind = type(operation)
+    dtype = dtype_of(operation)
+    operands = (operation.a, operation.b)
     if dtype in _PROMOTED:  # C++ works in int, and would wrap only when it stores
         return tirx.Cast(dtype, kind(*(tirx.Cast("int32", operand) for operand in operands)))
     if dtype in _C_NAMES and kind in (tirx.Mul, tirx.Div):

@@ -17,7 +17,8 @@ _MOST_MERGES = 32  # enough for a line of 2^32 keys, which with their places tak
 def sort(nest: Nest, knobs: Knobs) -> bool:
     if (pattern := Sort.match(nest)) is None:
         return False
-    kernel, code = nest.kernel, nest.kernel.code
+    kernel = nest.kernel
+    code = nest.kernel.code
     keys, axis = pattern.keys, pattern.axis
     threads = Gpu.of(kernel.target).block
     lines = replaced(nest.shape, axis, 1)
@@ -39,7 +40,8 @@ def sort(nest: Nest, knobs: Knobs) -> bool:
         start = code.let(i - i % run)
         is_second = (i // run % 2).equal(1)
         partner = code.let(tirx.Select(is_second, start - run, start + run))
-        low, high = code.variable(partner), code.variable(least(partner + run, length))
+        low = code.variable(partner)
+        high = code.variable(least(partner + run, length))
         with code.repeat_while(low.value < high.value):
             middle = code.named((low.value + high.value) >> 1)
             other = code.named(code.load(own_keys, slot(half, line, middle)))

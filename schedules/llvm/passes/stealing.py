@@ -2,7 +2,7 @@
 
 TVM deals a loop out evenly, so it lasts as long as on the slowest core: one that shares its units
 with a busy sibling, say. A thread works forwards through its own share, which is what it has
-cached, and then backwards through others'. Each turn runs once, so no result depends on who ran it.
+cached, and then backwards through others'. Each iteration runs once, whichever thread runs it.
 """
 
 import tvm_ffi
@@ -15,10 +15,10 @@ from schedules.llvm.cpu import CACHE_LINE
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import as_index, least
 
-_PIECES_A_SHARE = 32
-_SHARES_VISITED = 4
+_PIECES_A_SHARE = 32  # small enough to even the threads out, and each costs an atomic addition
+_SHARES_VISITED = 4  # its own and three more: each visit costs a cache miss
 _FROM_BACK = 1 << 32  # a tally counts the pieces taken from each end of a share, in its halves
-_STRIDE = CACHE_LINE // 8
+_STRIDE = CACHE_LINE // 8  # between int64 tallies, so that no two share a line
 _THREAD_COUNT = "_ZN3tvm7runtime9threading10NumThreadsEv"  # of the calling thread's pool
 # TVM has no atomics for CPUs.
 _FETCH_ADD = """
@@ -38,9 +38,10 @@ def steal_work(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
 
 
 def _shared(loop: tirx.For) -> tirx.Stmt:
-    code, turns = Code(), as_index(loop.extent)
+    code = Code()
+    iterations = as_index(loop.extent)
     threads = code.named(tirx.call_extern("int32", _THREAD_COUNT).astype("int64"))
-    pieces = code.named(least(turns, threads * _PIECES_A_SHARE))
+    pieces = code.named(least(iterations, threads * _PIECES_A_SHARE))
     tallies = code.allocate(MOST_THREADS * _STRIDE, "int64")
     with code.loop(threads) as thread:
         code.store(tallies, thread * _STRIDE, as_index(0))
@@ -59,10 +60,10 @@ def _shared(loop: tirx.For) -> tirx.Stmt:
             back = end - 1 - tirx.truncdiv(tally.value, _FROM_BACK)
             with code.repeat_while(front <= back):
                 piece = code.named(tirx.Select(visit > 0, back, front))
-                start, stop = _part(code, turns, pieces, piece)
+                start, stop = _part(code, iterations, pieces, piece)
                 with code.loop(stop - start) as step:
-                    turn = (loop.min + start + step).astype(dtype_of(loop.loop_var))
-                    code.add(tirx.Bind(loop.loop_var, turn))
+                    index = (loop.min + start + step).astype(dtype_of(loop.loop_var))
+                    code.add(tirx.Bind(loop.loop_var, index))
                     code.add(loop.body)
                 tally.set(claim())
     return tirx.AttrStmt(0, "pragma_import_llvm", StringImm(_FETCH_ADD), code.finish())

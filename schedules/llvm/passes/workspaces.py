@@ -9,7 +9,8 @@ from tvm import tirx
 from tvm.ir import Call, Expr, Op, StringImm
 
 _ALLOCATE = Op.get("tirx.TVMBackendAllocWorkspace")
-_KIND, _MESSAGE = "MemoryError", "a kernel cannot allocate its working memory"
+_KIND = "MemoryError"
+_MESSAGE = "a kernel cannot allocate its working memory"
 # TIR cannot catch an exception.
 _TRY_ALLOCATE = f"""
 @kind = private constant [{len(_KIND) + 1} x i8] c"{_KIND}\\00"

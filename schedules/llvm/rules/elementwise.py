@@ -17,12 +17,15 @@ _CHUNK = 4096  # elements of a long row in one task
 
 def in_vectors(nest: Nest, knobs: Knobs) -> bool:
     """For a static innermost axis. Where branches flip along it, each stretch gets its own loop."""
-    kernel, code, (outer, extent) = nest.kernel, nest.kernel.code, _split_innermost(nest.shape)
+    kernel = nest.kernel
+    code = nest.kernel.code
+    outer, extent = _split_innermost(nest.shape)
     if nest.is_reduction or not isinstance(extent, int) or extent == 1:
         return False
     *at, lane = (code.index(size) for size in [*outer, extent])
     value = kernel.value(nest.stage, _index(nest, at, lane))
-    points, steps = breakpoints(value, lane), set(strides(value, lane))
+    points = breakpoints(value, lane)
+    steps = set(strides(value, lane))
     if points is None or (steps - {0} and 1 not in steps):
         return False
     lanes = Cpu.of(kernel.target).lanes(dtype_of(nest.stage))
@@ -51,7 +54,8 @@ def in_rows(nest: Nest, knobs: Knobs) -> bool:
     """A plain innermost loop, which LLVM vectorises where it can, with masks and a tail."""
     if nest.is_reduction:
         return False
-    code, (outer, extent) = nest.kernel.code, _split_innermost(nest.shape)
+    code = nest.kernel.code
+    outer, extent = _split_innermost(nest.shape)
     is_long = extent > _CHUNK if isinstance(extent, int) else all(map(is_one, outer))
     chunks = ceil_div(extent, _CHUNK) if is_long else 1
     with tasks(code, [*outer, chunks], is_worth_threads(nest.shape, knobs)) as (*at, chunk):

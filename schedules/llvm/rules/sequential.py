@@ -52,7 +52,8 @@ def _lanes_of(pattern: Scatter) -> int:
         return 1
     cpu = Cpu.of(pattern.nest.kernel.target)
     # Wide steps work out each place less often, but must leave a step for every core.
-    widest, usual = 8 * cpu.lanes(dtype), 2 * cpu.lanes(dtype)
+    widest = 8 * cpu.lanes(dtype)
+    usual = 2 * cpu.lanes(dtype)
     return math.gcd(shape[-1], widest if shape[-1] >= widest * cpu.cores else usual)
 
 

@@ -20,17 +20,24 @@ from schedules.patterns.reduction import Reduction
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, ceil_div, least, same
 
-_WIDEST_WINDOW = 11
+_WIDEST_WINDOW = 11  # a run is written out tap by tap, so a wider one would be too much code
+_SHORTEST_RUN, _LONGEST_RUN = 4, 8  # by default: shorter ones share few loads
+_LONGEST_TUNED_RUN = 14
+_SPARE_REGISTERS = 2  # beside the totals and a row of weights
 
 
 def in_runs(nest: Nest, knobs: Knobs) -> bool:
     if not nest.is_reduction or not _is_stencil(nest):
         return False
-    code, cpu, reduction = nest.kernel.code, Cpu.of(nest.kernel.target), Reduction(nest)
-    (*outer, width, channels), lanes = nest.shape, cpu.lanes(dtype_of(nest.stage))
+    code = nest.kernel.code
+    cpu = Cpu.of(nest.kernel.target)
+    reduction = Reduction(nest)
+    *outer, width, channels = nest.shape
+    lanes = cpu.lanes(dtype_of(nest.stage))
     taps = reduction.sample.extents[-1]
-    most = max(min(cpu.registers - taps - 2, 8), 4)
-    run = knobs.choose("run", ceil_div(width, ceil_div(width, most)), range(2, min(width, 14) + 1))
+    most = max(min(cpu.registers - taps - _SPARE_REGISTERS, _LONGEST_RUN), _SHORTEST_RUN)
+    runs = range(2, min(width, _LONGEST_TUNED_RUN) + 1)
+    run = knobs.choose("run", ceil_div(width, ceil_div(width, most)), runs)
     starts = [min(step * run, width - run) for step in range(ceil_div(width, run))]
     parallel = is_worth_threads([*nest.shape, *reduction.sample.extents], knobs)
     stretches = [list(s) for _, s in itertools.groupby(starts, _border_of(nest, run))]
@@ -45,14 +52,13 @@ def in_runs(nest: Nest, knobs: Knobs) -> bool:
 
 def _is_stencil(nest: Nest) -> bool:
     """Whether the next pixel along the row reads what one a few taps on does."""
-    reduction, shape = Reduction(nest), nest.shape
+    reduction = Reduction(nest)
+    shape = nest.shape
     if len(shape) < 3 or not reduction.is_plain or not reduction.is_even_along(range(len(shape))):
         return False
     at, k, extents, term = reduction.sample
-    sizes, lanes = (
-        [*shape[-2:], extents[-1]],
-        Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage)),
-    )
+    sizes = [*shape[-2:], extents[-1]]
+    lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
     if not all(isinstance(size, int) and size > 1 for size in sizes) or shape[-1] < lanes:
         return False
     if (
@@ -68,7 +74,8 @@ def _is_stencil(nest: Nest) -> bool:
 
 def _border_of(nest: Nest, run: int) -> Callable[[int], int]:
     """For a run's start: -1 if no tap falls off the row, as in all the runs between the ends."""
-    reduction, code = Reduction(nest), nest.kernel.code
+    reduction = Reduction(nest)
+    code = nest.kernel.code
     at, k, extents, _ = reduction.sample
     condition, _ = reduction.guarded_terms(at, k)
 
@@ -84,9 +91,11 @@ def _border_of(nest: Nest, run: int) -> Callable[[int], int]:
 
 
 def _write_run(nest: Nest, row: Shape, x: Size, run: int, channel: Expr, lanes: int) -> None:
-    code, reduction = nest.kernel.code, Reduction(nest)
+    code = nest.kernel.code
+    reduction = Reduction(nest)
     *rows, taps = reduction.sample.extents
-    totals, lane = reduction.allocate(run * lanes), code.index(lanes)
+    totals = reduction.allocate(run * lanes)
+    lane = code.index(lanes)
     with code.unrolled(run) as pixel, code.vector(lanes) as each:
         reduction.reset(totals, pixel * lanes + each, [*row, x, channel])
     with code.loops(rows) as k:

@@ -13,14 +13,16 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import ceil_div, is_one, least, shape_of
 from topi_ext.language.stage import Role, note, role_of
 
-_SLICES = (16, 32, 64)
-_SHARES = (1, 2, 4, 8, 16, 32)
+_SLICES = (16, 32, 64)  # channels: whole cache lines of float32
+_WIDEST_DEFAULT_SLICE = 32
+_SHARES = (1, 2, 4, 8, 16, 32)  # a strip takes one such part of the second-level cache
 
 
 def in_strips(nest: Nest, knobs: Knobs) -> bool:
     if not is_advice(nest.stage):
         return False
-    code, cpu = nest.kernel.code, Cpu.of(nest.kernel.target)
+    code = nest.kernel.code
+    cpu = Cpu.of(nest.kernel.target)
     sizes = nest.shape[: int(note(nest.stage, "axes"))]
     if not sizes:
         _write_slices(nest, knobs, cpu)
@@ -36,8 +38,10 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
     rows = max(min(room // max(row_bytes, 1), estimate(sizes) // cpu.cores), 1)
     axis = len(sizes) - 1
     while axis > 0 and isinstance(sizes[axis], int) and sizes[axis] <= rows:
-        rows, axis = rows // max(sizes[axis], 1), axis - 1
-    size, count = sizes[axis], ceil_div(sizes[axis], rows)
+        rows = rows // max(sizes[axis], 1)
+        axis = axis - 1
+    size = sizes[axis]
+    count = ceil_div(sizes[axis], rows)
     if isinstance(size, int) and estimate(sizes[:axis]) % cpu.cores:
         count = min(ceil_div(count, cpu.cores) * cpu.cores, size)
     parallel = is_worth_threads([*sizes, ceil_div(row_bytes, 4)], knobs)
@@ -56,10 +60,13 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
 
 def _write_slices(nest: Nest, knobs: Knobs, cpu: Cpu) -> None:
     """Each thread takes whole slices of channels, if there are enough to go round."""
-    kernel, axis = nest.kernel, int(note(nest.stage, "axis"))
-    channels, spans = nest.shape[axis], [Span(0, size) for size in nest.shape]
+    kernel = nest.kernel
+    axis = int(note(nest.stage, "axis"))
+    channels = nest.shape[axis]
+    spans = [Span(0, size) for size in nest.shape]
     shares = [n for n in _SLICES if isinstance(channels, int) and channels % (n * cpu.cores) == 0]
-    width = knobs.choose("slice", max((n for n in shares if n <= 32), default=0), [0, *shares])
+    default = max((n for n in shares if n <= _WIDEST_DEFAULT_SLICE), default=0)
+    width = knobs.choose("slice", default, [0, *shares])
     if not width:
         whole = kernel.nest_for(nest.stage.op.input_tensors[0])
         kernel.apply_rules(InnerNest.of(whole, nest, lambda at: at))

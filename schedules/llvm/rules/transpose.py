@@ -16,16 +16,22 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, as_index, ceil_div, is_one
 from topi_ext.tensor.movement import replaced
 
+_LARGEST_SIDE = 8  # so that a square, and the rows being shuffled, fit 16 registers
+
 
 def in_squares(nest: Nest, knobs: Knobs) -> bool:
-    kernel, code, shape, dtype = nest.kernel, nest.kernel.code, nest.shape, dtype_of(nest.stage)
+    kernel = nest.kernel
+    code = nest.kernel.code
+    shape = nest.shape
+    dtype = dtype_of(nest.stage)
     side = square_side(Cpu.of(kernel.target), dtype)
     varying = [axis for axis, size in enumerate(shape) if not is_one(size)]
     wide = [axis for axis in varying if estimate([shape[axis]]) >= side]
     if nest.is_reduction or dtype == "bool" or len(wide) < 2 or wide[-1] != varying[-1]:
         return False
     at = [code.index(size) for size in shape]
-    value, written = kernel.value(nest.stage, at), wide[-1]
+    value = kernel.value(nest.stage, at)
+    written = wide[-1]
     read = next((axis for axis in wide[:-1] if is_contiguous(value, at[axis])), None)
     if read is None:
         return False
@@ -43,7 +49,10 @@ def in_squares(nest: Nest, knobs: Knobs) -> bool:
 
 
 def _write_squares(nest: Nest, knobs: Knobs, read: int, written: int, squares: int) -> None:
-    kernel, code, shape, dtype = nest.kernel, nest.kernel.code, nest.shape, dtype_of(nest.stage)
+    kernel = nest.kernel
+    code = nest.kernel.code
+    shape = nest.shape
+    dtype = dtype_of(nest.stage)
     side = square_side(Cpu.of(kernel.target), dtype)
     others = replaced(replaced(shape, read, 1), written, 1)
     steps = [ceil_div(shape[written], squares * side), ceil_div(shape[read], side)]
@@ -66,7 +75,7 @@ def _write_squares(nest: Nest, knobs: Knobs, read: int, written: int, squares: i
 
 
 def square_side(cpu: Cpu, dtype: str) -> int:
-    return min(cpu.lanes(dtype), 8)
+    return min(cpu.lanes(dtype), _LARGEST_SIDE)
 
 
 def transpose_square(

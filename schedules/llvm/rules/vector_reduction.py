@@ -13,12 +13,14 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, ceil_div, ravel, volume
 from topi_ext.tensor.movement import replaced
 
-_LARGEST_PLANE = 1024
+_LARGEST_PLANE = 1024  # elements: the planes of a few vectors of channels are gathered on the stack
 
 
 def across_results(nest: Nest, knobs: Knobs) -> bool:
     """Neighbouring results in the lanes of a few registers, as with channels-last images."""
-    code, shape, reduction = nest.kernel.code, nest.shape, Reduction(nest)
+    code = nest.kernel.code
+    shape = nest.shape
+    reduction = Reduction(nest)
     axis = reduction.lane_axis() if nest.is_reduction else None
     if axis is None:
         return False
@@ -46,20 +48,23 @@ def across_results(nest: Nest, knobs: Knobs) -> bool:
 
 def _plane_axes(nest: Nest, axis: int, width: int) -> list[int]:
     """The axes that the output has inside `axis`, if they make a small plane, as RoI bins do."""
-    dtype, inner = str(nest.memory.dtype), nest.axes_inside(axis)
-    size, side = (
-        volume(nest.shape[a] for a in inner),
-        square_side(Cpu.of(nest.kernel.target), dtype),
-    )
+    dtype = str(nest.memory.dtype)
+    inner = nest.axes_inside(axis)
+    size = volume(nest.shape[a] for a in inner)
+    side = square_side(Cpu.of(nest.kernel.target), dtype)
     fits = isinstance(size, int) and side <= size <= _LARGEST_PLANE and width >= side
     return inner if fits and dtype != "bool" else []
 
 
 def _write_planes(nest: Nest, first: Shape, axis: int, width: int, axes: list[int]) -> None:
     """Gather `width` whole planes and transpose them: storing lane by lane takes twice as long."""
-    code, dtype, sizes = nest.kernel.code, str(nest.memory.dtype), [nest.shape[a] for a in axes]
-    size, side = volume(sizes), square_side(Cpu.of(nest.kernel.target), dtype)
-    planes, start = code.allocate(size * width, dtype), code.let(nest.position(first))
+    code = nest.kernel.code
+    dtype = str(nest.memory.dtype)
+    sizes = [nest.shape[a] for a in axes]
+    size = volume(sizes)
+    side = square_side(Cpu.of(nest.kernel.target), dtype)
+    planes = code.allocate(size * width, dtype)
+    start = code.let(nest.position(first))
     with code.loops(sizes) as within:
         offset = ravel(within, sizes) * width
 
@@ -70,7 +75,8 @@ def _write_planes(nest: Nest, first: Shape, axis: int, width: int, axes: list[in
         index = [within[axes.index(a)] if a in axes else i for a, i in enumerate(first)]
         Reduction(nest).side_by_side(index, axis, width, code.vector, keep)
     with code.loops([width // side, ceil_div(size, side)]) as (band, step):
-        cell, top = vector_start(code, step, side, size), band * side
+        cell = vector_start(code, step, side, size)
+        top = band * side
         transpose_square(
             code,
             side,
@@ -82,20 +88,20 @@ def _write_planes(nest: Nest, first: Shape, axis: int, width: int, axes: list[in
 
 def along_terms(nest: Nest, knobs: Knobs) -> bool:
     """Neighbouring terms in the lanes, which are combined at the end, as in a sum over a row."""
-    code, reduction = nest.kernel.code, Reduction(nest)
+    code = nest.kernel.code
+    reduction = Reduction(nest)
     axis = reduction.term_axis() if nest.is_reduction else None
     if axis is None:
         return False
-    lanes, extents = (
-        Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage)),
-        reduction.sample.extents,
-    )
+    lanes = Cpu.of(nest.kernel.target).lanes(dtype_of(nest.stage))
+    extents = reduction.sample.extents
     vectors = extents[axis] // lanes if isinstance(extents[axis], int) else 4
     if vectors == 0:
         return False
     width = lanes * knobs.choose("vectors", 4 if vectors >= 8 else 1, (1, 2, 4))
     with tasks(code, nest.shape, is_worth_threads([*nest.shape, *extents], knobs)) as at:
-        totals, extent = reduction.allocate(width), reduction.extents(at)[axis]
+        totals = reduction.allocate(width)
+        extent = reduction.extents(at)[axis]
         with code.vector(width) as lane:
             reduction.reset(totals, lane, at)
         steps = replaced(reduction.extents(at), axis, extent // width)
@@ -106,7 +112,8 @@ def along_terms(nest: Nest, knobs: Knobs) -> bool:
             with code.vector(half) as lane:
                 reduction.combine(totals, lane, [code.load(totals[0], half + lane)])
         # In a total of its own, the rest is not rounded term by term to the vectors' larger one.
-        rest, steps = reduction.allocate(1), replaced(steps, axis, extent % width)
+        rest = reduction.allocate(1)
+        steps = replaced(steps, axis, extent % width)
         reduction.reset(rest, 0, at)
         with reduction.summing(rest, lambda: code.unrolled(1), steps) as terms:
             with terms.loops(steps) as k:
@@ -120,7 +127,8 @@ def along_terms(nest: Nest, knobs: Knobs) -> bool:
 def term_by_term(nest: Nest, knobs: Knobs) -> bool:
     if not nest.is_reduction:
         return False
-    code, reduction = nest.kernel.code, Reduction(nest)
+    code = nest.kernel.code
+    reduction = Reduction(nest)
     extents = reduction.sample.extents
     with tasks(code, nest.shape, is_worth_threads([*nest.shape, *extents], knobs)) as at:
         reduction.write_serial(at)
