@@ -45,6 +45,7 @@ BINS = floats(3, 4, 2, 2)
 BOXES = np.tile(_random.random((12, 2), "float32") * 3, 2) + np.float32([0, 0, 3, 3])
 SCORES = floats(12)
 LONG_MASK = floats(2, 150) > 1.5  # of two blocks
+LONG_MASK.flat[256] = True  # the first of a block, which has none before it to count
 TOTALS = np.int64([0, LONG_MASK.ravel()[:256].sum(), LONG_MASK.sum()])
 REINDEX_OPS = ("add", "multiply", "maximum", "minimum")
 REDUCERS = ("sum", "prod", "max", "min")
