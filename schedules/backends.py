@@ -1,7 +1,7 @@
 """What each kind of target supplies."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import tvm
 from tvm import tirx
@@ -10,18 +10,25 @@ from tvm.target import Target
 from schedules import cuda, llvm
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
-from schedules.patterns.product import Product
+from schedules.patterns.product import PanelFormat, Product
+from topi_ext.language.implementations import Implementation
 
 
 class Backend(Protocol):
     @property
     def RULES(self) -> Mapping[str, Rule]: ...
 
-    def panel_width(self, product: Product, target: Target, knobs: Knobs) -> int:
-        """How many columns wide the panels of a constant matrix should be."""
+    @property
+    def STORES_ROWS(self) -> bool:
+        """Whether a product first stores what its rows are gathered from, as a padded image."""
 
-    def winograd_tiles(self, direct: Product, target: Target) -> tuple[int | None, list[int]]:
-        """For a 3x3 convolution: the best Winograd tile side or None, and all that can run."""
+    def panel_format(self, product: Product, target: Target, knobs: Knobs) -> PanelFormat:
+        """How a constant matrix should be packed."""
+
+    def rank_implementations(
+        self, ways: Sequence[Implementation[Any]], plain: Product, target: Target
+    ) -> Sequence[Implementation[Any]]:
+        """Those that can run, the default first. `plain` is the product of the first of `ways`."""
 
     def cache_bytes(self, target: Target) -> tuple[int, int] | None:
         """Of one core's own cache and of all of them, if kernels can work in strips that fit it."""

@@ -18,7 +18,8 @@ from schedules.host.machine import require_supported
 from schedules.host.statuses import without_statuses
 from schedules.planning.computation import Computation
 from schedules.planning.options import BuildOptions
-from schedules.planning.planner import Plan, plan
+from schedules.planning.planner import plan
+from schedules.planning.plans import Plan
 from schedules.records.history import Logs
 from schedules.targets import TargetLike, machine_of
 

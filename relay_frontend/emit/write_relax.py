@@ -17,7 +17,7 @@ from relay_frontend.op.kinds import Kind
 from schedules.codegen import TRUSTS_CALLER
 from schedules.cuda.passes.scratch import without_allocations
 from schedules.kernel.code import nodes_in, substituted
-from schedules.planning.planner import Plan
+from schedules.planning.plans import Plan
 from topi_ext.language.sizes import Shape, Size, as_index, greatest, same
 
 _ANYTHING = relax.AnyType()

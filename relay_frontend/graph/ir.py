@@ -12,7 +12,7 @@ from tvm.ir import Expr, Var
 
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.registry import Operator
-from schedules.planning.planner import Plan
+from schedules.planning.plans import Plan
 from schedules.planning.workload import Workload
 from topi_ext.language.requirements import Requirement
 from topi_ext.language.sizes import Size, volume

@@ -75,19 +75,21 @@ class Operator:
         """Read the result off the declaration, so that each size formula is written once."""
         frozen = tuple((tuple(shape), dtype) for shape, dtype in types), tuple(options.items())
         if self.name.startswith(_USERS) or not _is_static(frozen):
-            return self._declare(types, options)
+            return self._result(types, options)
         result = _static_result(self, *frozen, repr(frozen))
         return replace(result, types=[(list(shape), dtype) for shape, dtype in result.types])
 
-    def _declare(self, types: Sequence[tuple[Shape, str]], options: Mapping[str, Any]) -> Result:
+    def declare(
+        self, types: Sequence[tuple[Shape, str]], options: Mapping[str, Any]
+    ) -> list[te.Tensor]:
+        """Its results, over placeholders of these types."""
         inputs = [te.placeholder([as_index(s) for s in shape], dtype) for shape, dtype in types]
-        outputs = apply(self.compute, inputs, options)
+        return apply(self.compute, inputs, options)
+
+    def _result(self, types: Sequence[tuple[Shape, str]], options: Mapping[str, Any]) -> Result:
+        outputs = self.declare(types, options)
         results = [(shape_of(tensor), dtype_of(tensor)) for tensor in outputs]
-        return Result(
-            results,
-            requirements_of(outputs),
-            self.kind or kind_of(outputs),
-        )
+        return Result(results, requirements_of(outputs), self.kind or kind_of(outputs))
 
 
 def _is_static(value: Any) -> bool:
@@ -99,7 +101,7 @@ def _is_static(value: Any) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _static_result(operator: Operator, types: Any, options: Any, _text: str) -> Result:
     """Each pass asks again, and layers repeat. The text tells 1 from 1.0 and True."""
-    return operator._declare(types, dict(options))
+    return operator._result(types, dict(options))
 
 
 _OPERATORS: dict[str, Operator] = {}

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from relay_frontend.graph.continuity import is_abrupt
 from relay_frontend.graph.ir import Graph, Node, Value
-from relay_frontend.op.convolution import conv2d
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.kinds import Kind
 from schedules.planning.options import BuildOptions
@@ -28,7 +28,9 @@ _MOST_TAP_CONTRAST = 32
 _STEPS_BY_HAND = 16  # filters that people write hold whole numbers, or at the finest sixteenths
 
 
-def mark_exact_weights(graph: Graph, _: BuildOptions) -> Graph:
+def mark_exact_weights(graph: Graph, options: BuildOptions) -> Graph:
+    if not options.winograd:
+        return graph
     nodes = [node for node in graph.nodes if isinstance(node, Node)]
     makers = {value: node for node in nodes for value in node.outputs}
     fragile, exact = set[Value](), set[Value]()
@@ -39,18 +41,24 @@ def mark_exact_weights(graph: Graph, _: BuildOptions) -> Graph:
         if is_fragile and (node.kind is not Kind.ANCHOR or node.operator.name in _POOLS):
             fragile.update(node.inputs)
         fragile.update(_fragile_inputs(node, used))
-        weight = node.inputs[1] if node.operator is conv2d else None
-        if weight is None or not weight.is_constant or weight.shape[2:] != [3, 3]:
-            continue
-        if is_fragile or _is_special(_sources(weight, graph, makers)):
-            exact.add(weight)
+        for weight in filter(_may_be_filters, node.inputs if node.kind is Kind.ANCHOR else ()):
+            # The weight is itself fragile where a user's operator is abrupt inside.
+            if is_fragile or weight in fragile or _is_special(_sources(weight, graph, makers)):
+                exact.add(weight)
     return replace(graph, exact_weights=frozenset(exact))
+
+
+def _may_be_filters(value: Value) -> bool:
+    return value.is_constant and value.shape[2:] == [3, 3]
 
 
 def _fragile_inputs(node: Node, used: Set[Value]) -> Sequence[Value]:
     if node.operator.name in _RANKINGS:
         places = [value for value in node.outputs if not value.dtype.startswith("float")]
         return () if used.isdisjoint(places) else node.inputs
+    if node.operator.kind is None:  # not one of ours, so only its formulas can tell
+        types = [(value.shape, value.dtype) for value in node.inputs]
+        return node.inputs if is_abrupt(node.operator.declare(types, node.options)) else ()
     if node.operator is not elementwise:
         return ()
     function = node.options["function"]

@@ -6,7 +6,8 @@ from dataclasses import replace
 from relay_frontend.graph.ir import Graph, KernelCall, Value
 from relay_frontend.op.matmul import pack_weight
 from schedules.planning.options import BuildOptions
-from schedules.planning.planner import Plan, plan
+from schedules.planning.planner import plan
+from schedules.planning.plans import Plan
 
 _log = logging.getLogger("topi_ext")
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from relay_frontend.graph.ir import Graph, KernelCall, Node, Value
 from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.movement import concat, overlay, pad, place
+from schedules.planning.algorithms import stores_border
 from schedules.planning.options import BuildOptions
-from schedules.planning.planner import stores_padding
 from topi_ext.language.sizes import per_axis, volume
 from topi_ext.tensor.movement import replaced
 
@@ -16,7 +17,8 @@ Readers = Mapping[Value, Sequence[Node | KernelCall | None]]
 
 
 def write_in_place(graph: Graph, options: BuildOptions) -> Graph:
-    readers, result = graph.readers(), graph.emptied()
+    readers = graph.readers()
+    result = graph.emptied()
     fresh = _ends_of_kernels(graph, readers)
     for node in graph.nodes:
         assert isinstance(node, Node)
@@ -33,7 +35,8 @@ def _ends_of_kernels(graph: Graph, readers: Readers) -> set[Value]:
     found: set[Value] = set()
     for node in graph.nodes:
         assert isinstance(node, Node)
-        (value, *others), is_anchor = node.outputs, node.kind is Kind.ANCHOR
+        value, *others = node.outputs
+        is_anchor = node.kind is Kind.ANCHOR
         is_epilogue = node.kind is Kind.ELEMENTWISE and not found.isdisjoint(node.inputs)
         if (is_anchor or is_epilogue) and len(readers.get(value, ())) == 1:
             found.update([] if others or value.is_constant else [value])
@@ -42,7 +45,8 @@ def _ends_of_kernels(graph: Graph, readers: Readers) -> set[Value]:
 
 def _is_worth_placing(node: Node, fresh: set[Value], readers: Readers) -> bool:
     """An elementwise reader would fuse with the copy, which then costs nothing."""
-    (whole,), users = node.outputs, readers[node.outputs[0]]
+    (whole,) = node.outputs
+    users = readers[whole]
     if not whole.is_static or all(getattr(u, "kind", None) is Kind.ELEMENTWISE for u in users):
         return False
     saved = sum(volume(part.shape) for part in node.inputs if part in fresh)
@@ -52,22 +56,28 @@ def _is_worth_placing(node: Node, fresh: set[Value], readers: Readers) -> bool:
 
 
 def _overlaid(graph: Graph, node: Node) -> Node:
-    axis, (whole,), start, parts = node.options["axis"], node.outputs, 0, []
+    axis = node.options["axis"]
+    (whole,) = node.outputs
+    zeros = [0] * len(whole.shape)
+    parts, start = list[Value](), 0
     for part in node.inputs:
-        zeros, end = [0] * len(whole.shape), start + part.shape[axis]
+        end = start + part.shape[axis]
         sides = replaced(zeros, axis, start), replaced(zeros, axis, whole.shape[axis] - end)
         parts.append(graph.emit(place, part, *sides, layer=node.layer))
-        parts[-1].is_constant, start = False, end
+        parts[-1].is_constant = False
+        start = end
     return Node(overlay, parts, {}, node.outputs, node.layer, Kind.OVERLAY)
 
 
 def _padded_first(graph: Graph, node: Node, options: BuildOptions) -> Node:
-    image, weight, *_ = node.inputs
+    """The padding as an operator of its own, which the kernel before it then takes in."""
     if node.options["layout"] != "NHWC" or isinstance(node.options["padding"], str):
         return node
+    image = node.inputs[0]
     sides = (0, *per_axis(node.options["padding"], len(image.shape) - 2, "padding", minimum=0), 0)
-    if not any(sides) or not stores_padding(
-        weight.shape, node.options, options.target, options.winograd
+    types = [(value.shape, value.dtype) for value in node.inputs]
+    if not any(sides) or not stores_border(
+        partial(node.operator.declare, types, node.options), options
     ):
         return node
     padded = graph.emit(pad, image, sides, sides, layer=node.layer)

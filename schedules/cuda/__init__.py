@@ -1,6 +1,7 @@
 """Schedules for NVIDIA GPUs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tvm
 from tvm import tirx
@@ -24,7 +25,8 @@ from schedules.kernel.shielding import shield_names
 from schedules.kernel.wrapping import wrap_signed
 from schedules.patterns.borders import write_inside
 from schedules.patterns.hidden_product import as_product
-from schedules.patterns.product import Product
+from schedules.patterns.product import PanelFormat, Product
+from topi_ext.language.implementations import Implementation
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -42,14 +44,17 @@ RULES: dict[str, Rule] = {
     "planes": elementwise.in_planes,
     "elements": elementwise.one_by_one,
 }
+STORES_ROWS = False
 
 
-def panel_width(product: Product, target: Target, knobs: Knobs) -> int:
-    return Tile.choose(product, Gpu.of(target), knobs).columns
+def panel_format(product: Product, target: Target, knobs: Knobs) -> PanelFormat:
+    return PanelFormat(Tile.choose(product, Gpu.of(target), knobs).columns)
 
 
-def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[int]]:
-    return None, []
+def rank_implementations(
+    ways: Sequence[Implementation[Any]], plain: Product, target: Target
+) -> Sequence[Implementation[Any]]:
+    return ways[:1]
 
 
 def cache_bytes(target: Target) -> tuple[int, int] | None:

@@ -1,6 +1,7 @@
 """Schedules for CPUs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tvm
 from tvm import tirx
@@ -28,7 +29,8 @@ from schedules.llvm.rules import (
 from schedules.llvm.winograd import cost
 from schedules.patterns.borders import write_inside
 from schedules.patterns.hidden_product import as_product
-from schedules.patterns.product import Product
+from schedules.patterns.product import PanelFormat, Product
+from topi_ext.language.implementations import Implementation
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -50,14 +52,17 @@ RULES: dict[str, Rule] = {
     "transpose": transpose.in_squares,
     "rows": elementwise.in_rows,
 }
+STORES_ROWS = True  # a test for padding in the inner loop would cost 25%
 
 
-def panel_width(product: Product, target: Target, knobs: Knobs) -> int:
-    return Tile.choose(product, Cpu.of(target), knobs).width
+def panel_format(product: Product, target: Target, knobs: Knobs) -> PanelFormat:
+    return Tile.choose(product, Cpu.of(target), knobs).panel_format
 
 
-def winograd_tiles(direct: Product, target: Target) -> tuple[int | None, list[int]]:
-    return cost.winograd_tiles(direct, Cpu.of(target))
+def rank_implementations(
+    ways: Sequence[Implementation[Any]], plain: Product, target: Target
+) -> Sequence[Implementation[Any]]:
+    return cost.ranked(ways, plain, Cpu.of(target))
 
 
 def cache_bytes(target: Target) -> tuple[int, int] | None:

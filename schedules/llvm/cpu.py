@@ -16,6 +16,7 @@ _GLIBC_LEVEL2_CACHE_SIZE = 191  # a `sysconf` name that Python does not list
 
 @dataclass(frozen=True)
 class Cpu:
+    features: frozenset[str]  # by LLVM's names
     vector_bytes: int
     registers: int  # vector registers
     level2_bytes: int  # of one core
@@ -28,14 +29,19 @@ class Cpu:
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // max(np.dtype(dtype).itemsize, 4)
 
+    @property
+    def memory_bytes_a_cycle(self) -> int:
+        """That one core can stream. Those with AVX-512 are newer, and have more."""
+        return 6 if "avx512f" in self.features else 4
+
 
 @functools.cache
 def _facts(description: str, cores: int) -> Cpu:
     target = Target(description)
-    features = features_of(target)
+    features = frozenset(features_of(target))
     vector_bytes = 64 if "avx512f" in features else 32 if "avx" in features else 16
     registers = 32 if vector_bytes == 64 or architecture_of(target) == "aarch64" else 16
     typical = (1024 if registers == 32 else 256) * 1024
     is_here = target.attrs["mcpu"] == codegen.llvm_get_system_cpu()
     measured = os.sysconf(_GLIBC_LEVEL2_CACHE_SIZE) if is_here else 0
-    return Cpu(vector_bytes, registers, measured if measured > 0 else typical, cores)
+    return Cpu(features, vector_bytes, registers, measured if measured > 0 else typical, cores)

@@ -12,9 +12,10 @@ from schedules.kernel.inlining import bind_axes
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import InnerNest, Nest
 from schedules.kernel.writer import Kernel
+from schedules.patterns.product import is_plain_sum
 from schedules.patterns.reduction import Reduction
 from topi_ext.language.expressions import dtype_of, is_read
-from topi_ext.language.sizes import Shape, is_one, same, shape_of
+from topi_ext.language.sizes import Shape, is_one, shape_of
 from topi_ext.language.stage import role_of, stage
 from topi_ext.tensor.matmul import product
 
@@ -25,7 +26,8 @@ def as_product(nest: Nest, knobs: Knobs) -> bool:
     factors = _factors(nest)
     if factors is None:
         return False
-    kernel, shape, op = nest.kernel, nest.shape, nest.stage.op
+    kernel, shape = nest.kernel, nest.shape
+    op = nest.stage.op
     at, k, depth, _ = Reduction(nest).sample
     names = bind_axes(op.axis, at) | bind_axes(op.reduce_axis, k)
     varying = [axis for axis, size in enumerate(shape) if not is_one(size)]
@@ -60,7 +62,8 @@ def as_product(nest: Nest, knobs: Knobs) -> bool:
 
         return stage(sizes, element, "factor")
 
-    order, left = [*batch, *rows, column], restated(large, in_large, [])
+    order = [*batch, *rows, column]
+    left = restated(large, in_large, [])
     total = product(
         [shape[axis] for axis in rows],
         lambda row, k, _: left(*(row[order.index(axis)] for axis in in_large), *k),
@@ -76,14 +79,13 @@ def as_product(nest: Nest, knobs: Knobs) -> bool:
 
 
 def _factors(nest: Nest) -> tuple[Expr, Expr] | None:
-    if not nest.is_reduction or role_of(nest.stage) or "float" not in dtype_of(nest.stage):
+    if role_of(nest.stage) or "float" not in dtype_of(nest.stage) or not is_plain_sum(nest.stage):
         return None
-    reduction, body = Reduction(nest), nest.stage.op.body[0]
-    term = _opened(nest.kernel, body.source[0], larger_than=-1)
-    is_sum = isinstance(body.combiner.result[0], tirx.Add) and reduction.is_plain
-    if not is_sum or not isinstance(term, tirx.Mul) or not is_read(term.a) or not is_read(term.b):
+    reduction = Reduction(nest)
+    term = _opened(nest.kernel, nest.stage.op.body[0].source[0], larger_than=-1)
+    if not isinstance(term, tirx.Mul) or not is_read(term.a) or not is_read(term.b):
         return None
-    if not all(same(k.dom.min, 0) for k in body.axis) or reduction.is_data_dependent():
+    if reduction.is_data_dependent():
         return None
     return (term.a, term.b) if reduction.is_even_along(range(nest.stage.ndim)) else None
 

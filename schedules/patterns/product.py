@@ -1,18 +1,47 @@
-"""A stage with the role of a product, seen as matrices. Every target's GEMM rule starts here."""
+"""A sum of products, seen as matrices. Every target's GEMM rule starts here."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from tvm import te
-from tvm.ir import Expr
+import tvm_ffi
+from topi_ext.language.matching import is_declared_by
+from tvm import te, tirx
+from tvm.ir import Expr, Var
 
+from schedules.kernel.access import uses
 from schedules.kernel.inlining import Given, bind_axes
 from schedules.kernel.writer import Kernel
 from topi_ext.language.expressions import dtype_of, is_read
-from topi_ext.language.sizes import Shape, Size, as_index, shape_of, simplified, unravel, volume
-from topi_ext.language.stage import Role, key_of, note, role_of
-from topi_ext.nn.packing import pack_panels
+from topi_ext.language.sizes import (
+    Shape,
+    Size,
+    as_index,
+    same,
+    shape_of,
+    simplified,
+    unravel,
+    volume,
+)
+from topi_ext.language.stage import Role, key_of, note, role_of, stages_of
+from topi_ext.tensor.movement import pad
+from topi_ext.tensor.panels import pack_panels, unpack_panels
+
+
+class ProductTypes(NamedTuple):
+    """Both operands are converted to the total's type before they are multiplied."""
+
+    left: str
+    right: str
+    total: str
+
+
+class PanelFormat(NamedTuple):
+    """The options of `pack_panels` that an instruction and its tile decide."""
+
+    width: int
+    terms: int = 1
 
 
 @dataclass(frozen=True)
@@ -21,49 +50,77 @@ class Product:
 
     stage: te.Tensor
 
+    @classmethod
+    def of(cls, stage: te.Tensor) -> "Product | None":
+        """The stage as a product, if it has both that role and that formula."""
+        if role_of(stage) != Role.PRODUCT or not is_plain_sum(stage):
+            return None
+        product = cls(stage)
+        return product if product._has_its_formula() else None
+
+    @classmethod
+    def all_under(cls, outputs: Sequence[te.Tensor]) -> list["Product"]:
+        return [product for stage in stages_of(outputs) if (product := cls.of(stage))]
+
     @property
     def matrix(self) -> te.Tensor:
-        return self._term.b.args[0]
+        return self._right.args[0]
 
     @property
-    def dtype(self) -> str:
-        return dtype_of(self.stage)
+    def types(self) -> ProductTypes:
+        return ProductTypes(dtype_of(self._left), dtype_of(self._right), dtype_of(self.stage))
 
     @property
-    def batch(self) -> list[Any]:
-        return shape_of(self.stage)[: note(self.stage, "batch_axes")]
+    def batch(self) -> list[Size]:
+        return shape_of(self.stage)[: note(self.stage, "batch_axes", 0)]
 
     @property
     def groups(self) -> int:
-        return int(note(self.stage, "groups"))
+        return int(note(self.stage, "groups", 1))
 
     @property
-    def row_shape(self) -> list[Any]:
+    def row_shape(self) -> list[Size]:
         return shape_of(self.stage)[len(self.batch) : -1]
 
     @property
-    def rows(self) -> Any:
+    def rows(self) -> Size:
         return volume(self.row_shape)
 
     @property
-    def depth(self) -> list[Any]:
+    def depth(self) -> list[Size]:
         return shape_of(self.matrix)[len(self.batch) : -1]
 
     @property
-    def columns(self) -> Any:
+    def columns(self) -> Size:
         """In one group."""
         return simplified(shape_of(self.stage)[-1] // self.groups)
 
-    @property
+    @functools.cached_property
     def panels(self) -> te.Tensor | None:
         """The matrix as `pack_panels` gives it, if it comes so."""
-        return self.matrix.op.input_tensors[0] if role_of(self.matrix) == Role.PACKED else None
+        matrix = self.matrix
+        batch_axes = len(self.batch)
 
-    def packed(self, width: int) -> te.Tensor:
+        def unpack(panels: te.Tensor) -> te.Tensor:
+            return unpack_panels(panels, shape_of(matrix), batch_axes, note(matrix, "terms", 1))
+
+        if not is_declared_by(matrix, Role.PACKED, unpack):
+            return None
+        (panels,) = matrix.op.input_tensors
+        return panels if same(panels.shape[batch_axes], self.groups) else None
+
+    @property
+    def panel_format(self) -> PanelFormat | None:
+        if self.panels is None:
+            return None
+        terms = int(note(self.matrix, "terms", 1))
+        return PanelFormat(shape_of(self.panels)[-1] // terms, terms)
+
+    def packed(self, wanted: PanelFormat) -> te.Tensor:
         """The matrix as panels: those that it comes in, or else ones that are made at each run."""
-        if self.panels is not None:
+        if self.panel_format == wanted:
             return self.panels
-        return pack_panels(self.matrix, width, len(self.batch), self.groups)
+        return pack_panels(self.matrix, wanted.width, len(self.batch), self.groups, wanted.terms)
 
     def index(self, batch: Shape, group: Size, row: Size, column: Size) -> Shape:
         """The index into the stage."""
@@ -78,13 +135,18 @@ class Product:
         k: Sequence[Expr],
         given: Given | None = None,
     ) -> Expr:
+        """An element of the left operand, in its own type."""
         names = bind_axes(self.stage.op.axis, self.index(batch, group, row, 0))
-        return kernel.evaluate(self._term.a, names | bind_axes(self.stage.op.reduce_axis, k), given)
+        return kernel.evaluate(self._left, names | bind_axes(self.stage.op.reduce_axis, k), given)
 
-    @property
+    @functools.cached_property
     def has_many_zeros(self) -> bool:
         """Whether the rows are windows, with many taps in an image's one-pixel border of zeros."""
-        return bool(note(self._term.a.args[0], "has_many_zeros"))
+        if not note(self._left.args[0], "has_many_zeros"):
+            return False
+        source = self.left_source()
+        border = [0, *[1] * (source.ndim - 2), 0]
+        return is_declared_by(source, Role.PADDING, lambda image: pad(image, border, border))
 
     def is_inside(self, kernel: Kernel, batch: Shape, row: Size, tap: Sequence[Expr]) -> Expr:
         """Whether that tap of such a window lies in the image."""
@@ -98,7 +160,7 @@ class Product:
 
     def left_source(self) -> te.Tensor:
         """What the rows are gathered from: the first stage that does more than pick elements."""
-        tensor = self._term.a.args[0]
+        tensor = self._left.args[0]
         while (
             isinstance(tensor.op, te.ComputeOp)
             and role_of(tensor) not in (Role.RESHAPE, Role.TABLE)
@@ -107,6 +169,53 @@ class Product:
             tensor = tensor.op.body[0].args[0]
         return tensor
 
-    @property
-    def _term(self) -> Any:
-        return self.stage.op.body[0].source[0]
+    @functools.cached_property
+    def _left(self) -> Expr:
+        return _uncast(self.stage.op.body[0].source[0].a)
+
+    @functools.cached_property
+    def _right(self) -> Expr:
+        return _uncast(self.stage.op.body[0].source[0].b)
+
+    def _has_its_formula(self) -> bool:
+        op = self.stage.op
+        if not isinstance(op.body[0].source[0], tirx.Mul) or self.stage.ndim <= len(self.batch):
+            return False
+        if not is_read(self._left) or not is_read(self._right) or self.groups < 1:
+            return False
+        axes = [*op.axis[: len(self.batch)], *op.reduce_axis, op.axis[-1]]
+        index = self._right.args[1:]
+        reads_whole_matrix = len(index) == len(axes) and all(
+            i.same_as(axis.var) and same(size, axis.dom.extent)
+            for i, size, axis in zip(index, self.matrix.shape, axes)
+        )
+        return reads_whole_matrix and self._left_knows_only_its_group()
+
+    def _left_knows_only_its_group(self) -> bool:
+        column = self.stage.op.axis[-1].var
+        if self.groups == 1:
+            return not any(uses(i, [column]) for i in self._left.args[1:])
+        if not same(self.columns * self.groups, self.stage.shape[-1]):
+            return False
+
+        def hidden(quotient: tirx.FloorDiv) -> Expr:
+            is_group = quotient.a.same_as(column) and same(quotient.b, self.columns)
+            return Var("group", "int64") if is_group else quotient
+
+        index = (tvm_ffi.structural_map(i, (tirx.FloorDiv, hidden)) for i in self._left.args[1:])
+        return same(self.columns, 1) or not any(uses(i, [column]) for i in index)
+
+
+def is_plain_sum(stage: te.Tensor) -> bool:
+    """Whether it adds up all its terms from zero, along axes that start at 0."""
+    body = stage.op.body[0] if isinstance(stage.op, te.ComputeOp) else None
+    if not isinstance(body, tirx.Reduce) or len(body.source) > 1 or body.init:
+        return False
+    plain = te.sum(Var("term", body.source[0].ty), axis=list(body.axis))
+    return all(same(k.dom.min, 0) for k in body.axis) and tvm_ffi.structural_equal(
+        [body.combiner, body.condition], [plain.combiner, plain.condition]
+    )
+
+
+def _uncast(factor: Expr) -> Expr:
+    return factor.value if isinstance(factor, tirx.Cast) else factor

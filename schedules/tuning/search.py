@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from schedules.kernel.knobs import Setting
-from schedules.planning.planner import Plan
+from schedules.planning.plans import Plan
 from schedules.records.record import Record, Status
 from schedules.tuning import cost_model
 from schedules.tuning.cost_model import Choice

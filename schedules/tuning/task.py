@@ -12,7 +12,8 @@ from tvm.target import Target
 from schedules.kernel.knobs import Setting
 from schedules.planning.computation import Computation
 from schedules.planning.options import BuildOptions
-from schedules.planning.planner import Plan, plan
+from schedules.planning.planner import plan
+from schedules.planning.plans import Plan
 from schedules.planning.workload import Workload
 from schedules.records.record import Key
 from schedules.targets import TargetLike, parse_target

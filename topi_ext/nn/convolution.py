@@ -1,14 +1,17 @@
 """Convolution, as the im2col matrix times the weights."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.language.expressions import over
+from topi_ext.language.implementations import Implementation, implemented
 from topi_ext.language.requirements import check_rank, check_same_dtype
 from topi_ext.language.sizes import Ints, per_axis, shape_of, static
 from topi_ext.language.stage import stage
+from topi_ext.nn import winograd
 from topi_ext.nn.window import Window
 from topi_ext.scalars.arithmetic import like
 from topi_ext.tensor.matmul import add_bias, product
@@ -41,30 +44,73 @@ def convolution(
     layout: str = "NCHW",
 ) -> te.Tensor:
     """`conv2d` in any number of dimensions."""
-    operator, image = f"conv{input.ndim - 2}d", channels_last(input, layout)
-    batch, *sizes, channels = shape_of(image)
+    operator = f"conv{input.ndim - 2}d"
+    image = channels_last(input, layout)
+    _, *sizes, channels = shape_of(image)
     outputs, inputs, *kernel = weight_shape(operator, input, weight, bias)
     check_groups(operator, channels, inputs, outputs, groups)
     window = Window.of(operator, sizes, kernel, dilation, padding, stride)
-    columns, matrix = window.windows_to_multiply(image), view(weight, weight_axes(weight.ndim))
+    layer = Convolution(image, view(weight, weight_axes(weight.ndim)), window, groups)
+    return in_layout(add_bias(implemented(layer, IMPLEMENTATIONS), bias, operator), layout)
+
+
+@dataclass(frozen=True)
+class Convolution:
+    image: te.Tensor  # channels last
+    matrix: te.Tensor  # (*kernel, inputs of a group, outputs), or as an implementation prepared it
+    window: Window
+    groups: int
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Then each group's product would have a single column."""
+        return bool(1 < self.groups == shape_of(self.image)[-1] == shape_of(self.matrix)[-1])
+
+    @property
+    def suits_winograd(self) -> bool:
+        steps = [(slide.kernel, slide.stride, slide.dilation) for slide in self.window.slides]
+        return steps == [(3, 1, 1)] * 2 and not self.is_depthwise
+
+
+def _by_im2col(layer: Convolution) -> te.Tensor:
+    columns = layer.window.windows_to_multiply(layer.image)
+    inputs = shape_of(layer.matrix)[-2]
 
     def window_element(pixel: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
         return columns(*pixel, *k[:-1], group * inputs + k[-1])
 
-    def depthwise(*at: Expr) -> Expr:
-        taps = [over(size) for size in kernel]
+    rows = [shape_of(layer.image)[0], *layer.window.counts]
+    return product(rows, window_element, layer.matrix, groups=layer.groups)
+
+
+def _by_channel(layer: Convolution) -> te.Tensor:
+    image, window = layer.image, layer.window
+    matrix = contiguous(layer.matrix)
+
+    def element(*at: Expr) -> Expr:
+        taps = [over(size) for size in window.kernel]
         pixel, inside = window.pixel(at[1:-1], [tap.var for tap in taps])
         term = image(at[0], *pixel, at[-1]) * matrix(*taps, 0, at[-1])
         return te.sum(te.if_then_else(inside, term, like(0, term)), axis=taps)
 
-    if 1 < groups == channels == outputs:  # each product would have a single column
-        matrix = contiguous(matrix)
-        total = stage(
-            [batch, *window.counts, outputs], depthwise, "depthwise", requires=window.requires
-        )
-    else:
-        total = product([batch, *window.counts], window_element, matrix, groups=groups)
-    return in_layout(add_bias(total, bias, operator), layout)
+    shape = [shape_of(image)[0], *window.counts, layer.groups]
+    return stage(shape, element, "depthwise", requires=window.requires)
+
+
+def _by_winograd(tile: int) -> Implementation[Convolution]:
+    def declare(layer: Convolution) -> te.Tensor:
+        return winograd.convolve(layer.image, layer.matrix, layer.window)
+
+    return Implementation(
+        f"winograd{tile}", lambda layer: layer.suits_winograd, declare, {"winograd_tile": tile}
+    )
+
+
+IMPLEMENTATIONS: Sequence[Implementation[Convolution]] = (
+    Implementation("depthwise", lambda layer: layer.is_depthwise, _by_channel),
+    Implementation("im2col", lambda layer: not layer.is_depthwise, _by_im2col),
+    *map(_by_winograd, (2, 4, 6)),
+)
 
 
 def conv_transpose(
@@ -79,7 +125,8 @@ def conv_transpose(
     layout: str = "NCHW",
 ) -> te.Tensor:
     """As `F.conv_transpose2d`, in any number of dimensions: a product for each tap, then col2im."""
-    operator, image = f"conv_transpose{input.ndim - 2}d", channels_last(input, layout)
+    operator = f"conv_transpose{input.ndim - 2}d"
+    image = channels_last(input, layout)
     _, *counts, channels = shape_of(image)
     all_inputs, _, *kernel = weight_shape(operator, input, weight, bias)
     per_axis(groups, 1, f"{operator}: groups", minimum=1)
@@ -94,7 +141,8 @@ def conv_transpose(
 
 def spread(image: te.Tensor, weight: te.Tensor, window: Window, groups: int) -> te.Tensor:
     """Each pixel of a channels-last image, times the weight, added onto its window."""
-    (batch, *counts, _), (all_inputs, outputs, *kernel) = shape_of(image), shape_of(weight)
+    batch, *counts, _ = shape_of(image)
+    all_inputs, outputs, *kernel = shape_of(weight)
     inputs = all_inputs // groups
     by_tap = view(weight, (*range(2, weight.ndim), 0, 1))
 

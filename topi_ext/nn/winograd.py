@@ -10,12 +10,12 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.language.expressions import dtype_of, over
-from topi_ext.language.sizes import Ints, ceil_div, least, ravel, same, shape_of, unravel
+from topi_ext.language.sizes import ceil_div, least, ravel, same, shape_of, unravel
 from topi_ext.language.stage import Role, stage, table_of
 from topi_ext.nn.window import Slide, Window
 from topi_ext.scalars.arithmetic import constant
-from topi_ext.tensor.matmul import add_bias, product
-from topi_ext.tensor.movement import channels_last, in_layout, read_or, replaced
+from topi_ext.tensor.matmul import product
+from topi_ext.tensor.movement import read_or, replaced
 
 Transform = Callable[..., Sequence[Expr]]
 
@@ -106,7 +106,8 @@ def with_gains(transformed: te.Tensor, matrix: te.Tensor, groups: int) -> te.Ten
     An input channel's gain is the sum of its weights' squares, by which the guard weighs it.
     """
     side, _, inputs, outputs = shape_of(transformed)
-    columns, channels = outputs // groups, inputs * groups
+    columns = outputs // groups
+    channels = inputs * groups
 
     def gain(c: Expr) -> Expr:
         i, j, o = over(3), over(3), over(columns)
@@ -136,14 +137,13 @@ def restore_weight(matrix: te.Tensor) -> te.Tensor:
     return _both_ways(matrix, partial(_taps, _POINTS[shape_of(matrix)[0] - 2]), 3)
 
 
-def conv2d(
-    input: te.Tensor, matrix: te.Tensor, bias: te.Tensor | None, padding: Ints | str, layout: str
-) -> te.Tensor:
-    """`topi_ext.conv2d` with a 3x3 kernel and the default options, from `transform_weight`."""
-    image = channels_last(input, layout)
-    window = Window.of("conv2d", shape_of(image)[1:-1], 3, 1, padding, 1)
-    (batch, *_, channels), (side, _, inputs, outputs) = shape_of(image), shape_of(matrix)
+def convolve(image: te.Tensor, matrix: te.Tensor, window: Window) -> te.Tensor:
+    """A channels-last image's 3x3 windows, times the weights that `transform_weight` took."""
+    batch, *_, channels = shape_of(image)
+    side, _, inputs, outputs = shape_of(matrix)
     tile = side - 2
+    if tile not in _POINTS:
+        raise ValueError(f"winograd: no tile has a side of {tile}")
     tiles = [batch, *(ceil_div(count, tile) for count in window.counts)]
 
     def patch(i: Expr, j: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
@@ -158,14 +158,14 @@ def conv2d(
 
     total = product(tiles, factor, matrix, batch_axes=2, groups=channels // inputs)
     squares = _both_ways(total, partial(_output, _POINTS[tile]), tile)
-    result = stage(
+    return stage(
         [batch, *window.counts, outputs],
         lambda n, y, x, o: squares(y % tile, x % tile, n, y // tile, x // tile, o),
         "winograd",
         Role.WINOGRAD,
         requires=window.requires,
+        padding=[slide.before for slide in window.slides],
     )
-    return in_layout(add_bias(result, bias, "conv2d"), layout)
 
 
 def _in_image(slide: Slide, position: Expr) -> Expr:

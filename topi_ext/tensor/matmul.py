@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tvm import te
 from tvm.ir import Expr
 
-from topi_ext.language.expressions import over
+from topi_ext.language.expressions import dtype_of, over
 from topi_ext.language.requirements import Requirement, check_rank, check_same_dtype, require_equal
 from topi_ext.language.sizes import Shape, is_one, shape_of, shape_text
 from topi_ext.language.stage import Role, stage
@@ -20,20 +20,26 @@ def product(
     *,
     batch_axes: int = 0,
     groups: int = 1,
+    total_dtype: str | None = None,
     requires: Iterable[Requirement] = (),
 ) -> te.Tensor:
     """out[*batch, *row, column] = the sum over k of left(batch + row, k, group) * matrix[...].
 
-    `matrix` is (*batch, *depth, columns), and its columns fall into `groups` equal groups.
+    `matrix` is (*batch, *depth, columns), and its columns fall into `groups` equal groups. Both
+    factors are first converted to `total_dtype`, by default the matrix's. A result of yet another
+    type is a stage after this one.
     """
     shape = shape_of(matrix)
     batch, depth, columns = shape[:batch_axes], shape[batch_axes:-1], shape[-1]
+    dtype = total_dtype or dtype_of(matrix)
 
     def element(*at: Expr) -> Expr:
-        k, column = [over(size) for size in depth], at[-1]
+        k = [over(size) for size in depth]
+        column = at[-1]
         group = column // (columns // groups) if groups > 1 else 0
         factor = left(at[:-1], [axis.var for axis in k], group)
-        return te.sum(factor * matrix(*at[:batch_axes], *k, column), axis=k)
+        entry = matrix(*at[:batch_axes], *k, column)
+        return te.sum(factor.astype(dtype) * entry.astype(dtype), axis=k)
 
     return stage(
         [*batch, *rows, columns],
@@ -51,7 +57,8 @@ def add_bias(data: te.Tensor, bias: te.Tensor | None, operator: str) -> te.Tenso
     if bias is None:
         return data
     check_rank(bias, 1, f"{operator}: the bias")
-    shape, (entries,) = shape_of(data), shape_of(bias)
+    shape = shape_of(data)
+    (entries,) = shape_of(bias)
     message = f"{operator}: the bias has {entries} entries, but there are {shape[-1]} outputs"
     requires = require_equal(entries, shape[-1], message)
     return stage(shape, lambda *at: data(*at) + bias(at[-1]), "bias", requires=requires)
@@ -63,7 +70,8 @@ def linear(input: te.Tensor, weight: te.Tensor, bias: te.Tensor | None = None) -
     check_same_dtype("linear", input=input, weight=weight, bias=bias)
     if input.ndim == 0:
         raise ValueError("linear: the input must have at least 1 dimension, but it has none")
-    (*rows, features), (_, expected) = shape_of(input), shape_of(weight)
+    *rows, features = shape_of(input)
+    _, expected = shape_of(weight)
     message = f"linear: the input has {features} features, but the weight takes {expected}"
     requires = require_equal(features, expected, message)
     total = product(
@@ -76,7 +84,8 @@ def matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
     """(..., M, K) times (..., K, N), of one rank, with the leading axes broadcast."""
     check_rank(b, max(a.ndim, 2), "matmul: the second operand")
     check_same_dtype("matmul", a=a, b=b)
-    (*a_batch, rows, depth), (*b_batch, b_depth, columns) = shape_of(a), shape_of(b)
+    *a_batch, rows, depth = shape_of(a)
+    *b_batch, b_depth, columns = shape_of(b)
     batch, requires = broadcast_shape([a_batch, b_batch], "matmul")
     requires += require_equal(
         depth, b_depth, f"matmul: cannot multiply {shape_text(a.shape)} by {shape_text(b.shape)}"

@@ -14,6 +14,13 @@ QUAD = 4  # elements in one vector access
 _SIDES = (8, 16, 32, 64, 128)
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LEAST_DEPTH_OF_SPLIT = 128
+_WIDEST_SIDE_BYTES = 512  # by the registers of a thread
+_MOST_WORDS_IN_FLIGHT = 24  # a thread's registers for the next step's operands
+# A multiprocessor's rates, for each cycle, and its costs, in cycles.
+_MULTIPLY_ADDS, _SHARED_LOADS, _GATHERS = 128, 64, 12
+_STEP_CYCLES = 40
+_MEMORY_LATENCY = 500  # which only other blocks can hide
+_LAUNCH_CYCLES = 3000  # for the kernel that adds the parts of a split
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,8 @@ class Tile:
 
     @classmethod
     def choose(cls, product: Product, gpu: Gpu, knobs: Knobs) -> "Tile":
-        itemsize = np.dtype(product.dtype).itemsize
-        sides = [side for side in _SIDES if side * itemsize <= 512]  # by the registers of a thread
+        itemsize = np.dtype(product.types.total).itemsize
+        sides = [side for side in _SIDES if side * itemsize <= _WIDEST_SIDE_BYTES]
         tiles = [
             cls(rows, columns, depth)
             for rows in sides
@@ -44,9 +51,8 @@ class Tile:
             value = settled or knobs.choose(name, getattr(best, name), choices)
             return [tile for tile in fitting if getattr(tile, name) == value]
 
-        fitting = narrowed(
-            "columns", None if product.panels is None else shape_of(product.panels)[-1]
-        )
+        held = (tile.columns for tile in fitting if product.panel_format == (tile.columns, 1))
+        fitting = narrowed("columns", next(held, None))
         fitting = narrowed("rows")
         return narrowed("depth")[0]
 
@@ -80,23 +86,21 @@ class Tile:
     def _fits(self, gpu: Gpu, itemsize: int) -> bool:
         shared = 2 * self.depth * (self.pitch + self.columns) * itemsize
         in_flight = self.depth * (self.rows + self.columns) * max(itemsize // 4, 1) / self.threads
-        return WARP <= self.threads <= gpu.block and shared <= gpu.shared_bytes and in_flight <= 24
+        has_room = shared <= gpu.shared_bytes and in_flight <= _MOST_WORDS_IN_FLIGHT
+        return WARP <= self.threads <= gpu.block and has_room
 
     def _blocks(self, product: Product) -> int:
-        down, across = (
-            ceil_div(estimate(product.row_shape), self.rows),
-            ceil_div(estimate([product.columns]), self.columns),
-        )
+        down = ceil_div(estimate(product.row_shape), self.rows)
+        across = ceil_div(estimate([product.columns]), self.columns)
         return max(estimate(product.batch) * product.groups * down * across, 1)
 
     def _time(self, product: Product, gpu: Gpu) -> float:
-        """Roughly, in cycles: in one, a multiprocessor does 128 multiply-adds."""
+        """Roughly, in cycles."""
         splits, _ = self.splits(product, gpu)
         steps = ceil_div(ceil_div(estimate(product.depth), splits), self.depth)
-        in_turn = ceil_div(self._blocks(product) * splits, gpu.multiprocessors)
-        arithmetic = self.rows * self.columns / 128
-        loads = self.threads * (self.thread_rows + self.thread_columns) / 64
-        gathering = (self.rows + self.columns) / 12
-        step = self.depth * (max(arithmetic, loads) + gathering) + 40
-        latency = 500  # of global memory, which only other blocks can hide
-        return steps * max(in_turn * step, latency) + 3000 * (splits > 1)
+        waves = ceil_div(self._blocks(product) * splits, gpu.multiprocessors)
+        arithmetic = self.rows * self.columns / _MULTIPLY_ADDS
+        loads = self.threads * (self.thread_rows + self.thread_columns) / _SHARED_LOADS
+        gathering = (self.rows + self.columns) / _GATHERS
+        step = self.depth * (max(arithmetic, loads) + gathering) + _STEP_CYCLES
+        return steps * max(waves * step, _MEMORY_LATENCY) + _LAUNCH_CYCLES * (splits > 1)

@@ -47,7 +47,13 @@ class Core:
     depth: Size
 
     def multiply(
-        self, left: Operand, left_width: int, right: Operand, first: Size, steps: Size
+        self,
+        left: Operand,
+        left_width: int,
+        right: Operand,
+        right_width: int,
+        first: Size,
+        steps: Size,
     ) -> tirx.Buffer:
         """This thread's sums over `steps` steps from `first`, laid out as `quads` says.
 
@@ -57,7 +63,11 @@ class Core:
         operands = (
             self._staging(left, tile.rows, tile.pitch, left_width, lanes_are_terms=True),
             self._staging(
-                right, tile.columns, tile.columns, vector_width(self.dtype), lanes_are_terms=False
+                right,
+                tile.columns,
+                tile.columns,
+                min(right_width, vector_width(self.dtype)),
+                lanes_are_terms=False,
             ),
         )
         totals = code.allocate(tile.thread_rows * tile.thread_columns, self.dtype)
@@ -111,15 +121,15 @@ class Core:
         """This thread's share of a step: (row or column, term, first register) of each load."""
         tile, width = self.tile, operand.width
         count = operand.side * tile.depth // width
-        with self.code.unrolled(ceil_div(count, tile.threads)) as turn:
-            load = turn * tile.threads + self.thread
+        with self.code.unrolled(ceil_div(count, tile.threads)) as number:
+            load = number * tile.threads + self.thread
             in_line = (tile.depth if operand.lanes_are_terms else operand.side) // width
             slow, fast = load // in_line, load % in_line * width
             with self.code.when(load < count):
                 yield (
-                    (slow, fast, turn * width)
+                    (slow, fast, number * width)
                     if operand.lanes_are_terms
-                    else (fast, slow, turn * width)
+                    else (fast, slow, number * width)
                 )
 
     def _fetch(self, operand: _Staging, step: Size) -> None:
@@ -129,7 +139,8 @@ class Core:
         ):
             k = as_index(step) * self.tile.depth + term
             exists = self.code.analyzer.simplify(k < self.depth)
-            value = tirx.if_then_else(exists, operand.read(line, k, lane), constant(0, self.dtype))
+            element = operand.read(line, k, lane).astype(self.dtype)
+            value = tirx.if_then_else(exists, element, constant(0, self.dtype))
             self.code.store(operand.registers, register + lane, value)
 
     def _share(self, operand: _Staging, half: Size) -> None:

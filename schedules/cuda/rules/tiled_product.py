@@ -19,8 +19,7 @@ from schedules.kernel.code import Code, nodes_in, substituted
 from schedules.kernel.inlining import is_branch
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
-from schedules.patterns.product import Product
-from topi_ext.language.expressions import dtype_of
+from schedules.patterns.product import PanelFormat, Product
 from topi_ext.language.sizes import (
     Shape,
     Size,
@@ -32,20 +31,23 @@ from topi_ext.language.sizes import (
     unravel,
     volume,
 )
-from topi_ext.language.stage import Role, role_of
 from topi_ext.scalars.arithmetic import add
 
 
 def in_tiles(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.PRODUCT or dtype_of(nest.stage) == "bool":
+    product = Product.of(nest.stage)
+    if product is None or product.types.total == "bool":
         return False
-    kernel, code, product = nest.kernel, nest.kernel.code, Product(nest.stage)
-    gpu, depth = Gpu.of(kernel.target), volume(product.depth)
+    kernel, code = nest.kernel, nest.kernel.code
+    gpu = Gpu.of(kernel.target)
+    dtype = product.types.total
+    depth = volume(product.depth)
     tile = Tile.choose(product, gpu, knobs)
     splits = knobs.choose("splits", *tile.splits(product, gpu))
-    steps, results = ceil_div(depth, splits * tile.depth), volume(nest.shape)
-    parts = kernel.workspace(splits * results, product.dtype) if splits > 1 else None
-    packed = product.packed(tile.columns)
+    steps = ceil_div(depth, splits * tile.depth)
+    results = volume(nest.shape)
+    parts = kernel.workspace(splits * results, dtype) if splits > 1 else None
+    packed = product.packed(PanelFormat(tile.columns))
     panel_memory = kernel.stored(packed)
     panels = ceil_div(product.columns, tile.columns)
     # Blocks that run together share their rows, which are the operand that outgrows the cache.
@@ -62,8 +64,10 @@ def in_tiles(nest: Nest, knobs: Knobs) -> bool:
             number = ravel([*batch, group, panel], shape_of(packed)[: len(batch) + 2])
             return code.load(panel_memory, (number * depth + k) * tile.columns + column + lane)
 
-        core = Core(code, tile, product.dtype, thread, depth)
-        totals = core.multiply(left, width, right, split * steps, steps)
+        core = Core(code, tile, dtype, thread, depth)
+        totals = core.multiply(
+            left, width, right, vector_width(product.types.right), split * steps, steps
+        )
         with core.quads() as (row, column, slot):
             at_row, first = band * tile.rows + row, panel * tile.columns + column
 
@@ -89,10 +93,17 @@ def in_tiles(nest: Nest, knobs: Knobs) -> bool:
 
 def _rows_width(nest: Nest, product: Product) -> int:
     """How many terms of a row one load can fetch."""
-    code, inner = nest.kernel.code, product.depth[-1]
-    if vector_width(product.dtype) == 1 or not isinstance(inner, int) or inner % QUAD or not inner:
+    code = nest.kernel.code
+    inner = product.depth[-1]
+    if (
+        min(map(vector_width, product.types)) == 1
+        or not isinstance(inner, int)
+        or inner % QUAD
+        or not inner
+    ):
         return 1
-    batch, k = [code.index(n) for n in product.batch], [code.index(n) for n in product.depth[:-1]]
+    batch = [code.index(n) for n in product.batch]
+    k = [code.index(n) for n in product.depth[:-1]]
     group, row, lane = code.index(product.groups), code.index(product.rows), code.index(QUAD)
     value = product.left(
         nest.kernel, batch, group, row, [*k, code.index(inner // QUAD) * QUAD + lane]
@@ -108,14 +119,16 @@ def _store_quad(
     first: Expr,
     columns: Size,
 ) -> None:
-    lane, dtype = code.index(QUAD), str(memory.dtype)
+    lane = code.index(QUAD)
+    dtype = str(memory.dtype)
     is_whole = same(columns % QUAD, 0) and vector_width(dtype) == QUAD
     if not (is_whole and is_aligned_copy(code.load(memory, position(lane)), lane, QUAD)):
         with code.unrolled(QUAD) as lane, code.when(first + lane < columns):
             code.store(memory, position(lane), result(lane))
         return
     with code.when(first < columns):
-        value, quad = _with_quad_loads(code, result(lane), lane), code.allocate(QUAD, dtype)
+        value = _with_quad_loads(code, result(lane), lane)
+        quad = code.allocate(QUAD, dtype)
         with code.unrolled(QUAD) as each:
             code.store(quad, each, substituted(value, {lane: each}))
         with code.vector(QUAD) as each:
@@ -142,7 +155,8 @@ def _with_quad_loads(code: Code, value: Expr, lane: Var) -> Expr:
 
 def _add_parts(nest: Nest, parts: tirx.Buffer, splits: int, gpu: Gpu) -> None:
     """In a kernel of its own and a fixed order, so that each run gives the same bits."""
-    code, results = nest.kernel.code, volume(nest.shape)
+    code = nest.kernel.code
+    results = volume(nest.shape)
     with launch(code, [ceil_div(results, gpu.block)], gpu.block) as ((block,), thread):
         position = block * gpu.block + thread
         with code.when(position < results):

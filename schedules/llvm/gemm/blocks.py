@@ -1,7 +1,6 @@
 """How a product is cut into blocks that fit the cache, and how threads share those."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
@@ -13,6 +12,10 @@ from topi_ext.language.sizes import Shape, Size, ceil_div, greatest, least, shap
 _COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 _SHALLOWEST_CHUNK = 128
 _DEEPEST_PANEL = 32_768  # a deeper one outgrows any cache
+_PANELS_SHARE = 4  # a block of panels takes one part in this many of the second-level cache
+_ROWS_CACHES = 2  # rows of this many times that cache's size are still near, in the next one
+_FEWEST_TILES = 32  # in a block, to pay for fetching its panels
+_TILES_OF_A_GROUP = 8  # few, since a cache line holds several groups' channels
 
 
 @dataclass(frozen=True)
@@ -24,25 +27,26 @@ class Blocks:
     layer. Where even a few panels are too deep for the cache, the depth is taken in chunks.
     """
 
-    rows: Any
-    columns: Any
+    rows: Size
+    columns: Size
     # With `chunk`, the depth: the last of these and the first of those split an axis.
-    chunks: list[Any]
-    chunk: list[Any]
-    turns: int  # about how many tiles a block has
+    chunks: list[Size]
+    chunk: list[Size]
+    tiles_per_block: int  # roughly
 
     @classmethod
     def choose(cls, product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> "Blocks":
-        tiles, panels = ceil_div(product.rows, tile.rows), ceil_div(product.columns, tile.width)
-        source_size = estimate(shape_of(product.left_source()))
-        by_rows = source_size > estimate(shape_of(product.matrix))
-        rows_stay_cached = not by_rows and source_size * tile.itemsize <= 2 * cpu.level2_bytes
+        tiles = ceil_div(product.rows, tile.rows)
+        panels = ceil_div(product.columns, tile.width)
+        left_bytes = estimate(shape_of(product.left_source())) * tile.left_itemsize
+        by_rows = left_bytes > estimate(shape_of(product.matrix)) * tile.right_itemsize
+        rows_stay_cached = not by_rows and left_bytes <= _ROWS_CACHES * cpu.level2_bytes
         chunks, chunk = _split(product, tile, cpu, knobs, rows_stay_cached)
         is_chunked = estimate(chunks) > 1
-        panel_bytes = (
-            max(estimate(product.depth) // estimate(chunks), 1) * tile.width * tile.itemsize
-        )
-        fitting = max(n for n in _COUNTS if n == 1 or n * panel_bytes <= cpu.level2_bytes // 4)
+        chunk_depth = max(estimate(product.depth) // estimate(chunks), 1)
+
+        panel_bytes = chunk_depth * tile.width * tile.right_itemsize
+        fitting = _most_within(cpu.level2_bytes // _PANELS_SHARE, panel_bytes)
         if rows_stay_cached and not is_chunked:
             fitting = 1  # each panel is prefetched during the last
         columns = ceil_div(panels, knobs.choose("panel_block", fitting, _up_to(panels)))
@@ -50,23 +54,24 @@ class Blocks:
         shares = knobs.choose("row_shares", cpu.cores if by_rows else 1, (1, cpu.cores))
         if shares == 1:
             columns = least(ceil_div(columns, cpu.cores) * cpu.cores, panels)
-        tile_bytes = panel_bytes // tile.width * tile.rows
-        fitting = max(n for n in _COUNTS if n <= 32 or n * tile_bytes <= 2 * cpu.level2_bytes)
-        if product.groups > 1:  # a cache line holds several groups' channels
-            fitting = 8
-        most_tiles = knobs.choose("tile_block", fitting, _up_to(tiles)) * shares
-        rows = least(ceil_div(tiles, most_tiles) * shares, tiles)
-        turns = tile.turns(product, most_tiles // shares, shares)
-        return cls(greatest(rows, 1), greatest(columns, 1), chunks, chunk, turns)
 
-    def term(self, chunk: Shape, k: Shape) -> list[Any]:
+        tile_bytes = chunk_depth * tile.rows * tile.left_itemsize
+        fitting = max(_most_within(_ROWS_CACHES * cpu.level2_bytes, tile_bytes), _FEWEST_TILES)
+        if product.groups > 1:
+            fitting = _TILES_OF_A_GROUP
+        most_tiles = knobs.choose("tile_block", fitting, _up_to(tiles))
+        rows = least(ceil_div(tiles, most_tiles * shares) * shares, tiles)
+        per_block = tile.tiles_per_block(product, most_tiles, shares)
+        return cls(greatest(rows, 1), greatest(columns, 1), chunks, chunk, per_block)
+
+    def term(self, chunk: Shape, k: Shape) -> list[Size]:
         """The index into the whole depth."""
         return [*chunk[:-1], chunk[-1] * self.chunk[0] + k[0], *k[1:]]
 
 
 def _split(
     product: Product, tile: Tile, cpu: Cpu, knobs: Knobs, rows_stay_cached: bool
-) -> tuple[list[Any], list[Any]]:
+) -> tuple[list[Size], list[Size]]:
     depth = product.depth
     splits = {estimate(depth): ([1], depth)}
     is_static = all(isinstance(n, int) for n in depth)
@@ -78,13 +83,20 @@ def _split(
             chunk = [size // parts, *depth[axis + 1 :]]
             if estimate(chunk) >= _SHALLOWEST_CHUNK:
                 splits.setdefault(estimate(chunk), ([*depth[:axis], parts], chunk))
-    fitting = cpu.level2_bytes // 4 // (tile.width * tile.itemsize)  # for one panel
+    fitting = (
+        cpu.level2_bytes // _PANELS_SHARE // (tile.width * tile.right_itemsize)
+    )  # for one panel
     is_deep = estimate(depth) > (2 * fitting if rows_stay_cached else fitting // 2)
     is_reused = estimate(product.row_shape) > 2 * tile.rows
-    best = min(splits, key=lambda n: max(n, fitting // 4) / max(min(n, fitting // 4), 1))
+    ideal = fitting // 4  # so that a block has four panels
+    best = min(splits, key=lambda n: max(n, ideal) / max(min(n, ideal), 1))
     is_split = (is_deep and is_reused) or estimate(depth) >= _DEEPEST_PANEL
     return splits[knobs.choose("chunk", best if is_split else estimate(depth), splits)]
 
 
 def _up_to(count: Size) -> list[int]:
     return [n for n in _COUNTS if not isinstance(count, int) or n < 2 * count]
+
+
+def _most_within(room: int, each: int) -> int:
+    return max(n for n in _COUNTS if n == 1 or n * each <= room)

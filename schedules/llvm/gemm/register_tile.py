@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,14 +14,20 @@ from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.long_sums import summing
 from schedules.llvm.cpu import Cpu
+from schedules.llvm.gemm.instructions import Instruction, instruction_for
 from schedules.llvm.prefetch import fetch
-from schedules.patterns.product import Product
-from topi_ext.language.sizes import Shape, Size, ceil_div, least, ravel, shape_of, volume
-from topi_ext.scalars.arithmetic import add, constant, mul
+from schedules.patterns.product import PanelFormat, Product, ProductTypes
+from topi_ext.language.sizes import Shape, Size, ceil_div, least, ravel, volume
+from topi_ext.scalars.arithmetic import constant
 
 _MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
-_FMA_LATENCY = 4  # cycles
+_MOST_VECTORS = 4
+_FEWEST_LANES = 4
+_UNITS = 2  # that multiply, and as many that load
 _LEVEL2_CYCLES_A_VECTOR = 2
+_LOOP_CYCLES = 0.5  # for each step in depth
+_TYPICAL_ROWS, _TYPICAL_COLUMNS = 1000, 100  # where they are symbolic
+_MOST_UNROLLED, _UNROLLED_BY_DEFAULT = 8, 4  # steps in depth
 _MOST_PREFETCH_PARTS = 8
 
 
@@ -30,51 +36,77 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
-    dtype: str
+    instruction: Instruction
+    types: ProductTypes
 
     @classmethod
     def choose(cls, product: Product, cpu: Cpu, knobs: Knobs) -> "Tile":
         """The tile that wastes the least on ragged edges and waits the least on loads."""
-        lanes, rows, columns = cpu.lanes(product.dtype), product.rows, product.columns
-        while isinstance(columns, int) and lanes >= 2 * columns and lanes > 4:
+        fitting = cls._all_for(product, cpu)
+
+        def fastest() -> "Tile":
+            return min(fitting, key=lambda tile: tile.cycles(product.rows, product.columns))
+
+        held = [tile.vectors for tile in fitting if tile.panel_format == product.panel_format]
+        choices = (tile.vectors for tile in fitting)
+        vectors = held[0] if held else knobs.choose("vectors", fastest().vectors, choices)
+        fitting = [tile for tile in fitting if tile.vectors == vectors]
+        rows = knobs.choose("rows", fastest().rows, (tile.rows for tile in fitting))
+        return replace(fitting[0], rows=rows)
+
+    @classmethod
+    def _all_for(cls, product: Product, cpu: Cpu) -> list["Tile"]:
+        instruction = instruction_for(product, cpu)
+        lanes = cpu.lanes(product.types.total)
+        columns = product.columns
+        while isinstance(columns, int) and lanes >= 2 * columns and lanes > _FEWEST_LANES:
             lanes //= 2
         fitting = [
-            cls(height, vectors, lanes, product.dtype)
-            for vectors in (1, 2, 3, 4)
-            for height in range(1, _MOST_ROWS + 1)
-            if height * vectors + vectors + 1 <= cpu.registers
+            cls(rows, vectors, lanes, instruction, product.types)
+            for vectors in range(1, _MOST_VECTORS + 1)
+            for rows in range(1, _MOST_ROWS + 1)
+            if (rows + 1) * vectors + instruction.spare_registers <= cpu.registers
         ]
         if product.groups > 1 and columns % lanes == 0:  # so that the groups' panels adjoin
-            fitting = [tile for tile in fitting if columns % tile.width == 0]
-        best = min(fitting, key=lambda tile: tile.cycles(rows, columns))
-        if product.panels is None:
-            vectors = knobs.choose("vectors", best.vectors, (tile.vectors for tile in fitting))
-        else:
-            vectors = shape_of(product.panels)[-1] // lanes
-        fitting = [tile for tile in fitting if tile.vectors == vectors]
-        best = min(fitting, key=lambda tile: tile.cycles(rows, columns))
-        height = knobs.choose("rows", best.rows, (tile.rows for tile in fitting))
-        return cls(height, vectors, lanes, product.dtype)
+            return [tile for tile in fitting if columns % tile.width == 0]
+        return fitting
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
 
     @property
-    def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+    def panel_format(self) -> PanelFormat:
+        return self.instruction.panel_format(self.width)
+
+    @property
+    def dtype(self) -> str:
+        """Of its totals."""
+        return self.types.total
+
+    @property
+    def left_itemsize(self) -> int:
+        return np.dtype(self.types.left).itemsize
+
+    @property
+    def right_itemsize(self) -> int:
+        return np.dtype(self.types.right).itemsize
 
     def cycles(self, rows: Size, columns: Size) -> float:
-        """For one step in depth of a whole product, on two FMA units and two load units."""
+        """For one step in depth of a whole product."""
+        arithmetic = self.rows * self.vectors / _UNITS
+        loads = (self.rows + self.vectors) / _UNITS
         streaming = self.vectors * _LEVEL2_CYCLES_A_VECTOR
-        work, loads = self.rows * self.vectors / 2, (self.rows + self.vectors) / 2
-        step = max(work, loads, streaming, _FMA_LATENCY) + 0.5
-        down = ceil_div(rows, self.rows) if isinstance(rows, int) else 1000 / self.rows
-        across = ceil_div(columns, self.width) if isinstance(columns, int) else 100 / self.width
-        return step * down * across
+        step = max(arithmetic, loads, streaming, self.instruction.latency) + _LOOP_CYCLES
 
-    def turns(self, product: Product, most: int, shares: int) -> int:
-        """About how many tiles a block of at most `most` has, if `shares` threads get as many."""
+        def count(size: Size, side: int, typical: int) -> float:
+            return ceil_div(size, side) if isinstance(size, int) else typical / side
+
+        down = count(rows, self.rows, _TYPICAL_ROWS)
+        return step * down * count(columns, self.width, _TYPICAL_COLUMNS)
+
+    def tiles_per_block(self, product: Product, most: int, shares: int) -> int:
+        """About how many a block of at most `most` has, if `shares` threads get as many."""
         tiles = max(ceil_div(estimate(product.row_shape), self.rows), 1)
         return int(max(tiles // (ceil_div(tiles, most * shares) * shares), 1))
 
@@ -94,13 +126,16 @@ class Tile:
         `prefetch(k, count)` comes before each `count` steps in depth. The depth's last axis is
         skipped where `is_needed`, of the index into the others, is false.
         """
-        (panels, start), totals = panel, code.allocate(self.rows * self.width, self.dtype)
+        panels, start = panel
+        totals = code.allocate(self.rows * self.width, self.dtype)
         slots = partial(self._slots, code)
         with slots() as slot:
             code.store(totals, slot, constant(0, self.dtype))
         inner = depth[-1]
-        factors = [n for n in range(1, 9) if isinstance(inner, int) and inner % n == 0] or [1]
-        unroll = knobs.choose("unroll", max(n for n in factors if n <= 4), factors)
+        counts = range(1, _MOST_UNROLLED + 1) if isinstance(inner, int) else ()
+        factors = [n for n in counts if inner % n == 0] or [1]
+        default = max(n for n in factors if n <= _UNROLLED_BY_DEFAULT)
+        unroll = knobs.choose("unroll", default, factors)
         with (
             summing(code, totals, slots, depth) as terms,
             terms.loops(depth[:-1], [inner]) as outer,
@@ -113,10 +148,9 @@ class Tile:
                 with code.unrolled(self.vectors) as vector, code.vector(self.lanes) as lane:
                     column = vector * self.lanes + lane
                     right = code.load(panels, start + ravel(k, depth) * self.width + column)
-                    total = code.load(totals, row * self.width + column)
-                    code.store(
-                        totals, row * self.width + column, add(mul(left(row, k), right), total)
-                    )
+                    slot = row * self.width + column
+                    total = self.instruction.step(code.load(totals, slot), left(row, k), right)
+                    code.store(totals, slot, total)
         with code.unrolled(self.rows) as row, code.unrolled(self.vectors) as vector:
             with code.vector(self.lanes) as lane:
                 column = vector * self.lanes + lane
@@ -128,13 +162,13 @@ class Tile:
             yield vector * self.lanes + lane
 
     def panel_fetcher(
-        self, code: Code, panel: tuple[tirx.Buffer, Size], depth: Shape, turn: Size, turns: int
+        self, code: Code, panel: tuple[tirx.Buffer, Size], depth: Shape, tile: Size, tiles: int
     ) -> Callable[[Sequence[Expr], int], None]:
-        """A `prefetch` for one of the `turns` tiles that run before that panel is needed.
+        """A `prefetch` for one of the `tiles` that run before that panel is needed.
 
         Each fetches an equal part, so that memory is busy all the while.
         """
-        parts = min(turns, _MOST_PREFETCH_PARTS)
+        parts = min(tiles, _MOST_PREFETCH_PARTS)
         part = ceil_div(self.width, parts)
-        start = code.let(panel[1] + least(turn, parts - 1) * volume(depth) * part)
+        start = code.let(panel[1] + least(tile, parts - 1) * volume(depth) * part)
         return lambda k, count: fetch(code, panel[0], start + ravel(k, depth) * part, count * part)

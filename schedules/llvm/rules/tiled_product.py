@@ -31,10 +31,12 @@ from topi_ext.language.sizes import (
     shape_of,
     volume,
 )
-from topi_ext.language.stage import Role, role_of
 from topi_ext.scalars.arithmetic import add, like
 
 _MOST_FLOAT32_CHUNKS = 512  # adding up this many loses 1e-5 at worst
+_LAST_LEVEL_CACHES = 32  # a core's share of that cache is at most this many second-level ones
+_TERMS_A_STEP_OF_WORK = 16  # which take as long as one element of an elementwise kernel
+_MOST_ROWS_FETCHED = 3  # for each panel: more would slow the tile down
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class _Place:
 
     batch: Shape
     group: Expr
-    turn: Expr  # of the tile within its block
+    tile: Expr  # within its block
     first_row: Expr
     first_panel: Expr
     panels: Expr
@@ -51,54 +53,54 @@ class _Place:
 
 
 def in_tiles(nest: Nest, knobs: Knobs) -> bool:
-    if role_of(nest.stage) != Role.PRODUCT:
+    product = Product.of(nest.stage)
+    if product is None:
         return False
-    _Writer(nest, knobs).write()
+    _Writer(nest, product, knobs).write()
     return True
 
 
 class _Writer:
-    def __init__(self, nest: Nest, knobs: Knobs) -> None:
-        kernel, product, cpu = nest.kernel, Product(nest.stage), Cpu.of(nest.kernel.target)
-        self._nest, self._knobs, self._code, self._product = nest, knobs, kernel.code, product
+    def __init__(self, nest: Nest, product: Product, knobs: Knobs) -> None:
+        kernel = nest.kernel
+        cpu = Cpu.of(kernel.target)
+        self._nest, self._product, self._knobs = nest, product, knobs
+        self._code = kernel.code
         self._tile = tile = Tile.choose(product, cpu, knobs)
-        self._packed = product.packed(tile.width)
+        self._packed = product.packed(tile.panel_format)
         self._panels = kernel.stored(self._packed)
-        kernel.stored(product.left_source())  # a test for padding in the inner loop would cost 25%
+        kernel.stored(product.left_source())
         self._blocks = Blocks.choose(product, tile, cpu, knobs)
-        matrix, rows = (
-            estimate(shape_of(tensor)) * tile.itemsize
-            for tensor in (self._packed, product.left_source())
-        )
+        matrix_bytes = estimate(shape_of(self._packed)) * tile.right_itemsize
+        left_bytes = estimate(shape_of(product.left_source())) * tile.left_itemsize
         # Panels that are read just once make one stream, which the CPU fetches by itself.
-        is_cold = matrix > cpu.level2_bytes // 2 and self._blocks.turns > 1
+        is_cold = matrix_bytes > cpu.level2_bytes // 2 and self._blocks.tiles_per_block > 1
+        rows_are_cold = left_bytes > _LAST_LEVEL_CACHES * cpu.level2_bytes
         self._fetches_panels = knobs.choose("prefetch", int(is_cold), (0, 1))
-        self._fetches_rows = knobs.choose("fetch_rows", int(rows > 32 * cpu.level2_bytes), (0, 1))
+        self._fetches_rows = knobs.choose("fetch_rows", int(rows_are_cold), (0, 1))
         self._fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
 
     def write(self) -> None:
         code, product, tile, blocks = self._code, self._product, self._tile, self._blocks
-        tiles, panels = ceil_div(product.rows, tile.rows), ceil_div(product.columns, tile.width)
-        turns, is_chunked = ceil_div(tiles, blocks.rows), estimate(blocks.chunks) > 1
-        work = [*self._nest.shape, ceil_div(volume(product.depth), 16)]
+        tiles = ceil_div(product.rows, tile.rows)
+        panels = ceil_div(product.columns, tile.width)
+        per_block = ceil_div(tiles, blocks.rows)
+        # A task is one tile, unless chunks make it keep the sums of a whole block.
+        is_chunked = estimate(blocks.chunks) > 1
+        tasks_a_block, tiles_a_task = (1, per_block) if is_chunked else (per_block, 1)
+        work = [*self._nest.shape, ceil_div(volume(product.depth), _TERMS_A_STEP_OF_WORK)]
         kind = tirx.ForKind.PARALLEL if is_worth_threads(work, self._knobs) else tirx.ForKind.SERIAL
-        grid = [
-            *product.batch,
-            blocks.rows,
-            product.groups,
-            blocks.columns,
-            1 if is_chunked else turns,
-        ]
-        with code.fused(grid, kind) as (*batch, row_block, group, column_block, own_turn):
+        grid = [*product.batch, blocks.rows, product.groups, blocks.columns, tasks_a_block]
+        with code.fused(grid, kind) as (*batch, row_block, group, column_block, task):
             first_panel = code.let(share(panels, blocks.columns, column_block), panels)
             count = code.let(share(panels, blocks.columns, column_block + 1) - first_panel)
-            size = turns * ceil_div(panels, blocks.columns) * tile.rows * tile.width
+            size = per_block * ceil_div(panels, blocks.columns) * tile.rows * tile.width
             parts = code.allocate(size, self._dtype_of_parts, "global") if is_chunked else None
-            with code.loops([*blocks.chunks, turns if is_chunked else 1]) as (*chunk, turn):
-                index = code.let(share(tiles, blocks.rows, row_block) + own_turn + turn)
+            with code.loops([*blocks.chunks, tiles_a_task]) as (*chunk, own):
+                index = code.let(share(tiles, blocks.rows, row_block) + task + own)
                 with code.when(index < share(tiles, blocks.rows, row_block + 1)):
                     row = code.let(index * tile.rows, product.rows)
-                    place = _Place(batch, group, own_turn + turn, row, first_panel, count, chunk)
+                    place = _Place(batch, group, task + own, row, first_panel, count, chunk)
                     with code.loop(count) as step:
                         self._write_tile(place, step, parts)
         if same(product.columns % tile.lanes, 0):  # or a ragged vector is stored twice
@@ -113,11 +115,11 @@ class _Writer:
     def _write_tile(self, place: _Place, step: Expr, parts: tirx.Buffer | None) -> None:
         code, product, tile, chunks = self._code, self._product, self._tile, self._blocks.chunks
         panel = code.let(place.first_panel + step, ceil_div(product.columns, tile.width))
-        done, size = ravel(place.chunk, chunks), tile.rows * tile.width
-        is_last, offset = done.equal(volume(chunks) - 1), (place.turn * place.panels + step) * size
-        sums, start = (
-            (code.allocate(size, tile.dtype), 0) if parts is None else (parts, code.let(offset))
-        )
+        done = ravel(place.chunk, chunks)
+        is_last = done.equal(volume(chunks) - 1)
+        size = tile.rows * tile.width
+        sums = code.allocate(size, tile.dtype) if parts is None else parts
+        start = 0 if parts is None else code.let((place.tile * place.panels + step) * size)
 
         def keep(row: Expr, column: Expr, total: Expr) -> None:
             slot = start + row * tile.width + column
@@ -152,13 +154,13 @@ class _Writer:
         following = ravel(place.chunk, blocks.chunks) + 1
         panel = place.first_panel + step + following // volume(blocks.chunks) * place.panels
         ahead = self._panels, self._panel_start(place, panel, following % volume(blocks.chunks))
-        fetch_panel = tile.panel_fetcher(code, ahead, blocks.chunk, place.turn, blocks.turns)
+        fetch_panel = tile.panel_fetcher(
+            code, ahead, blocks.chunk, place.tile, blocks.tiles_per_block
+        )
         steps = estimate([ceil_div(self._product.columns, tile.width * blocks.columns)])
         each = ceil_div(tile.rows, max(steps, 1)) * self._fetches_rows
-        rows = [
-            code.let(tile.rows + least(step * each + i, tile.rows - 1))
-            for i in range(each * (each < 4))
-        ]
+        fetched = range(each if each <= _MOST_ROWS_FETCHED else 0)
+        rows = [code.let(tile.rows + least(step * each + i, tile.rows - 1)) for i in fetched]
 
         def prefetch(k: Sequence[Expr], count: int) -> None:
             if self._fetches_panels:
@@ -183,7 +185,8 @@ class _Writer:
         return te.any(*(self._product.is_inside(kernel, place.batch, row, tap) for row in rows))
 
     def _panel_start(self, place: _Place, panel: Expr, chunk: Expr) -> Expr:
-        shape, blocks = shape_of(self._packed)[: len(place.batch) + 2], self._blocks
+        blocks = self._blocks
+        shape = shape_of(self._packed)[: len(place.batch) + 2]
         number = ravel([*place.batch, place.group, panel, chunk], [*shape, volume(blocks.chunks)])
         return number * volume(blocks.chunk) * self._tile.width
 
@@ -196,7 +199,8 @@ def _for_columns(
         with code.unrolled(tile.vectors) as vector, code.vector(tile.lanes) as lane:
             write(vector * tile.lanes + lane)
         return
-    present, ragged = least(columns - panel * tile.width, tile.width), columns % tile.width
+    present = least(columns - panel * tile.width, tile.width)
+    ragged = columns % tile.width
     if isinstance(ragged, int) and ragged >= tile.lanes:
         with code.loop(ceil_div(present, tile.lanes)) as vector:
             first = code.let(greatest(least(vector * tile.lanes, present - tile.lanes), 0))

@@ -7,24 +7,24 @@ Channels count by their gains, so that one which the filters ignore hides nothin
 """
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 from tvm.ir import Expr
 
 from schedules.kernel.code import Code, Variable
 from schedules.kernel.knobs import Knobs
-from schedules.llvm.gemm.register_tile import Tile
 from schedules.llvm.loops import keep_rolled, vector_start, vector_width
+from schedules.llvm.winograd.block import Block
 from schedules.llvm.winograd.transforms import Planes, Transforms
 from schedules.patterns.product import Product
 from topi_ext.language.expressions import let
-from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of
+from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of, volume
 from topi_ext.language.stage import key_of
-from topi_ext.nn.packing import unpack_panels
 from topi_ext.nn.winograd import gain_of, restore_weight
 from topi_ext.scalars.arithmetic import constant
 from topi_ext.tensor.movement import replaced
+from topi_ext.tensor.panels import unpack_panels
 
 # A patch's energy, or sum of squares, over its faintest square's, by the side of the tile. Up to
 # this, a pixel's error is at most about 1e-4 of its largest channel. In pretrained networks on
@@ -44,32 +44,18 @@ class _Way(enum.IntEnum):
     FLAT = 2
 
 
-@dataclass(frozen=True)
-class Block:
-    """One task's tiles and panels. Its tiles' inputs start at row `first_slot` of `spread`."""
-
-    tile: Tile
-    spread: Planes
-    first_slot: Size
-    row_count: Size
-    weights: tirx.Buffer
-    first_panel: Size
-    panel_count: Size
-    sums: Planes
-
-    def first_channel(self, product: Product, panel: Expr) -> Size:
-        """Where the inputs of that panel's group start."""
-        if product.groups == 1:
-            return 0
-        return (self.first_panel + panel) // (product.columns // self.tile.width) * product.depth[0]
+def has_gains(product: Product) -> bool:
+    """Whether its panels have the rows that `winograd.with_gains` adds."""
+    return product.panels is not None and shape_of(product.panels)[-2] > product.depth[0]
 
 
 def unpack_gains(transforms: Transforms) -> tirx.Buffer:
     """Each input channel's, side by side."""
     kernel, product = transforms.nest.kernel, transforms.product
-    (inputs,), rows = product.depth, shape_of(product.panels)[-2]
+    (inputs,) = product.depth
+    rows = shape_of(product.panels)[-2]
     matrix = unpack_panels(product.panels, replaced(shape_of(product.matrix), 2, rows), 2)
-    gains = kernel.workspace(inputs * product.groups, product.dtype)
+    gains = kernel.workspace(inputs * product.groups, product.types.total)
     with kernel.code.loop(inputs * product.groups) as channel:
         keep_rolled(kernel.code)
         kernel.code.store(gains, channel, kernel.evaluate(gain_of(matrix, inputs, channel), {}))
@@ -93,7 +79,8 @@ class Guard:
         return int(self.transforms.product.batch[0])
 
     def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
-        code, place = self.code, self.transforms.locate(tile)
+        code = self.code
+        place = self.transforms.locate(tile)
         way = self._way_of(place, spread.channels)
         code.store(self.ways, slot, way)
         with code.branch(tirx.NE(way, _Way.DIRECT.value)):
@@ -116,13 +103,15 @@ class Guard:
 
     def convolve_directly(self, block: Block) -> None:
         """The plain formula for the direct tiles, into one plane of sums for each output pixel."""
-        code, product, size = self.code, self.transforms.product, self.side - 2
-        tile = Tile(_PIXELS_AT_ONCE, block.tile.vectors, block.tile.lanes, block.tile.dtype)
-        spread, sums, depth = block.spread, block.sums, [3, 3, *product.depth]
-        taps = code.allocate(9 * product.depth[0] * tile.width, tile.dtype, "global")
+        code = self.code
+        size = self.side - 2
+        tile = replace(block.tile, rows=_PIXELS_AT_ONCE)
+        spread, sums = block.spread, block.sums
+        depth = [3, 3, *block.product.depth]
+        taps = code.allocate(volume(depth) * tile.width, tile.dtype, "global")
         with code.loop(block.panel_count) as panel:
             self._restore_taps(block, panel, taps)
-            first_channel = code.let(block.first_channel(product, panel))
+            first_channel = code.let(block.first_channel(panel))
             with (
                 code.loop(block.row_count) as row,
                 code.branch(self._goes(_Way.DIRECT, block, row)),
@@ -145,8 +134,10 @@ class Guard:
                 )
 
     def write_output(self, tile: Expr, first: Expr, count: Size, block: Block, row: Expr) -> None:
-        code, nest, lanes = self.code, self.transforms.nest, self.transforms.lanes
-        sums, size = block.sums, self.side - 2
+        code, nest = self.code, self.transforms.nest
+        lanes = self.transforms.lanes
+        sums = block.sums
+        size = self.side - 2
         is_usual = self._goes(_Way.WINOGRAD, block, row)
         with code.branch(is_usual):
             self.transforms.write_output(tile, first, count, sums, row)
@@ -154,7 +145,8 @@ class Guard:
             is_flat = code.named(self._goes(_Way.FLAT, block, row))
             with code.branch(is_flat):
                 self._sum_first_output(sums, row, count)
-            (n, y, x), (_, height, width, _) = self.transforms.locate(tile), nest.shape
+            n, y, x = self.transforms.locate(tile)
+            _, height, width, _ = nest.shape
             with code.loops([size, size]) as (i, j):
                 down, across = y * size + i, x * size + j
                 plane = code.let(tirx.Select(is_flat, constant(0, "int64"), i * size + j))
@@ -169,7 +161,9 @@ class Guard:
         return self.code.load(self.ways, block.first_slot + row).equal(way.value)
 
     def _way_of(self, place: Shape, channels: int) -> Expr:
-        code, (_, y, x), size = self.code, place, self.side - 2
+        code = self.code
+        _, y, x = place
+        size = self.side - 2
         _, height, width, _ = self.transforms.nest.shape
         total, brightest = (code.variable(constant(0, "float32")) for _ in range(2))
         faintest = code.variable(constant(_MOST_ENERGY, "float32"))
@@ -192,7 +186,8 @@ class Guard:
 
     def _energy(self, place: Shape, top: Expr, left: Expr, channels: int) -> Expr:
         """Of one square. Some channels may count twice."""
-        code, width = self.code, self._width(channels, _TOTALS)
+        code = self.code
+        width = self._width(channels, _TOTALS)
         totals = self._zeros(width)
         with code.loops([2, 2]) as (i, j):
             keep_rolled(code)
@@ -205,7 +200,8 @@ class Guard:
         return self._sum(totals, width)
 
     def _note_if_flat(self, place: Shape, channels: int, way: Variable) -> None:
-        code, width = self.code, self._width(channels)
+        code = self.code
+        width = self._width(channels)
         gaps = self._zeros(width)
         with code.loops([self.side, self.side, ceil_div(channels, width)]) as (i, j, step):
             keep_rolled(code)
@@ -218,15 +214,17 @@ class Guard:
 
     def _restore_taps(self, block: Block, panel: Expr, taps: tirx.Buffer) -> None:
         """One panel of the plain weights. To keep them all would make the file a third larger."""
-        code, product, width = self.code, self.transforms.product, block.tile.width
-        (depth,), (*_, per_group, rows, _) = product.depth, shape_of(product.panels)
-        panels = per_group * product.groups
+        code = self.code
+        matrix = block.product.matrix
+        width = block.tile.width
+        (depth,) = block.product.depth
 
         def transformed(at: Shape) -> Expr:
-            which = (at[0] * self.side + at[1]) * panels + block.first_panel + panel
-            return code.load(block.weights, (which * rows + at[2]) * width + at[3])
+            start = block.panel_start(at[0] * self.side + at[1], panel)
+            return code.load(block.weights, start + at[2] * width + at[3])
 
-        plain, given = restore_weight(product.matrix), {key_of(product.matrix): transformed}
+        plain = restore_weight(matrix)
+        given = {key_of(matrix): transformed}
         with code.loops([3, 3, depth, block.tile.vectors]) as (i, j, k, vector):
             keep_rolled(code)
             with code.vector(block.tile.lanes) as lane:
@@ -236,7 +234,9 @@ class Guard:
 
     def _sum_first_output(self, sums: Planes, row: Expr, count: Size) -> None:
         """Into the first plane. That output is the sum of the planes at finite points."""
-        code, lanes, finite = self.code, self.transforms.lanes, self.side - 1
+        code = self.code
+        lanes = self.transforms.lanes
+        finite = self.side - 1
         with code.loop(finite**2 - 1) as other, code.loop(count // lanes) as step:
             keep_rolled(code)
             plane = (other + 1) // finite * self.side + (other + 1) % finite

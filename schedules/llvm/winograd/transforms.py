@@ -12,6 +12,7 @@ from schedules.llvm.cpu import CACHE_LINE
 from schedules.llvm.loops import vector_start, vector_width
 from schedules.llvm.prefetch import fetch_reads, fetch_result
 from schedules.patterns.product import Product
+from schedules.patterns.winograd_stages import WinogradStages, source_of
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of, unravel
 from topi_ext.language.stage import key_of
@@ -43,16 +44,18 @@ class Transforms:
 
     @property
     def product(self) -> Product:
-        return Product(source_of(self.nest.stage, 3))
+        return WinogradStages(self.nest.stage).product
 
     @property
     def patches(self) -> te.Tensor:
-        return source_of(self.product.left_source(), 2)
+        return WinogradStages(self.nest.stage).patches
 
     def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
         """All channels of a tile, into row `slot` of `spread`."""
-        kernel, code, across = self.nest.kernel, self.nest.kernel.code, self.product.left_source()
-        patches, side, (n, y, x) = self.patches, self.product.batch[0], self.locate(tile)
+        kernel, code = self.nest.kernel, self.nest.kernel.code
+        patches = self.patches
+        side = self.product.batch[0]
+        n, y, x = self.locate(tile)
         width = vector_width(spread.channels, self.lanes, self.lanes)
         with code.loop(ceil_div(spread.channels, width)) as step:
             start = vector_start(code, step, width, spread.channels)
@@ -67,12 +70,15 @@ class Transforms:
                     at = spread.at(i * side + j, slot, start + lane)
                     code.store(spread.memory, at, value(lane))
 
-            _both_ways(kernel, across, width, read, write)
+            _both_ways(kernel, self.product.left_source(), width, read, write)
 
     def write_output(self, tile: Expr, first: Expr, count: Size, sums: Planes, slot: Expr) -> None:
         """`count` channels of a tile from `first` on, out of row `slot` of `sums`."""
-        nest, code, side = self.nest, self.nest.kernel.code, self.product.batch[0]
-        (n, y, x), (_, height, width, _), size = self.locate(tile), nest.shape, side - 2
+        nest, code = self.nest, self.nest.kernel.code
+        side = self.product.batch[0]
+        size = side - 2
+        n, y, x = self.locate(tile)
+        _, height, width, _ = nest.shape
         with code.loop(count // self.lanes) as step:
             start = step * self.lanes
 
@@ -104,8 +110,11 @@ def _both_ways(
     write: Callable[[Expr, Expr, Lanes], None],
 ) -> None:
     """Transform each column of a tile, then each row, with one line in registers at a time."""
-    code, down, tile = kernel.code, source_of(across), source_of(across, 2)
-    side, size, elsewhere = shape_of(tile)[0], shape_of(across)[0], [0] * (across.ndim - 2)
+    code = kernel.code
+    down = source_of(across)
+    side = shape_of(source_of(down))[0]
+    size = shape_of(across)[0]
+    elsewhere = [0] * (across.ndim - 2)
     line = code.allocate(side * width, dtype_of(across))
     half = code.allocate(size * side * width, dtype_of(across))
 
@@ -130,9 +139,3 @@ def _both_ways(
                 code.store(line, column * width + lane, value)
         with code.unrolled(size) as j:
             write(i, j, lambda lane: code.load(line, j * width + lane))
-
-
-def source_of(stage: te.Tensor, steps: int = 1) -> te.Tensor:
-    for _ in range(steps):
-        stage = stage.op.input_tensors[0]
-    return stage

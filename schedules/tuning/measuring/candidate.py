@@ -8,7 +8,7 @@ from typing import NamedTuple
 import tvm
 from tvm import te
 
-from schedules.planning.planner import Packing, Plan
+from schedules.planning.plans import Packing, Plan
 from schedules.planning.workload import Workload
 from schedules.tuning.measuring.inputs import Input, concrete_shape, evaluated, inputs_of
 from schedules.tuning.task import Task

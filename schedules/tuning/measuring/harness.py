@@ -15,7 +15,7 @@ from tvm.target import Target
 
 from schedules import codegen
 from schedules.kernel.knobs import Knobs
-from schedules.planning.planner import plan_tensors
+from schedules.planning.plans import plan_tensors
 from schedules.tuning.measuring.candidate import Candidate, TensorType
 from topi_ext.language.sizes import as_index
 

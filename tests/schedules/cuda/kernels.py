@@ -8,7 +8,7 @@ from schedules import codegen
 from schedules.cuda.passes.scratch import without_allocations
 from schedules.kernel.code import nodes_in
 from schedules.kernel.knobs import Knobs
-from schedules.planning.planner import plan_tensors
+from schedules.planning.plans import plan_tensors
 from schedules.targets import parse_target
 from schedules.tuning.measuring.inputs import evaluated
 from tests.helpers import assert_close, placeholders

@@ -17,9 +17,9 @@ from topi_ext.tensor.movement import permute
 
 # LLVM splits a vector that is wider than this machine's, so any of these runs anywhere.
 CPUS = {
-    "avx2": cpu.Cpu(vector_bytes=32, registers=16, level2_bytes=1 << 16, cores=3),
-    "avx512": cpu.Cpu(vector_bytes=64, registers=32, level2_bytes=1 << 20, cores=64),
-    "neon": cpu.Cpu(vector_bytes=16, registers=32, level2_bytes=1 << 18, cores=1),
+    "avx2": cpu.Cpu(frozenset(), vector_bytes=32, registers=16, level2_bytes=1 << 16, cores=3),
+    "avx512": cpu.Cpu(frozenset(), vector_bytes=64, registers=32, level2_bytes=1 << 20, cores=64),
+    "neon": cpu.Cpu(frozenset(), vector_bytes=16, registers=32, level2_bytes=1 << 18, cores=1),
 }
 
 

@@ -13,6 +13,11 @@ from schedules.llvm.winograd import cost
 from tests.helpers import kernels_of
 
 
+def take_tile(monkeypatch, tile):
+    name = f"winograd{tile}"
+    monkeypatch.setattr(cost, "ranked", lambda ways, *_: [way for way in ways if way.name == name])
+
+
 def uses_winograd(model):
     return ["winograd" in kernel for kernel in kernels_of(model) if "conv2d" in kernel]
 
@@ -45,7 +50,7 @@ def hard_images(*shape):
 def test_spikes_holes_and_sparse_images(
     monkeypatch, tile, channels, outputs, groups, padding, is_dynamic
 ):
-    monkeypatch.setattr(cost, "winograd_tiles", lambda *_: (tile, [tile]))
+    take_tile(monkeypatch, tile)
     weight = torch.randn(outputs, channels // groups, 3, 3)
 
     def convolve(x):
@@ -71,7 +76,7 @@ def test_a_spike_through_five_layers():
 
 @pytest.mark.parametrize(("channels", "outputs", "groups"), [(32, 32, 2), (600, 16, 1)])
 def test_a_channel_that_the_filters_ignore_hides_no_spike(monkeypatch, channels, outputs, groups):
-    monkeypatch.setattr(cost, "winograd_tiles", lambda *_: (4, [4]))
+    take_tile(monkeypatch, 4)
     weight, x = torch.randn(outputs, channels // groups, 3, 3), torch.randn(1, channels, 12, 12)
     weight[-outputs // groups :, -1] = 0
     x[:, -1], x[0, -2, 6, 6] = 1e7, 1e6

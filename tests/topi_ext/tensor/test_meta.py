@@ -11,7 +11,7 @@ from tvm import te, tirx, topi
 from examples.meta_operators import convolution, grouped_convolution
 from schedules.kernel.code import nodes_in
 from schedules.kernel.knobs import Knobs
-from schedules.planning.planner import plan_tensors
+from schedules.planning.plans import plan_tensors
 from schedules.targets import parse_target
 from tests.helpers import assert_declares, nhwc, placeholders
 from topi_ext import broadcast, reindex, reindex_reduce

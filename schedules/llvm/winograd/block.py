@@ -1,0 +1,67 @@
+"""One task of a Winograd convolution: some tiles against some panels, in every plane."""
+
+from dataclasses import dataclass
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from schedules.kernel.code import Code
+from schedules.kernel.knobs import Knobs
+from schedules.llvm.gemm.register_tile import Tile
+from schedules.llvm.winograd.transforms import Planes
+from schedules.patterns.product import Product
+from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, least, shape_of, volume
+
+
+@dataclass(frozen=True)
+class Block:
+    """Its tiles' inputs start at row `first_slot` of `spread`."""
+
+    product: Product
+    tile: Tile
+    spread: Planes
+    first_slot: Size
+    row_count: Size
+    weights: tirx.Buffer
+    first_panel: Size
+    panel_count: Size
+    sums: Planes
+
+    def first_channel(self, panel: Expr) -> Size:
+        """Where the inputs of that panel's group start."""
+        product = self.product
+        if product.groups == 1:
+            return 0
+        return (self.first_panel + panel) // (product.columns // self.tile.width) * product.depth[0]
+
+    def panel_start(self, plane: Expr, panel: Expr) -> Size:
+        size = volume(shape_of(self.product.panels)[-2:])
+        return (plane * self._panels + self.first_panel + panel) * size
+
+    def multiply(self, code: Code, knobs: Knobs, groups: Size, typical_groups: int) -> None:
+        """Each plane of `spread` times its panels, into `sums`, in `groups` of the tile's rows."""
+        tile, spread, sums = self.tile, self.spread, self.sums
+        depth = self.product.depth
+        planes = volume(self.product.batch)
+        with code.loops([planes, self.panel_count, groups]) as (plane, panel, group):
+            first_channel = self.first_channel(panel)
+
+            def left(row: Expr, k: Shape) -> Expr:
+                at = self.first_slot + least(group * tile.rows + row, self.row_count - 1)
+                return code.load(spread.memory, spread.at(plane, at, first_channel + k[0]))
+
+            def store(row: Expr, column: Expr, total: Expr) -> None:
+                at = sums.at(plane, group * tile.rows + row, panel * tile.width + column)
+                code.store(sums.memory, at, total)
+
+            # After the last panel comes the next plane's first.
+            following = tirx.Select(panel + 1 < self.panel_count, panel + 1, as_index(self._panels))
+            ahead = self.weights, self.panel_start(plane, following)
+            prefetch = tile.panel_fetcher(code, ahead, depth, group, typical_groups)
+            own = self.weights, code.let(self.panel_start(plane, panel))
+            tile.multiply(code, knobs, depth, left, own, prefetch, store)
+
+    @property
+    def _panels(self) -> int:
+        """In one plane."""
+        return int(ceil_div(self.product.columns * self.product.groups, self.tile.width))

@@ -1,0 +1,132 @@
+"""An operator's implementations agree, and are on offer by whatever route it comes."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import tvm
+from tvm import relax, te, tirx
+
+import relay_frontend as relay
+import topi_ext
+from relay_frontend import autotvm
+from relay_frontend.op.convolution import conv2d, convolution
+from schedules.kernel.knobs import Knobs
+from schedules.planning.plans import plan_tensors
+from schedules.targets import parse_target
+from tests.helpers import assert_close, placeholders
+from topi_ext.language.implementations import choosing, noting_offers
+from topi_ext.language.stage import Role, stage
+from topi_ext.nn.packing import prepare_matrix
+from topi_ext.tensor.panels import pack_panels, unpack_panels
+
+SHAPE = (1, 32, 16, 16)
+
+
+def after_convolution(name, function):
+    def declare(x, weight):
+        y = topi_ext.conv2d(x, weight, padding=1)
+        return te.compute(y.shape, lambda *at: function(y(*at), weight))
+
+    return relay.register_op(name, declare)
+
+
+def module_of(emit):
+    builder = relax.BlockBuilder()
+    x = relax.Var("x", relax.TensorType(SHAPE, "float32"))
+    weight = relax.Var("weight", relax.TensorType((32, 32, 3, 3), "float32"))
+    with builder.function("main", [x, weight]):
+        builder.emit_func_output(builder.emit(emit(x, weight)))
+    return builder.get()
+
+
+def zero():
+    return tirx.const(0, "float32")
+
+
+ROUTES = {
+    "conv2d": (lambda x, w: conv2d(x, w, padding=1), True),
+    "convolution": (lambda x, w: convolution(x, w, padding=1), True),
+    "a user's, with max": (after_convolution("max", lambda y, _: te.max(y, zero())), True),
+    "a user's, with a choice": (
+        after_convolution("choice", lambda y, _: te.if_then_else(y > 0, y, zero())),
+        True,
+    ),
+    # Winograd would lose the exact zeros that these depend on.
+    "a user's step": (after_convolution("step", lambda y, _: (y > 0).astype("float32")), False),
+    "a user's root": (after_convolution("root", lambda y, _: te.sqrt(te.abs(y))), False),
+    "a user's floor, later": (
+        lambda x, w: relay.register_op(
+            "floor", lambda y: te.compute(y.shape, lambda *at: te.floor(y(*at)))
+        )(conv2d(x, w, padding=1)),
+        False,
+    ),
+    "a weight read twice": (after_convolution("twice", lambda y, w: y * w(0, 0, 0, 0)), False),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_winograd_by_any_route_where_it_is_safe(route):
+    emit, is_safe = ROUTES[route]
+    params = {"weight": torch.randn(32, 32, 3, 3).numpy()}
+    tasks = autotvm.task.extract_from_program(module_of(emit), params=params)
+    assert any("winograd" in task.default.rules for task in tasks) == is_safe
+
+
+def test_a_users_operator_around_a_convolution_is_right():
+    x, weight = torch.randn(SHAPE), torch.randn(32, 32, 3, 3)
+    model = relay.build(
+        module_of(ROUTES["a user's, with max"][0]), params={"weight": weight.numpy()}
+    )
+    assert_close(model(x), F.conv2d(x, weight, padding=1).relu())
+
+
+def by_way(name, arrange=lambda matrix: matrix):
+    def choose(offer):
+        (way,) = [way for way in offer.implementations if way.name == name]
+        matrix = arrange(prepare_matrix(offer.layer.matrix, **way.preparation))
+        return way.declare(dataclasses.replace(offer.layer, matrix=matrix))
+
+    return choosing(choose)
+
+
+def test_each_implementation_built_by_stock_tvm_is_the_convolution():
+    x, weight = torch.randn(1, 4, 7, 5), torch.randn(6, 2, 3, 3)
+    inputs = placeholders([x, weight])
+    with noting_offers() as offers:
+        topi_ext.conv2d(*inputs, padding=1, groups=2)
+    names = [way.name for way in offers[0].implementations]
+    assert names == ["im2col", "winograd2", "winograd4", "winograd6"]
+    want, results = F.conv2d(x, weight, padding=1, groups=2), []
+    for name in names:
+        with by_way(name):
+            results.append(topi_ext.conv2d(*inputs, padding=1, groups=2))
+    got = [tvm.runtime.tensor(np.zeros(want.shape, "float32")) for _ in names]
+    kernel = tvm.compile(te.create_prim_func([*inputs, *results]), "llvm")
+    kernel(*(tvm.runtime.tensor(tensor.numpy()) for tensor in (x, weight)), *got)
+    assert_close([result.numpy() for result in got], [want] * len(names))
+
+
+def test_the_winograd_rule_declines_what_it_does_not_know():
+    x, weight = te.placeholder((1, 8, 8, 16)), te.placeholder((16, 16, 3, 3))
+
+    def with_room_for_gains(matrix):
+        longer = te.compute((6, 6, 17, 16), lambda i, j, k, o: matrix(i, j, k % 16, o))
+        return unpack_panels(pack_panels(longer, 16, batch_axes=2), matrix.shape, batch_axes=2)
+
+    def rules(result):
+        return plan_tensors([x, weight, result], parse_target("llvm"), Knobs()).rules
+
+    with by_way("winograd4", with_room_for_gains):
+        real = topi_ext.conv2d(x, weight, padding=1, layout="NHWC")
+    with by_way("winograd4"):
+        unpacked = topi_ext.conv2d(x, weight, padding=1, layout="NHWC")
+    (squares,) = real.op.input_tensors
+
+    def transposed(n, row, column, o):
+        return squares(column % 4, row % 4, n, row // 4, column // 4, o)
+
+    impostor = stage(real.shape, transposed, "winograd", Role.WINOGRAD, padding=[1, 1])
+    assert ["winograd" in rules(result) for result in (real, unpacked, impostor)] == [1, 0, 0]
