@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import tvm_ffi
-from topi_ext.language.matching import is_declared_by
 from tvm import te, tirx
 from tvm.ir import Expr, Var
 
@@ -14,6 +13,7 @@ from schedules.kernel.access import uses
 from schedules.kernel.inlining import Given, bind_axes
 from schedules.kernel.writer import Kernel
 from topi_ext.language.expressions import dtype_of, is_read
+from topi_ext.language.matching import is_declared_by
 from topi_ext.language.sizes import (
     Shape,
     Size,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from topi_ext.language.matching import is_declared_by
 from tvm import te
 
 from schedules.patterns.product import Product
+from topi_ext.language.matching import is_declared_by
 from topi_ext.language.sizes import shape_of
 from topi_ext.language.stage import Role, note
 from topi_ext.nn import winograd

@@ -23,7 +23,7 @@ from topi_ext.language.implementations import (
 from topi_ext.language.sizes import shape_of
 from topi_ext.language.stage import Role, key_of, note, role_of, stages_of
 from topi_ext.nn.packing import pack_weight, prepare_matrix
-from topi_ext.tensor.movement import inverse, view
+from topi_ext.tensor.movement import inverse, is_permutation, view
 from topi_ext.tensor.panels import unpack_panels
 
 
@@ -141,7 +141,7 @@ def _offer_of(
 def _reordered_weight(workload: Workload, declared: Declared) -> _Weight | None:
     """A weight that the kernel would copy into another order at each run, as depthwise ones."""
     tables = (stage for stage in stages_of(declared.outputs) if role_of(stage) == Role.TABLE)
-    views = (v for table in tables for v in table.op.input_tensors if role_of(v) == Role.PERMUTE)
+    views = (v for table in tables for v in table.op.input_tensors if is_permutation(v))
     return next(filter(None, (_weight_behind(v, workload, declared) for v in views)), None)
 
 
@@ -154,9 +154,9 @@ def _weight_behind(tensor: te.Tensor, workload: Workload, declared: Declared) ->
     uses = sum(step.inputs.count(position) for step in workload.steps)
     if not workload.operands[position].is_constant or uses != 1:
         return None
-    is_view = role_of(tensor) == Role.PERMUTE
+    is_view = is_permutation(tensor)
     return _Weight(position, tuple(note(tensor, "axes") if is_view else range(tensor.ndim)))
 
 
 def _operand_under(tensor: te.Tensor) -> te.Tensor:
-    return tensor.op.input_tensors[0] if role_of(tensor) == Role.PERMUTE else tensor
+    return tensor.op.input_tensors[0] if is_permutation(tensor) else tensor

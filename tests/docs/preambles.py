@@ -127,6 +127,11 @@ def cuda(patch, cleanup):
 
 def deploying(patch, cleanup):
     shrink_libraries(patch)
+    return {}
+
+
+def command_line(patch, cleanup):
+    shrink_libraries(patch)
     sizes = dict(hidden_size=8, intermediate_size=8, num_attention_heads=1, num_hidden_layers=0)
     vit = transformers.ViTForImageClassification(transformers.ViTConfig(**sizes))
     for part in (vit, transformers.ViTImageProcessorPil()):
@@ -188,6 +193,7 @@ def tuning(patch, cleanup):
 
 PREAMBLES = {
     "README.md": readme,
+    "docs/command-line.md": command_line,
     "docs/cuda.md": cuda,
     "docs/deploying.md": deploying,
     "docs/detectors.md": detectors_page,

@@ -77,7 +77,7 @@ def test_page(page, tmp_path, monkeypatch, capsys):
                     shell.run(command)
             elif block.language == "json":
                 read_json(block.text)
-            else:  # output, so a block in any other language fails here
+            elif block.language != "text":  # output, unless it is a picture
                 printed += capsys.readouterr().out
                 assert_was_printed(block.text, printed)
 
