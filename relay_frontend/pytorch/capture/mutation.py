@@ -150,6 +150,8 @@ def pure_twin(node: Node) -> OpOverload | None:
     name = target.overloadpacket.__name__.removesuffix("_")
     packet = getattr(getattr(torch.ops, target.namespace), name, None)
     twin = getattr(packet, overload_name(target), None)
+    if name == "detach":  # it changes no element, and follows every `torch.tensor([...])`
+        return twin
     # A view's twin, or `copy`, would not keep the strides or the shape that later nodes expect.
     is_formula = twin is not None and (torch.Tag.pointwise in twin.tags or name in _ACTIVATIONS)
     return twin if is_formula and name not in _GIVE_BOOL else None

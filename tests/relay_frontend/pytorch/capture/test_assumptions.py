@@ -123,6 +123,15 @@ def test_in_place_operators_keep_their_operands_dtype():
     assert_matches_torch(function, torch.randn(3, 4) * 2)
 
 
+def test_a_literal_is_not_traced_twice_and_may_be_written_into(monkeypatch):
+    def function(x):
+        return torch.tensor([1.0, 2.0]).add_(x), x * torch.tensor([3.0, 4.0])
+
+    monkeypatch.delattr(torch.export.ExportedProgram, "run_decompositions")
+    model, x = assert_matches_torch(function, torch.randn(2)), torch.randn(2)
+    assert_close(model(x), function(x))
+
+
 class Levels(nn.Module):
     """Reads its levels' sizes as deformable attention does."""
 
