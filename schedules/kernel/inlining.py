@@ -63,6 +63,12 @@ class Inliner:
         return result
 
     def _evaluate(self, expr: Expr, names: Mapping[Var, Expr]) -> Expr:
+        # Many are this simple, and setting up a mutation takes far longer than the mutation.
+        if isinstance(expr, Var):
+            return names.get(expr, expr)
+        if isinstance(expr, tirx.IntImm | tirx.FloatImm):
+            return expr
+
         def on_call(call: Call, mutator: Any) -> Expr:
             if is_read(call):
                 tensor, *at = call.args

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from schedules.kernel.writer import Kernel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Nest:
     """One loop nest to write: `stage`, and the elementwise stages that lead from it to `output`.
 

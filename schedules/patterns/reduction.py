@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import tvm_ffi
 from tvm import tirx
@@ -29,6 +30,9 @@ class Sample(NamedTuple):
     term: Expr
 
 
+_samples = WeakKeyDictionary[Nest, Sample]()  # one rule after another asks for the same
+
+
 @dataclass(frozen=True)
 class Reduction:
     nest: Nest
@@ -44,9 +48,14 @@ class Reduction:
     def identity(self) -> Expr:
         return self._reduce.combiner.identity_element[0]
 
-    @functools.cached_property
+    @property
     def sample(self) -> Sample:
         """Some result's first value at some term, to find out how it reads memory."""
+        if self.nest not in _samples:
+            _samples[self.nest] = self._new_sample()
+        return _samples[self.nest]
+
+    def _new_sample(self) -> Sample:
         code = self.nest.kernel.code
         at = [code.index(size) for size in self.nest.shape]
         k = list[Expr]()
