@@ -52,7 +52,7 @@ def link(
     TVM lets go of the GIL, so threads will do.
     """
     linker = _linker(target)
-    batches = _batches(list(functions))
+    batches = _batches(list(functions), target)
     hosts = module._collect_dso_modules()  # Relax puts in empty C if it has no code of its own
     binaries: dict[str, bytes] = {}  # by CUDA source
 
@@ -103,11 +103,13 @@ def _object_code(module: tvm.runtime.Module) -> bytes:
         return Path(file.name).read_bytes()
 
 
-def _batches(names: list[str]) -> list[list[str]]:
+def _batches(names: list[str], target: Target) -> list[list[str]]:
     """Dealt like cards, since slow kernels come in runs, and in pairs, so that no core idles."""
     count = math.ceil(len(names) / _FUNCTIONS_A_MODULE)
     if count > 1:
         count += count % 2
+    if target.kind.name == "cuda":  # starting nvcc costs as much as several kernels
+        count = min(count, threads.default_count())
     return [names[first::count] for first in range(count)]
 
 
