@@ -1,8 +1,13 @@
 import gc
+import os
 
-import pytest
-import torch
-from hypothesis import HealthCheck, Phase, settings
+# NumPy does no heavy work here, and its threads spin in every process that imports it.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(50_000)  # tracing and importing make millions of objects, and few cycles
+
+import pytest  # noqa: E402
+import torch  # noqa: E402
+from hypothesis import HealthCheck, Phase, settings  # noqa: E402
 
 # Each example compiles a kernel, so there are few, the same ones on every run, and no shrinking.
 settings.register_profile(
@@ -25,4 +30,4 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)  # the CPU's alone: the others are slow to seed

@@ -63,7 +63,7 @@ def python_on_aarch64(cpu, *arguments):
 
 def _environment(path):
     # OpenBLAS would obey a core type that was chosen for the real CPU.
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+    kept = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
     return kept | {"PYTHONPATH": os.pathsep.join(map(str, path)), "TVM_NUM_THREADS": "2"}
 
 
