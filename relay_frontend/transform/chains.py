@@ -10,7 +10,7 @@ import numpy as np
 from tvm.target import Target
 
 from relay_frontend.graph.ir import Graph, Node, Value
-from relay_frontend.op.convolution import conv2d
+from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.matmul import linear
 from relay_frontend.op.movement import in_strips
@@ -19,6 +19,8 @@ from schedules.backends import backend_of
 from topi_ext.language.sizes import per_axis, volume
 
 Group = Sequence[Node]  # first to last
+
+_CONVOLUTIONS = (conv2d, convolution)
 
 
 def chained(graph: Graph, groups: Sequence[Group], target: Target) -> list[Group]:
@@ -58,7 +60,7 @@ def _in_strips(group: Group) -> Group:
 
 
 def _is_pointwise(node: Node) -> bool:
-    if node.operator is not conv2d:
+    if node.operator not in _CONVOLUTIONS or len(node.inputs[0].shape) != 4:
         return node.operator is linear and len(node.inputs[0].shape) > 1
     options = node.options
     steps = [
@@ -77,7 +79,7 @@ def _is_plain(group: Group, anchor: Node | None) -> bool:
 def _is_cheap(group: Group) -> bool:
     """Whether memory, and not arithmetic, is what it waits for."""
     anchor = next((node for node in group if node.kind is Kind.ANCHOR), None)
-    if anchor is not None and anchor.operator is conv2d:
+    if anchor is not None and anchor.operator in _CONVOLUTIONS:
         outputs, inputs, *_ = anchor.inputs[1].shape
         if inputs > 1 or outputs != anchor.options["groups"] or anchor.options["layout"] != "NHWC":
             return False

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
+from tvm import te
 
 from relay_frontend.graph.continuity import is_abrupt
 from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.kinds import Kind
+from schedules.patterns.product import Product
 from schedules.planning.options import BuildOptions
 
 # These jump, or are singular at zero, so that an operand's last bit can change them wholly.
@@ -38,7 +40,7 @@ def mark_exact_weights(graph: Graph, options: BuildOptions) -> Graph:
     for node in reversed(nodes):
         is_fragile = not fragile.isdisjoint(node.outputs)
         # A sum over channels, or another layer, needs no more than the guard gives.
-        if is_fragile and (node.kind is not Kind.ANCHOR or node.operator.name in _POOLS):
+        if is_fragile and not _mixes_channels(node):
             fragile.update(node.inputs)
         fragile.update(_fragile_inputs(node, used))
         for weight in filter(_may_be_filters, node.inputs if node.kind is Kind.ANCHOR else ()):
@@ -46,6 +48,17 @@ def mark_exact_weights(graph: Graph, options: BuildOptions) -> Graph:
             if is_fragile or weight in fragile or _is_special(_sources(weight, graph, makers)):
                 exact.add(weight)
     return replace(graph, exact_weights=frozenset(exact))
+
+
+def _mixes_channels(node: Node) -> bool:
+    if node.kind is Kind.ANCHOR and node.operator.kind is None:
+        return bool(Product.all_under(_declared(node)))
+    return node.kind is Kind.ANCHOR and node.operator.name not in _POOLS
+
+
+def _declared(node: Node) -> list[te.Tensor]:
+    types = [(value.shape, value.dtype) for value in node.inputs]
+    return node.operator.declare(types, node.options)
 
 
 def _may_be_filters(value: Value) -> bool:
@@ -57,8 +70,7 @@ def _fragile_inputs(node: Node, used: Set[Value]) -> Sequence[Value]:
         places = [value for value in node.outputs if not value.dtype.startswith("float")]
         return () if used.isdisjoint(places) else node.inputs
     if node.operator.kind is None:  # not one of ours, so only its formulas can tell
-        types = [(value.shape, value.dtype) for value in node.inputs]
-        return node.inputs if is_abrupt(node.operator.declare(types, node.options)) else ()
+        return node.inputs if is_abrupt(_declared(node)) else ()
     if node.operator is not elementwise:
         return ()
     function = node.options["function"]

@@ -28,7 +28,7 @@ from schedules.patterns.hidden_product import as_product
 from schedules.patterns.product import PanelFormat, Product
 from topi_ext.language.implementations import Implementation
 
-# In order: the first that does not decline takes the nest.
+# In order: the first that does not decline takes the nest. Logs name knobs by these names.
 RULES: dict[str, Rule] = {
     "inside": write_inside,
     "product": tiled_product.in_tiles,

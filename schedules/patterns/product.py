@@ -142,9 +142,14 @@ class Product:
     @functools.cached_property
     def has_many_zeros(self) -> bool:
         """Whether the rows are windows, with many taps in an image's one-pixel border of zeros."""
-        if not note(self._left.args[0], "has_many_zeros"):
+        windows, *index = self._left.args
+        if not note(windows, "has_many_zeros") or not is_read(windows.op.body[0]):
             return False
-        source = self.left_source()
+        source, *pixel, _ = windows.op.body[0].args
+        # The depth's last axis is skipped whole, so it must run along the channels alone.
+        innermost = [self.stage.op.reduce_axis[-1].var, windows.op.axis[-1].var]
+        if any(uses(i, innermost) for i in [*index[:-1], *pixel]):
+            return False
         border = [0, *[1] * (source.ndim - 2), 0]
         return is_declared_by(source, Role.PADDING, lambda image: pad(image, border, border))
 

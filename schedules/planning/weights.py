@@ -22,6 +22,7 @@ from topi_ext.language.implementations import (
 )
 from topi_ext.language.sizes import shape_of
 from topi_ext.language.stage import Role, key_of, note, role_of, stages_of
+from topi_ext.nn.convolution import Convolution, weight_axes
 from topi_ext.nn.packing import pack_weight, prepare_matrix
 from topi_ext.tensor.movement import inverse, is_permutation, view
 from topi_ext.tensor.panels import unpack_panels
@@ -42,7 +43,7 @@ def declare_packed(
     products = Product.all_under(declared.outputs)
     if len(products) == 1 and (weight := _weight_behind(products[0].matrix, workload, declared)):
         (product,) = products
-        offer = _offer_of(product, offers, declared)
+        offer = _offer_of(product, weight, offers, declared)
         way = offer and algorithms.choose(offer, product, options, knobs)
         if offer and way and way.preparation:
             return _as_prepared_panels(workload, weight, offer, way, options, knobs)
@@ -64,14 +65,14 @@ def _as_panels(
 def _as_prepared_panels(
     workload: Workload,
     weight: _Weight,
-    offer: Offer[Any],
-    way: Implementation[Any],
+    offer: Offer[Convolution],
+    way: Implementation[Convolution],
     options: BuildOptions,
     knobs: Knobs,
 ) -> tuple[Declared, Packing]:
     """The layer by an implementation that never reads the plain weight."""
 
-    def by_its_way(layer: Any, matrix: te.Tensor) -> te.Tensor:
+    def by_its_way(layer: Convolution, matrix: te.Tensor) -> te.Tensor:
         return way.declare(dataclasses.replace(layer, matrix=matrix))
 
     trial = by_its_way(offer.layer, prepare_matrix(offer.layer.matrix, **way.preparation))
@@ -81,7 +82,7 @@ def _as_prepared_panels(
     weight_tensor = _operand_under(offer.layer.matrix)  # each operand has a name of its own
     panels = _placeholder(weight_tensor, packing)
 
-    def choose(other: Offer[Any]) -> te.Tensor:
+    def choose(other: Offer[Convolution]) -> te.Tensor:
         is_that_weight = _operand_under(other.layer.matrix).op.name == weight_tensor.op.name
         if not is_that_weight or way not in other.implementations:
             return plainly(other)
@@ -128,14 +129,18 @@ def _matrix(panels: te.Tensor, product: Product, held: PanelFormat) -> te.Tensor
 
 
 def _offer_of(
-    product: Product, offers: Sequence[Offer[Any]], declared: Declared
-) -> Offer[Any] | None:
-    """That of the layer whose matrix this is, if nothing else reads the weight behind it."""
-    weight = key_of(_operand_under(product.matrix))
-    stages = stages_of(declared.outputs)
-    readers = [stage for stage in stages if weight in map(key_of, stage.op.input_tensors)]
-    own = (offer for offer in offers if key_of(offer.layer.matrix) == key_of(product.matrix))
-    return next(own, None) if len(readers) == 1 else None
+    product: Product, weight: _Weight, offers: Sequence[Offer[Convolution]], declared: Declared
+) -> Offer[Convolution] | None:
+    """That of the layer whose matrix this is, if nothing else reads it or the weight behind it.
+
+    The weight must lie as PyTorch's do: the graph judges no other fit for Winograd or unfit.
+    """
+    keys = {key_of(product.matrix), key_of(_operand_under(product.matrix))}
+    stages = (stage for stage in stages_of(declared.outputs) if key_of(stage) not in keys)
+    readers = [stage for stage in stages if keys & set(map(key_of, stage.op.input_tensors))]
+    if len(readers) > 1 or weight.axes != weight_axes(len(weight.axes)):
+        return None
+    return next((o for o in offers if key_of(o.layer.matrix) == key_of(product.matrix)), None)
 
 
 def _reordered_weight(workload: Workload, declared: Declared) -> _Weight | None:

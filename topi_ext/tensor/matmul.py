@@ -27,10 +27,11 @@ def product(
 
     `matrix` is (*batch, *depth, columns), and its columns fall into `groups` equal groups. Both
     factors are first converted to `total_dtype`, by default the matrix's. A result of yet another
-    type is a stage after this one.
+    type is a stage after this one. For the fast rules, `left` must give a stage's element.
     """
     shape = shape_of(matrix)
-    batch, depth, columns = shape[:batch_axes], shape[batch_axes:-1], shape[-1]
+    batch = shape[:batch_axes]
+    *depth, columns = shape[batch_axes:]
     dtype = total_dtype or dtype_of(matrix)
 
     def element(*at: Expr) -> Expr:

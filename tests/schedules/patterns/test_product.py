@@ -11,7 +11,7 @@ from tests.helpers import assert_close, declared, placeholders
 from topi_ext.language.expressions import over
 from topi_ext.language.stage import Role, stage
 from topi_ext.tensor.matmul import product
-from topi_ext.tensor.movement import concat
+from topi_ext.tensor.movement import concat, pad
 from topi_ext.tensor.panels import pack_panels, unpack_panels
 
 ROWS, DEPTH, COLUMNS = 7, 8, 16
@@ -131,3 +131,14 @@ def test_operands_total_and_result_each_have_a_type(left, right, total, result):
     assert all("product" in rules_of(declare(*inputs), inputs, t) for t in ("llvm", "cuda"))
     want = (a.long() @ b.long()).to(result)
     assert torch.equal(declared(declare, a, b)(want, a, b), want)
+
+
+def test_windows_that_only_claim_to_have_many_zeros():
+    def declare(image, matrix):
+        padded = pad(image, [0, 1, 1, 0], [0, 1, 1, 0])
+        windows = stage([2, 3, 3], lambda y, i, j: padded(0, y + i, j, 0), "w", has_many_zeros=True)
+        return product([2], lambda row, k, _: windows(*row, *k), matrix)
+
+    image, matrix = torch.ones(1, 2, 2, 1), torch.ones(3, 3, COLUMNS)
+    want = torch.full((2, COLUMNS), 4.0)
+    assert_close(declared(declare, image, matrix)(want, image, matrix), want)

@@ -20,6 +20,7 @@ from tests.helpers import assert_close, placeholders
 from topi_ext.language.implementations import choosing, noting_offers
 from topi_ext.language.stage import Role, stage
 from topi_ext.nn.packing import prepare_matrix
+from topi_ext.tensor.movement import permute
 from topi_ext.tensor.panels import pack_panels, unpack_panels
 
 SHAPE = (1, 32, 16, 16)
@@ -46,6 +47,17 @@ def zero():
     return tirx.const(0, "float32")
 
 
+def pool(y):
+    k = te.reduce_axis((0, 2))
+    return te.compute((1, 32, 16, 8), lambda n, c, i, j: te.max(y(n, c, i, 2 * j + k), axis=k))
+
+
+def with_transposed_weight(x, weight):
+    return topi_ext.conv2d(x, permute(weight, (1, 0, 2, 3)), padding=1)
+
+
+POOL = relay.register_op("pool", pool)
+STEP = relay.register_op("is_positive", lambda y: te.compute(y.shape, lambda *at: y(*at) > 0))
 ROUTES = {
     "conv2d": (lambda x, w: conv2d(x, w, padding=1), True),
     "convolution": (lambda x, w: convolution(x, w, padding=1), True),
@@ -63,6 +75,8 @@ ROUTES = {
         )(conv2d(x, w, padding=1)),
         False,
     ),
+    "a step after a user's pool": (lambda x, w: STEP(POOL(conv2d(x, w, padding=1))), False),
+    "a weight in another order": (relay.register_op("transposed", with_transposed_weight), False),
     "a weight read twice": (after_convolution("twice", lambda y, w: y * w(0, 0, 0, 0)), False),
 }
 
