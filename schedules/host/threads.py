@@ -196,10 +196,21 @@ def _forget_threads() -> None:
     _kernel_threads.clear()
 
 
-@atexit.register
-def _finish_running_jobs() -> None:
-    _pause()
-    _resume()
+class _PauseAtExit:
+    """Python kills a daemon thread that asks for the GIL during shutdown, and inside a call of TVM
+    that aborts the process. So jobs stop for good, but only when `atexit` lets go of its handlers,
+    since those that run after this one may still need a model.
+    """
+
+    _is_exiting = False  # `multiprocessing` also drops the handlers, in a child that lives on
+
+    def __call__(self) -> None:
+        self._is_exiting = True
+
+    def __del__(self) -> None:
+        if self._is_exiting:
+            _pause()
 
 
+atexit.register(_PauseAtExit())
 os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_forget_threads)

@@ -32,10 +32,15 @@ class Cpu:
     def call(
         self, main: Callable[..., Any], inputs: Sequence[Any], faults: Sequence[str]
     ) -> list[Any]:
-        """Only `main` changes threads: Python runs slowly on a core whose cache is cold."""
+        """Only calls of TVM change threads: Python runs slowly on a core whose cache is cold."""
         lent = [self.lend(tensor) for tensor in inputs]
-        results = threads.run(lambda: main(lent), self._threads)
-        return without_statuses([np.from_dlpack(results[i]) for i in range(len(results))], faults)
+
+        def job() -> list[Any]:
+            results = main(lent)
+            # Indexing calls TVM too, which at exit only a job may be doing.
+            return [results[i] for i in range(len(results))]
+
+        return without_statuses(list(map(np.from_dlpack, threads.run(job, self._threads))), faults)
 
     def lend(self, tensor: Any) -> Any:
         return library.lend(arrays.to_numpy(tensor))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import tvm_ffi
 
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.model import Model, load, runner_of
@@ -135,6 +137,55 @@ def test_profile_names_the_layer_and_its_limit(scaling, fine):
     row = str(profile).splitlines()[1]
     assert "100.0%" in row
     assert row.endswith('multiply  head."слой 1"')
+
+
+def test_daemon_callers_are_served_until_python_shuts_down_and_then_kept_out(scaling, tmp_path):
+    Model(scaling).save(tmp_path / "m.tvm")
+    script = """
+        import atexit, sys, threading, time
+        served = threading.Semaphore(0)
+
+        @atexit.register  # before the package's own, so it runs after it
+        def wait_for_more_calls():
+            while served.acquire(blocking=False):
+                pass
+            print(all(served.acquire(timeout=10) for _ in range(10)))
+
+        class SlowToShutDown:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        sys.modules["slow"] = SlowToShutDown()
+        import numpy as np
+        from relay_frontend.runtime.model import load
+
+        def call_for_ever(model, x):
+            while True:
+                model(x, np.array([-1, 0]))
+                served.release()
+
+        for threads in (1, 2):
+            args = load(sys.argv[1], threads), np.ones((500_000, 3), np.float32)
+            for _ in range(2):
+                threading.Thread(target=call_for_ever, args=args, daemon=True).start()
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script), tmp_path / "m.tvm"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stdout) == (0, "True\n"), result.stderr
+
+
+def test_the_callers_thread_calls_no_function_of_tvm(scaling, fine, monkeypatch):
+    """Nothing holds that thread back at exit, when a call in progress would abort the process."""
+    callers = set()
+
+    def noting(method):
+        return lambda *args: callers.add(threading.current_thread()) or method(*args)
+
+    for name in ("__len__", "__getitem__", "__iter__"):
+        monkeypatch.setattr(tvm_ffi.Array, name, noting(getattr(tvm_ffi.Array, name)))
+    Model(scaling)(np.ones((2, 3), np.float32), fine)
+    assert callers
+    assert threading.current_thread() not in callers
 
 
 def test_without_torch_or_the_compiler_and_across_forks(scaling, tmp_path):
