@@ -10,7 +10,12 @@ EXAMPLE = "  topi-ext log monday.jsonl tuesday.jsonl --best -o best.jsonl"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("logs", type=Path, nargs="+", metavar="LOG")
-    parser.add_argument("--best", action="store_true", help="only the records that builds apply")
+    parser.add_argument(
+        "--best",
+        action="store_true",
+        help="only each kernel's winner, or all its latest verdicts if the logs may spell its "
+        "options in two ways",
+    )
     parser.add_argument(
         "-o",
         "--output",

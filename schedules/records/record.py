@@ -156,11 +156,16 @@ def matching(
     return [r for r in alike if without_defaults(r.key.workload, defaults) == key.workload]
 
 
+def _latest_verdicts(records: Iterable[Record]) -> list[Record]:
+    """One for each set of knobs."""
+    verdicts = sorted((r for r in records if not r.is_trial), key=lambda r: r.time)
+    return list({frozenset(record.knobs.items()): record for record in verdicts}.values())
+
+
 def winner(records: Iterable[Record]) -> Record | None:
     """Of one workload's records: the fastest knobs whose latest verdict confirmed them."""
-    verdicts = sorted((r for r in records if not r.is_trial), key=lambda r: r.time)
-    latest = {frozenset(record.knobs.items()): record for record in verdicts}
-    standing = [r for r in latest.values() if r.status is Status.CONFIRMED and r.ratio <= 1]
+    latest = _latest_verdicts(records)
+    standing = [r for r in latest if r.status is Status.CONFIRMED and r.ratio <= 1]
     return min(standing, key=lambda record: record.ratio, default=None)
 
 
@@ -169,15 +174,16 @@ def winners(records: Iterable[Record]) -> dict[Key, Record]:
 
 
 def decisive(records: Sequence[Record]) -> list[Record]:
-    """The winners, and any later verdict on their knobs under what may be another spelling."""
-    best = winners(records)
-    verdicts = by_outline(record for record in records if not record.is_trial)
-    appeals = (
-        later
-        for key, record in best.items()
-        for later in verdicts[key.outline]
-        if later.time > record.time
-        and later.knobs == record.knobs
-        and may_be_alike(later.key.workload, key.workload)
-    )
-    return list({id(record): record for record in (*best.values(), *appeals)}.values())
+    """Enough of `records` for every build to choose as it does from them all.
+
+    That is a key's winner; or, if another key may spell the same workload, all its latest verdicts.
+    """
+    kept: list[Record] = []
+    for verdicts in by_outline(record for record in records if not record.is_trial).values():
+        groups = grouped(verdicts)
+        for key, group in groups.items():
+            if any(may_be_alike(key.workload, other.workload) for other in groups.keys() - {key}):
+                kept += _latest_verdicts(group)
+            elif best := winner(group):
+                kept.append(best)
+    return kept

@@ -95,6 +95,19 @@ def test_a_later_verdict_counts_under_either_spelling(log, record):
         assert found(log, task) is None
 
 
+def test_cutting_a_log_down_keeps_what_wins_once_another_spelling_rejects_the_best(log, record):
+    task = task_of(scale)
+    best = record(task, {"a": 1}, key=in_full(task), seconds=5e-5)
+    second = record(task, {"a": 2}, key=in_full(task))
+    outdated = record(task, {"a": 1}, time=1.75e9)
+    rejection = record(task, {"a": 1}, Status.REJECTED, time=1.8e9)
+    log_file.append(log, [record(task, {"a": 3}, Status.TRIAL), best, second, outdated, rejection])
+    before = found(log, task)
+    assert cli.main(["log", str(log), "--best", "-o", str(log)]) == 0
+    assert log_file.read(log) == [best, second, rejection]
+    assert found(log, task) == before is not None
+
+
 def test_a_job_resumes_a_log_in_its_spelling(log, record):
     before = task_of(scale)
     trial = record(before, before.default.knobs, Status.TRIAL, key=in_full(before), seconds=2e-4)
