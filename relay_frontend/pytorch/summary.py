@@ -51,13 +51,18 @@ class Summary:
     def __str__(self) -> str:
         # The user's own names come last, where no width or script can upset the columns.
         heading = ("output", "parameters", "FLOPs", "compiles", "type", "layer")
-        layers = tabulate(
-            [heading, *map(self._cells, self.layers)],
+        table = [heading, *map(self._cells, self.layers)]
+        # A long output overhangs its column, which `tabulate` could only widen or wrap.
+        outputs = [cells[0] for cells in table]
+        width = min(max(map(len, outputs)), _WIDEST_OUTPUT)
+        rest = tabulate(
+            [cells[1:] for cells in table],
             tablefmt="plain",
-            colalign=("left", "right", "right"),
+            colalign=("right", "right"),
             disable_numparse=True,
-            maxcolwidths=[_WIDEST_OUTPUT],
         )
+        lines = zip(outputs, rest.splitlines(), strict=True)
+        layers = "\n".join(f"{output:{width}}  {line}" for output, line in lines)
         totals = {
             "input": self.inputs,
             "output": self.total.output,
@@ -103,11 +108,12 @@ def summarize(
     try:
         import_program(capture(module, example_args, example_kwargs, dynamic_shapes))
     except UnsupportedOperatorError as error:
-        missing, obstacle = error.operators, str(error)
+        missing = error.operators
+        obstacle = str(error)
     except (ValueError, TypeError) as error:
         obstacle = " ".join(str(error).split())
     given = [*map(str, shapes(args)), *(f"{key}={value}" for key, value in shapes(kwargs).items())]
-    note = " (with an example for each size that is given at run time)" * bool(dynamic_shapes)
+    note = " (with an example for each size that is given at run time)" if dynamic_shapes else ""
     return Summary(", ".join(given) + note, run.rows, run.total, missing, obstacle)
 
 

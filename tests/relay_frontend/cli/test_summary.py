@@ -41,9 +41,29 @@ def branching():
     return nn.Sequential(Branching())
 
 
+class Halves(nn.Module):
+    def forward(self, x):
+        return x.chunk(2, 2) + x.chunk(2, 3)
+
+
+def many_outputs():
+    return nn.Sequential(nn.ReLU(), Halves())
+
+
 def summary(capsys, model, shapes="x:[1,3,4,4]"):
     assert main(["summary", model, "--input-shapes", shapes]) == 0
     return [re.split(r"\s{2,}", line) for line in capsys.readouterr().out.splitlines()]
+
+
+def test_a_layer_with_many_outputs_keeps_one_line_and_widens_no_other(capsys):
+    assert main(["summary", f"{__name__}:many_outputs", "--input-shapes", "x:[1,3,4,4]"]) == 0
+    heading, relu, halves, blank, *_ = capsys.readouterr().out.splitlines()
+    assert halves.startswith("((1, 3, 2, 4), (1, 3, 2, 4), (1, 3, 4, 2), (1, 3, 4, 2))  ")
+    assert (heading.index("parameters"), relu.index("ReLU"), blank) == (
+        32,
+        heading.index("type"),
+        "",
+    )
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
