@@ -69,9 +69,10 @@ class Preprocessing:
         if len(self.mean) not in _MODES:
             raise self._refusal("mean")
         if len(self.std) != len(self.mean) or min(map(abs, self.std)) < _TINY:
-            raise self._refusal("std", count=f"{len(self.mean)} ")
+            raise self._refusal("std")
 
-    def _refusal(self, name: str, count: str = "") -> ValueError:
+    def _refusal(self, name: str) -> ValueError:
+        count = f"{len(self.mean)} " if name == "std" and len(self.mean) in _MODES else ""
         return ValueError(
             f"preprocessing: {name} must be {count}{_EXPECTED[name]}, got {getattr(self, name)!r}"
         )
@@ -97,8 +98,9 @@ class Preprocessing:
         for name in settings.keys() & {"interpolation", "crop_rounding"}:
             if isinstance(settings[name], str):  # Pillow and torchvision spell them in capitals
                 settings[name] = settings[name].strip().lower()
-        if isinstance(settings.get("crop"), int):
-            settings["crop"] = [settings["crop"]] * 2
+        side = settings.get("crop")
+        if type(side) is int and 1 <= side <= _MAX_SIDE:  # any other is refused as it was typed
+            settings["crop"] = [side, side]
         return cls(**settings)
 
     def apply(self, image: Image.Image) -> np.ndarray:

@@ -134,6 +134,11 @@ def test_settings_as_other_programs_write_them():
         ('{"interpolation": "cubic"}', "one of bicubic, .* got 'cubic'"),
         ('{"mean": [0, NaN, 0]}', "mean must be"),
         ('{"std": [1, 0, 1]}', "std must be 3 numbers other than zero"),
+        ('{"mean": [0, 0, 0], "std": 1}', "std must be 3 numbers .* got 1$"),
+        ('{"crop": true}', "crop must be .* got True$"),
+        ('{"crop": 0}', "crop must be .* got 0$"),
+        ('{"crop": 20000}', "crop must be .* got 20000$"),
+        pytest.param(f'{{"rescale": {10**400}}}', "rescale must be a number", id="400 digits"),
     ],
 )
 def test_bad_settings_are_named(text, message):
