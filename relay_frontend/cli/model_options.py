@@ -1,6 +1,7 @@
 """The options of every subcommand that starts from a PyTorch model."""
 
 import argparse
+import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,6 +77,8 @@ def files_read(arguments: argparse.Namespace) -> list[Path | None]:
 
 def build_options(arguments: argparse.Namespace) -> "BuildOptions":
     """Make them before the model is loaded, so that a bad target or log fails at once."""
+    if not importlib.util.find_spec("torch"):  # said before TVM takes seconds to load
+        raise ModuleNotFoundError("No module named 'torch'", name="torch")
     from schedules.planning.options import BuildOptions
 
     return BuildOptions.of(

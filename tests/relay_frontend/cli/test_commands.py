@@ -176,6 +176,15 @@ def test_compile_without_torch_says_what_to_install(tmp_path):
     assert "pip install 'topi-ext[torch]'" in line
 
 
+@pytest.mark.parametrize("command", [["compile", "-o", "m.tvm"], ["verify"]])
+def test_torch_is_missed_before_the_compiler_is_loaded(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in ("torch", "schedules.planning.options"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert main([*command, "torchvision:resnet18"]) == 1
+    assert "pip install 'topi-ext[torch]'" in capsys.readouterr().err
+
+
 def test_a_pretrained_resnet_gives_pytorchs_top_five_without_pytorch(tmp_path):
     name, file, photo = "resnet18.a1_in1k", str(tmp_path / "r.tvm"), tmp_path / "cat.jpg"
     Image.fromarray(skimage.data.chelsea()).save(photo)
