@@ -65,7 +65,8 @@ class Builder(ABC):
 
     def enter(self, name: str, layer: str) -> None:
         """What is emitted next is called after `name`, and belongs to this layer of the model."""
-        self._name, self._layer = name, layer
+        self._name = name
+        self._layer = layer
 
     def emit(self, expr: relax.Expr) -> Tensor:
         if isinstance(expr, relax.Var):

@@ -54,7 +54,8 @@ class Operator:
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
         bound.apply_defaults()
-        tensors, options = [], dict[str, Any]()
+        tensors: list[Any] = []
+        options: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             parameter = bound.signature.parameters[name]
             if parameter.kind is parameter.VAR_POSITIONAL:

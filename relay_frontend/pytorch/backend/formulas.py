@@ -78,14 +78,16 @@ def _grid_sample_backward(grad: Tensor, x: Tensor, grid: Tensor, mode: int, *res
 def _taps(place: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[Any]:
     """Along one axis: each pixel that is read, its share, and the derivative of that."""
     low, span = (0, size - 1) if align_corners else (-0.5, size)
-    x, rate = (place + 1) * span / 2, torch.ones_like(place) * span / 2
+    x = (place + 1) * span / 2
+    rate = torch.ones_like(place) * span / 2
     if padding == _REFLECTION:
         rest = x.abs() % torch.sym_max(2 * span, 1)
         rate = torch.where((x < 0) != (rest >= span), -rate, rate)
         x = torch.minimum(rest, 2 * span - rest)
     x = x + low
     if padding != _ZEROS:
-        x, rate = x.clamp(0, size - 1), torch.where((x > 0) & (x < size - 1), rate, 0)
+        rate = torch.where((x > 0) & (x < size - 1), rate, 0)
+        x = x.clamp(0, size - 1)
     if mode == _NEAREST:
         return [(x.round(), torch.ones_like(x), None)]
     before = x.floor()

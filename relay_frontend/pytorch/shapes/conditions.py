@@ -14,7 +14,10 @@ Point = tuple[int, ...]
 """A value for each symbol."""
 
 _LARGE = [base + step for base in (3**7, 2**12, 10**4, 2**15, 10**5, 2**20) for step in (-1, 0, 1)]
-_ALONE, _TOGETHER, _CROSSED = range(1, 1101), range(1, 301), range(1, 33)
+# The sizes that the search tries: the more combinations a kind of change has, the fewer.
+_ALONE = range(1, 1101)  # for one axis
+_TOGETHER = range(1, 301)  # for several axes that take the same size
+_CROSSED = range(1, 33)  # for two axes, each size with every other
 
 
 @functools.cache

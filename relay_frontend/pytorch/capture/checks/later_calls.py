@@ -38,7 +38,8 @@ def later_results(
         if len(results) == _MOST_PATHS:
             raise ValueError("a later call may go too many ways")
         planned = pending.pop()
-        unknown.planned, unknown.answers = planned, []
+        unknown.planned = planned
+        unknown.answers = []
         results.append(call())
         if not (answers := unknown.answers):
             return results

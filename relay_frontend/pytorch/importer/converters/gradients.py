@@ -68,7 +68,8 @@ def batch_norm(
 ) -> list[Tensor | None]:
     running_mean, running_variance, mean, inverse, is_training, eps, wanted = rest
     if not is_training:
-        mean, inverse = running_mean, ctx.apply("rsqrt", ctx.apply("add", running_variance, eps))
+        mean = running_mean
+        inverse = ctx.apply("rsqrt", ctx.apply("add", running_variance, eps))
     apply = partial(ctx.apply, dtype=dtype_of(x))
     spread = partial(reshaping.for_each_channel, ctx, x)
     total, moment = ctx.emit_all(op.batch_norm_sums(grad, x, mean))
