@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+from tvm.target import Target
 
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.kernel_costs import kernel_info
@@ -84,13 +85,19 @@ def build_unprepared(
     )
     probes = [probes_for(target)]
     library = library_of(main, target, probes, "compiling", dump, artifact.replays)
+    preparing = options.preparing if do_weights_change else _unoptimised(options.preparing)
     preparation = Preparation(
-        library=library_of(prepare, options.preparing, (), "packing weights", IrDump(None)),
+        library=library_of(prepare, preparing, (), "packing weights", IrDump(None)),
         weights=tuple(lowered.weights.values()),
         names=tuple(value.name for value in lowered.weights),
         faults=tuple(prepare.faults),
     )
     return replace(artifact, library=library), preparation
+
+
+def _unoptimised(target: Target) -> Target:
+    """For code that runs once: LLVM's passes take seconds, and save it milliseconds."""
+    return Target({**target.export(), "opt-level": 0})
 
 
 def lower(
