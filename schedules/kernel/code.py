@@ -1,6 +1,7 @@
 """Writing TIR statements: loops, conditions and stores, as nested `with` blocks."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ from topi_ext.language.sizes import (
 _ALIGNMENT = 64  # a cache line, and the widest vector
 _ALIGNMENT_ON_GPU = 16  # its widest load; with more, nvcc leaves some arrays out of the registers
 _HEAVIEST_NAME = 200  # variables in a name's value, once the names in it are expanded
+_REWRITE_SIGNATURE = inspect.signature(lambda node, mutator: node)
 
 
 class Code:
@@ -234,6 +236,13 @@ def nodes_in(expr: Expr, kinds: type | tuple[type, ...]) -> list[Any]:
     found: list[Any] = []
     tvm_ffi.structural_walk(expr, (kinds, found.append))
     return found
+
+
+def mutated(ir: Any, rewrites: Sequence[tuple[Any, Any]]) -> Any:
+    """`structural_mutate`, which would spend most of its time working out each signature."""
+    for _, rewrite in rewrites:
+        rewrite.__signature__ = _REWRITE_SIGNATURE
+    return tvm_ffi.structural_mutate(ir, rewrites)
 
 
 def substituted(ir: Any, values: Mapping[Var, Expr]) -> Any:

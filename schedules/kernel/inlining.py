@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
-from schedules.kernel.code import Code, nodes_in, substituted
+from schedules.kernel.code import Code, mutated, nodes_in, substituted
 from schedules.kernel.wrapping import with_wrapped_dividends
 from topi_ext.language.empty_reductions import bare
 from topi_ext.language.expressions import dtype_of, is_read
@@ -86,7 +86,7 @@ class Inliner:
         def on_var(var: Var, _: Any) -> Expr:
             return names.get(var, var)
 
-        return tvm_ffi.structural_mutate(expr, [(Call, on_call), (tirx.Let, on_let), (Var, on_var)])
+        return mutated(expr, [(Call, on_call), (tirx.Let, on_let), (Var, on_var)])
 
     def _read(self, tensor: te.Tensor, at: Sequence[Expr]) -> Expr:
         if read := self._reader(tensor):

@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
-from schedules.kernel.code import nodes_in
+from schedules.kernel.code import mutated, nodes_in
 from topi_ext.language.expressions import dtype_of
 
 _SIGNED = ("int32", "int64")
@@ -28,7 +28,7 @@ def with_wrapped_dividends(index: Expr) -> Expr:
         return _unsigned(operation) if nodes_in(operation, TensorLoad) else operation
 
     def on_division(division: Expr) -> Expr:
-        dividend = tvm_ffi.structural_mutate(division.a, _outside_loads(on_operation))
+        dividend = mutated(division.a, _outside_loads(on_operation))
         return type(division)(dividend, division.b)
 
     if not nodes_in(index, TensorLoad):
@@ -97,11 +97,11 @@ def _unsigned_data(body: tirx.Stmt) -> tirx.Stmt:
     rules = [*_outside_loads(if_signed_data), (tirx.Let, on_let)]
 
     def on_store(store: tirx.BufferStore) -> tirx.Stmt:
-        value = tvm_ffi.structural_mutate(store.value, rules)
+        value = mutated(store.value, rules)
         return tirx.BufferStore(store.buffer, value, store.indices)
 
     def on_branch(branch: tirx.IfThenElse) -> tirx.Stmt:
-        condition = tvm_ffi.structural_mutate(branch.condition, rules)
+        condition = mutated(branch.condition, rules)
         return tirx.IfThenElse(condition, branch.then_case, branch.else_case)
 
     return tvm_ffi.structural_map(
