@@ -1,6 +1,8 @@
 """Every private or experimental name that we use from PyTorch: where a new release breaks us."""
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -92,6 +94,18 @@ def sizes_may_be_0_or_1() -> Any:
     from torch.fx.experimental import _config
 
     return _config.patch(backed_size_oblivious=True)
+
+
+@contextlib.contextmanager
+def without_stack_traces() -> Iterator[None]:
+    """Tracing notes each node's Python stack, which we never read. Before 2.12 it always does."""
+    config = vars(importlib.import_module("torch.fx.config"))
+    before = config.get("do_not_emit_stack_traces", False)
+    config["do_not_emit_stack_traces"] = True
+    try:
+        yield
+    finally:
+        config["do_not_emit_stack_traces"] = before
 
 
 def is_in_forward_mode() -> bool:

@@ -28,6 +28,7 @@ from relay_frontend.pytorch.internals import (
     GuardOnDataDependentSymNode,
     forget_export_buffer_hook,
     get_proxy_mode,
+    without_stack_traces,
 )
 
 
@@ -47,8 +48,8 @@ def export(
         with contextlib.ExitStack() as stack:
             holders = stack.enter_context(preserved(module)).holders
             modes = helping_older_torch(), IgnoreLayoutGuards(), ProtectOuterTensors()
-            tracing = torch.no_grad(), quietly(), _traceable_detectors(), *modes
-            for context in (watcher.watching(module, holders), *tracing, *contexts):
+            tracing = torch.no_grad(), quietly(), without_stack_traces(), _traceable_detectors()
+            for context in (watcher.watching(module, holders), *tracing, *modes, *contexts):
                 stack.enter_context(context)
             try:
                 program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)

@@ -17,6 +17,7 @@ from relay_frontend.pytorch.internals import (
     overload_name,
     schema_of,
     tree_leaves,
+    without_stack_traces,
 )
 from relay_frontend.pytorch.nodes import name_of
 
@@ -89,7 +90,7 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     # Tracing again doubles the time of capture, and `relu_` or `+=` alone do not call for it.
     if any(_needs_tracing(node) for node in program.graph.nodes):
         # This trace meets no branch that export did not, and its new guards are about strides.
-        with any_size(), without_guards(shape_env_of(program)):
+        with any_size(), without_guards(shape_env_of(program)), without_stack_traces():
             try:
                 program = program.run_decompositions(_spelling_out_views(program))
             except RuntimeError as error:
