@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 
 # NumPy does no heavy work here, and its threads spin in every process that imports it.
@@ -8,6 +9,12 @@ gc.set_threshold(50_000)  # tracing and importing make millions of objects, and 
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import HealthCheck, Phase, settings  # noqa: E402
+
+# pytest puts handlers on each logger that does not propagate. With any on this one, PyTorch
+# describes every tensor and graph that it traces.
+if "TORCH_TRACE" not in os.environ:
+    logging.getLogger("torch.__trace").propagate = True
+    logging.getLogger("torch.__trace").handlers.clear()
 
 # Each example compiles a kernel, so there are few, the same ones on every run, and no shrinking.
 settings.register_profile(

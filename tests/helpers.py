@@ -1,5 +1,8 @@
 """Compare anything with PyTorch, so that a new case is one line."""
 
+import sys
+import textwrap
+
 import numpy as np
 import torch
 import tvm
@@ -77,6 +80,13 @@ def declared(declare, *tensors, shapes=None, target="llvm"):
 def assert_declares(declare, reference, *tensors, **options):
     want = reference(*tensors)
     assert_close(declared(declare, *tensors, **options)(want, *tensors), want)
+
+
+def python_running(script, *, without=()):
+    """A command that runs `script` as if the packages in `without` were not installed."""
+    hidden = ["ml_dtypes", *without]  # TVM would import it, which takes most of a second
+    prelude = f"import gc, sys; gc.disable(); sys.modules.update(dict.fromkeys({hidden}))\n"
+    return [sys.executable, "-c", prelude + textwrap.dedent(script)]
 
 
 def nhwc(image):

@@ -17,6 +17,7 @@ from tests.shipping import stored
 from tests.shipping.emulation import ROOT
 
 PACKAGES = ("relay_frontend", "schedules", "topi_ext", "tune_logs")
+TOPI_EXT = "importlib.metadata.entry_points(group='console_scripts')['topi-ext'].load()()"
 TORCH = "this needs torch; install it with: pip install 'topi-ext[torch]'"
 TUNE = "this needs xgboost; install it with: pip install 'topi-ext[tune]'"
 
@@ -56,11 +57,6 @@ def link_requirements(distribution, site):
             link_requirements(installed, site)
 
 
-def topi_ext(python, *arguments):
-    script = "importlib.metadata.entry_points(group='console_scripts')['topi-ext'].load()()"
-    return python(f"import importlib.metadata; {script}", *arguments)
-
-
 def test_it_holds_the_code_and_the_logs_and_no_more(wheel):
     files = (path for name in PACKAGES for path in (ROOT / name).rglob("*"))
     suffixes = (".py", ".pyi", ".jsonl")
@@ -78,22 +74,31 @@ def test_each_package_of_the_torch_extra_is_named_with_it():
 def test_running_needs_no_extra(python):
     folder = stored.FOLDERS[-1]
     model = folder / f"classifier-{platform.machine()}.tvm"
-    result = topi_ext(python, "run", model, "--inputs", folder / "photograph.png", "--print-top")
+    script = f"import importlib.metadata; {TOPI_EXT}"
+    result = python(script, "run", model, "--inputs", folder / "photograph.png", "--print-top")
     assert (result.returncode, result.stderr) == (0, "") and "cat" in result.stdout
 
 
-@pytest.mark.parametrize(
-    ("command", "advice"),
-    [
-        ("compile torchvision:resnet18 -o model.tvm", TORCH),
-        ("verify torchvision:resnet18", TORCH),
-        ("summary torchvision:resnet18", TORCH),
-        ("tune torchvision:resnet18 --trials 1 -o log.jsonl", TUNE),
-    ],
-)
-def test_a_command_says_what_to_install(python, command, advice):
-    result = topi_ext(python, *command.split())
-    assert (result.returncode, result.stderr) == (1, f"topi-ext: error: {advice}\n")
+def test_each_command_says_what_to_install(python):
+    advice = {
+        "compile torchvision:resnet18 -o model.tvm": TORCH,
+        "verify torchvision:resnet18": TORCH,
+        "summary torchvision:resnet18": TORCH,
+        "tune torchvision:resnet18 --trials 1 -o log.jsonl": TUNE,
+    }
+    script = f"""
+import importlib.metadata, os, sys
+import tvm  # once for all, and nothing of ours
+
+for command in sys.argv[1:]:
+    if os.fork() == 0:
+        sys.argv[1:] = command.split()
+        {TOPI_EXT}
+        sys.exit()
+    print("status", os.waitstatus_to_exitcode(os.wait()[1]), file=sys.stderr)
+"""
+    wanted = "".join(f"topi-ext: error: {text}\nstatus 1\n" for text in advice.values())
+    assert python(script, *advice).stderr == wanted
 
 
 def test_the_rest_works_or_says_what_to_install(python):

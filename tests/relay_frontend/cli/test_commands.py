@@ -14,6 +14,7 @@ from torch import nn
 
 import relay_frontend as relay
 from relay_frontend.cli import main
+from tests.helpers import python_running
 
 X = np.random.default_rng(0).random((2, 3, 8, 8), np.float32)
 SOURCE = [f"{__name__}:classifier", "--input-shapes", "x:[?,3,8,8]"]
@@ -34,11 +35,8 @@ def classifier():
 
 
 def without_torch(*arguments):
-    script = (
-        "import sys; sys.modules['torch'] = None; "
-        "from relay_frontend.cli import main; sys.exit(main())"
-    )
-    command = [sys.executable, "-c", script, *arguments]
+    script = "import sys; from relay_frontend.cli import main; sys.exit(main())"
+    command = [*python_running(script, without=["torch"]), *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 

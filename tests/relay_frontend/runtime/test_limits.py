@@ -2,7 +2,6 @@
 
 import dataclasses
 import subprocess
-import sys
 import textwrap
 
 import pytest
@@ -10,11 +9,11 @@ import torch
 
 import relay_frontend as relay
 from relay_frontend.runtime import model_file
+from tests.helpers import python_running
 
 AUTO = torch.export.Dim.AUTO
 PRELUDE = """
 import resource, sys
-sys.modules["torch"] = None
 import numpy as np
 import relay_frontend as relay
 
@@ -31,7 +30,7 @@ def attempt(function, *args):
 
 
 def lines_printed(script, folder):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    command = python_running(PRELUDE + textwrap.dedent(script), without=["torch"])
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
     return result.stdout.splitlines()

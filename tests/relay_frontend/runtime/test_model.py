@@ -199,8 +199,11 @@ def test_without_torch_or_the_compiler_and_across_forks(scaling, tmp_path):
         model = load(sys.argv[1], threads=2)
         x, fine = np.ones((50_000, 3), np.float32), np.array([-1, 0])
 
+        may_call = threading.Event()
+        may_call.set()
+
         def call_for_ever():
-            while True:
+            while may_call.wait():
                 model(x, fine)
 
         for _ in range(3):
@@ -211,7 +214,9 @@ def test_without_torch_or_the_compiler_and_across_forks(scaling, tmp_path):
             assert os.waitpid(child, 0)[1] == 0
         assert len(model.profile(x, fine).kernels) == 1
         assert "libtvm_compiler" not in open("/proc/self/maps").read()
+        may_call.clear()  # or they would have both cores for as long as the import takes
         import tvm
+        may_call.set()
         print(model(x, fine)[0], tvm.runtime.tensor(fine).numpy())
     """
     command = [sys.executable, "-c", textwrap.dedent(script), tmp_path / "m.tvm"]

@@ -1,5 +1,6 @@
 """Every choice that a rule offers gives the same values, with the tiles of every kind of CPU."""
 
+import functools
 import random
 
 import pytest
@@ -8,9 +9,11 @@ import torch.nn.functional as F
 from torch import nn
 from torchvision.ops import roi_align
 
+import relay_frontend as relay
+from relay_frontend.pytorch.api import import_model
 from schedules.kernel.knobs import Knobs
 from schedules.llvm import cpu
-from tests.helpers import assert_close, assert_declares, assert_matches_torch, declared
+from tests.helpers import assert_close, assert_declares, declared
 from tests.topi_ext.gradients.backward_passes import rois
 from topi_ext import gradients
 from topi_ext.tensor.movement import permute
@@ -42,6 +45,15 @@ class EveryRule(nn.Module):
         )
 
 
+@functools.cache
+def imported(is_dynamic):
+    net = EveryRule().requires_grad_(False)
+    args = torch.randn(2, 3, 45, 38), torch.tensor([[1, 2, 3, 30, 25.0], [0, -4, 5, 11, 60]])
+    free = torch.export.Dim.DYNAMIC
+    shapes = [{0: free, 2: free, 3: free}, {0: free}] if is_dynamic else None
+    return net, args, *import_model(net, args, dynamic_shapes=shapes)
+
+
 @pytest.mark.parametrize(
     ("name", "is_dynamic"), [*((name, False) for name in CPUS), ("avx512", True)]
 )
@@ -59,15 +71,12 @@ def test_any_knobs_on_any_cpu(name, is_dynamic, seed, monkeypatch):
     monkeypatch.setattr(cpu, "_facts", lambda *_: CPUS[name])
     if seed is not None:
         monkeypatch.setattr(Knobs, "choose", choose_at_random)
-    net, boxes = EveryRule(), torch.tensor([[1, 2, 3, 30, 25.0], [0, -4, 5, 11, 60]])
-    free = torch.export.Dim.DYNAMIC
-    shapes = [{0: free, 2: free, 3: free}, {0: free}] if is_dynamic else None
-    model = assert_matches_torch(
-        net, torch.randn(2, 3, 45, 38), boxes, dynamic_shapes=shapes, tuning_records=()
-    )
+    net, (x, boxes), mod, params = imported(is_dynamic)
+    model = relay.build(mod, params=params, tuning_records=())
+    assert_close(model(x, boxes), net(x, boxes))
     if is_dynamic:
         other = torch.randn(3, 3, 17, 90), boxes[:1]
-        assert_close(model(*other), net.requires_grad_(False)(*other))
+        assert_close(model(*other), net(*other))
 
 
 def test_a_transposition_of_any_size_and_one_too_small_for_its_squares():

@@ -5,7 +5,6 @@ import dataclasses
 import logging
 import socket
 import subprocess
-import sys
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +15,11 @@ import torch
 import tvm
 from torch import nn
 from torchvision.ops import roi_align
-from tvm import rpc, tirx
+from tvm import rpc, te, tirx
 from tvm.rpc.tracker import Tracker
 
 import relay_frontend as relay
+import topi_ext
 from relay_frontend import autotvm, cli
 from schedules.host import threads
 from schedules.records import log_file
@@ -27,7 +27,7 @@ from schedules.records.record import Status, winner
 from schedules.tuning.measuring import stations
 from schedules.tuning.measuring.runners import Runners
 from schedules.tuning.task import Task
-from tests.helpers import assert_close
+from tests.helpers import assert_close, python_running
 
 LOOPBACK = "127.0.0.1"
 BODIES = {
@@ -37,12 +37,11 @@ BODIES = {
 }
 JOB = """
 import sys
-sys.modules["torch"] = sys.modules["sklearn"] = None  # both are optional, and slow to import
 from tvm import te
 import topi_ext
 from relay_frontend import autotvm
-x, weight = te.placeholder((1, 14, 14, 32)), te.placeholder((32, 32, 3, 3))
-task = autotvm.task.create([x, weight, topi_ext.conv2d(x, weight, padding=1, layout="NHWC")])
+x, weight = te.placeholder((48, 64)), te.placeholder((96, 64))
+task = autotvm.task.create([x, weight, topi_ext.linear(x, weight)])
 autotvm.tune(task, trials=1000, log_file=sys.argv[1])
 """
 
@@ -160,9 +159,11 @@ def test_a_job_whose_trials_all_fail_stops_with_the_first_cause(task, log):
 
 
 @pytest.mark.usefixtures("shared_worker")
-def test_jobs_share_a_log_and_resume_after_a_kill(task, log):
-    command, root = [sys.executable, "-c", JOB, str(log)], Path(__file__).parents[3]
-    jobs = [subprocess.Popen(command, cwd=root) for _ in range(2)]
+def test_jobs_share_a_log_and_resume_after_a_kill(log):
+    x, weight = te.placeholder((48, 64)), te.placeholder((96, 64))
+    task = autotvm.task.create([x, weight, topi_ext.linear(x, weight)])
+    command = [*python_running(JOB, without=["torch", "sklearn"]), log]  # both are slow to import
+    jobs = [subprocess.Popen(command, cwd=Path(__file__).parents[3]) for _ in range(2)]
 
     def both_have_written():
         trials = trials_in(log)

@@ -15,17 +15,18 @@ GRID = (10 * torch.arange(6.0)[:, None] + torch.arange(6.0)).reshape(1, 1, 6, 6)
 
 
 @functools.cache
-def kernel(output_size, **options):
+def kernel(*options):
     return declared(
-        lambda x, boxes: topi_ext.roi_align(x, boxes, output_size, **options),
+        lambda x, boxes: topi_ext.roi_align(x, boxes, *options),
         *(GRID, torch.empty(0)),
         shapes=[("n", 1, "h", "w"), ("k", 5)],
     )
 
 
-def ours(image, boxes, output_size, **options):
+def ours(image, boxes, output_size, *, aligned, spatial_scale=1.0, sampling_ratio=-1):
     like = torch.empty(len(boxes), 1, output_size, output_size)
-    return kernel(output_size, **options)(like, image, torch.tensor(boxes).float().reshape(-1, 5))
+    run = kernel(output_size, spatial_scale, sampling_ratio, aligned)
+    return run(like, image, torch.tensor(boxes).float().reshape(-1, 5))
 
 
 def test_the_half_pixel_comes_off_after_scaling():
@@ -44,7 +45,9 @@ def test_aligned_and_not(aligned, first):
     ("aligned", "ratio", "want"), [(True, 2, 16.5), (True, -1, 0), (False, -1, 27.5)]
 )
 def test_a_box_with_no_area(aligned, ratio, want):
-    assert ours(GRID, [[0, 2, 2, 2, 2]], 1, aligned=aligned, sampling_ratio=ratio).item() == want
+    got = ours(GRID, [[0, 2, 2, 2, 2]], 4, aligned=aligned, sampling_ratio=ratio)
+    offsets = (torch.arange(4) - 1.5) / 4 * (not aligned)  # then the box grows to a whole pixel
+    assert torch.equal(got[0, 0], want + 10 * offsets[:, None] + offsets)
 
 
 def test_no_boxes():

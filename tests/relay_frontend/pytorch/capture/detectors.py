@@ -16,15 +16,14 @@ SIZES = {"min_size": 64, "max_size": 96}
 
 
 class Backbone(nn.Module):
-    out_channels = WIDTH
-
-    def __init__(self):
+    def __init__(self, width=WIDTH):
         super().__init__()
+        self.out_channels = width
         self.fine = nn.Sequential(
-            nn.Conv2d(3, WIDTH, 4, 4), ops.FrozenBatchNorm2d(WIDTH), nn.ReLU()
+            nn.Conv2d(3, width, 4, 4), ops.FrozenBatchNorm2d(width), nn.ReLU()
         )
-        self.coarse = nn.Conv2d(WIDTH, WIDTH, 2, 2)
-        self.pyramid = ops.FeaturePyramidNetwork([WIDTH] * 2, WIDTH)
+        self.coarse = nn.Conv2d(width, width, 2, 2)
+        self.pyramid = ops.FeaturePyramidNetwork([width] * 2, width)
 
     def forward(self, x):
         fine = self.fine(x)
@@ -70,9 +69,12 @@ def ssd():
 
 
 def retinanet():
-    return detection.RetinaNet(
-        Backbone(), CLASSES, anchor_generator=anchors(), score_thresh=0.02, **SIZES
+    model = detection.RetinaNet(
+        Backbone(width=8), CLASSES, anchor_generator=anchors(), score_thresh=0.02, **SIZES
     )
+    for head in model.head.children():
+        head.conv = head.conv[:1]  # of four that are alike
+    return model
 
 
 def fcos():

@@ -2,19 +2,19 @@
 
 import inspect
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.export import Dim
 from torchvision import ops
 
 import relay_frontend as relay
 from relay_frontend.pytorch import functional
 from relay_frontend.pytorch.functional import building, cache
 from relay_frontend.runtime.model import runner_of
-from tests.helpers import assert_close
+from tests.helpers import assert_close, python_running
 from tests.topi_ext.gradients.backward_passes import rois, with_gradients
 
 THEIRS = {name: getattr(F if "fold" in name else ops, name) for name in functional.__all__}
@@ -122,8 +122,8 @@ def test_export_and_compile():
         x = functional.fold(functional.unfold(x, *window), x.shape[2:], *window)
         return functional.roi_align(x, kept, 3), functional.roi_pool(x, kept, (2, 3), 0.8)
 
-    args, free = (image(), rois(9)), torch.export.Dim.DYNAMIC
-    compiled = relay.compile(model, args, dynamic_shapes=({2: free, 3: free}, {0: free}))
+    args, sides = (image(), rois(9)), {2: Dim("height", min=1), 3: Dim("width", min=1)}
+    compiled = relay.compile(model, args, dynamic_shapes=(sides, {0: Dim.DYNAMIC}))
     args = image(2, 12, 7), rois(20)
     assert_close(compiled(*args), model(*args))
     assert_close(torch.compile(model, backend="aot_eager")(*args), model(*args))
@@ -171,23 +171,35 @@ def test_refusals(call, error, message):
 
 
 def test_the_cache_on_disk(tmp_path, monkeypatch):
-    script = """if True:
-        import sys, torch
+    script = """
+        import multiprocessing, sys, torch
         from relay_frontend.pytorch import functional
-        x = torch.randn(1, 2, 5, 5)
-        assert torch.equal(functional.unfold(x, 2), torch.nn.functional.unfold(x, 2))
+
+        def unfold():
+            x = torch.randn(1, 2, 5, 5)
+            assert torch.equal(functional.unfold(x, 2), torch.nn.functional.unfold(x, 2))
+
+        def in_children(*jobs):
+            children = [multiprocessing.get_context("fork").Process(target=job) for job in jobs]
+            for child in children:
+                child.start()
+            for child in children:
+                child.join()
+                assert child.exitcode == 0
+
+        def race():
+            import relay_frontend.pytorch.functional.building  # once for both
+
+            in_children(unfold, unfold)
+
+        in_children(race)
+        unfold()
         print("compiled" if "tvm" in sys.modules else "loaded")
     """
-
-    def run(count=1):
-        start = [sys.executable, "-c", script]
-        jobs = [subprocess.Popen(start, stdout=subprocess.PIPE, text=True) for _ in range(count)]
-        return {job.communicate()[0].strip() for job in jobs}
-
     monkeypatch.setenv("TOPI_EXT_CACHE_DIR", str(tmp_path))
-    assert run(2) <= {"compiled", "loaded"}
+    result = subprocess.run(python_running(script), capture_output=True, text=True, timeout=120)
+    assert result.stdout == "loaded\n", result.stderr
     assert len(list(tmp_path.iterdir())) == 1
-    assert run() == {"loaded"}
 
 
 def test_an_entry_that_is_damaged_or_holds_another_kernel(tmp_path, monkeypatch):
