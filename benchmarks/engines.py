@@ -25,6 +25,17 @@ def start(engine: str, folder: Path, inputs: Inputs, threads: int) -> list[np.nd
     return [leaf.numpy() if hasattr(leaf, "numpy") else np.array(leaf) for leaf in _leaves(_run())]
 
 
+def answer_each(engine: str, folder: Path, images: np.ndarray, threads: int) -> np.ndarray:
+    """A classifier's logits for `images`, which it is given one at a time."""
+    batch = images[:1].copy()
+    run = ENGINES[engine](folder, [batch], threads)
+    rows = []
+    for image in images:
+        batch[0] = image  # an engine reads the same array at each call
+        rows.append(np.array(_leaves(run())[0]))
+    return np.concatenate(rows)
+
+
 def _leaves(nest: Any) -> list[Any]:
     items = nest.values() if isinstance(nest, Mapping) else nest
     is_nest = isinstance(nest, Mapping | list | tuple)
@@ -115,7 +126,9 @@ def _onnx_runtime(folder: Path, inputs: Inputs, threads: int) -> Run:
     return lambda: session.run(None, feed)
 
 
-def _openvino(folder: Path, inputs: Inputs, threads: int, is_float32: bool = True) -> Run:
+def _openvino(
+    folder: Path, inputs: Inputs, threads: int, is_float32: bool = True, file: str = "model.onnx"
+) -> Run:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so it cannot be imported
     import openvino
 
@@ -126,7 +139,7 @@ def _openvino(folder: Path, inputs: Inputs, threads: int, is_float32: bool = Tru
     }
     if is_float32:  # the default is bfloat16 where the CPU has it
         settings["INFERENCE_PRECISION_HINT"] = "f32"
-    model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+    model = openvino.Core().compile_model(folder / file, "CPU", settings)
     request = model.create_infer_request()
     flat = _leaves(inputs)
     return lambda: request.infer(flat, share_inputs=True, share_outputs=True).to_tuple()
@@ -138,10 +151,14 @@ PEERS: dict[str, Callable[..., Run]] = {
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,
 }
+OPENVINO_DEFAULT = "OpenVINO, own precision"
+OPENVINO_INT8 = "OpenVINO, int8"
+ONNX_RUNTIME_INT8 = "ONNX Runtime, int8"
+OUR_FLOAT32 = "topi-ext, float32"
 # Shown beside the peers, and not counted among them.
 OTHERS: dict[str, Callable[..., Run]] = {
     "torch.compile": partial(_pytorch, channels_last=True, compiles=True),
-    "OpenVINO, own precision": partial(_openvino, is_float32=False),
+    OPENVINO_DEFAULT: partial(_openvino, is_float32=False),
 }
 DYNAMIC = "topi-ext, any size"
 ENGINES = {
@@ -149,6 +166,9 @@ ENGINES = {
     "topi-ext": _compiled_model,
     "topi_ext.conv2d": partial(_conv2d_kernel, is_meta=False),
     "meta-operators": partial(_conv2d_kernel, is_meta=True),
+    OUR_FLOAT32: partial(_compiled_model, name="float32"),
+    OPENVINO_INT8: partial(_openvino, is_float32=False, file="model.xml"),
+    ONNX_RUNTIME_INT8: _onnx_runtime,
     **PEERS,
     **OTHERS,
 }

@@ -6,12 +6,13 @@ import tempfile
 import textwrap
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tabulate import tabulate
 from torch.utils import _pytree as pytree
@@ -25,51 +26,99 @@ from .cases import Case
 
 _ROUNDS = 5
 _PAUSE_SECONDS = 0.25  # for the last engine's idle threads to stop spinning
+_SPAWN = multiprocessing.get_context("spawn")
+
+Workers = dict[str, ProcessPoolExecutor]
 
 
 def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str] = ()) -> bool:
     """Print each engine's time and error. Nothing is timed unless our output is right."""
     with torch.no_grad():
         expected = case.module(*case.args)
-    inputs = list(pytree.tree_map(torch.Tensor.numpy, case.args))
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
         _save_models(case, folder, options)
         if engines.DYNAMIC in others:
             shapes = pytree.tree_map(_free_axes, case.args)
             model = relay.compile(case.module, case.args, dynamic_shapes=shapes, **options)
             model.save(folder / "dynamic.tvm")
-        spawn = multiprocessing.get_context("spawn")
-        workers = {
-            name: stack.enter_context(ProcessPoolExecutor(1, spawn))
-            for name in (case.engine, *case.peers, *others)
-        }
+        folders = dict.fromkeys((case.engine, *case.peers, *others), folder)
+        with started(folders, case.args, threads, [case.engine]) as (workers, outputs):
+            if not is_right(outputs[case.engine], expected):
+                return False
+            errors = {name: _error(outputs[name], expected) for name in workers}
+            times = time_in_turns(workers, errors, case.engine)
+    baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__, default=None)
+    if baseline is not None:  # or no peer could run it
+        print_lead(times, case.engine, baseline, case.target)
+    return True
+
+
+@contextmanager
+def started(
+    folders: dict[str, Path], args: tuple[Any, ...], threads: int, ours: Collection[str]
+) -> Iterator[tuple[Workers, dict[str, list[np.ndarray]]]]:
+    """A process for each engine that can run its folder's model, and its flat outputs."""
+    inputs = list(pytree.tree_map(torch.Tensor.numpy, args))
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(ProcessPoolExecutor(1, _SPAWN)) for name in folders}
         outputs = {
-            name: worker.submit(engines.start, name, folder, inputs, threads)
+            name: worker.submit(engines.start, name, folders[name], inputs, threads)
             for name, worker in workers.items()
         }
         for name, output in outputs.items():
-            if name != case.engine and (failure := output.exception()):
-                print(f"  {name} cannot run it: {textwrap.shorten(str(failure), 200)}")
+            if name not in ours and (failure := output.exception()):
+                report_failure(name, failure)
                 del workers[name]
-        errors = {name: _error(outputs[name].result(), expected) for name in workers}
-        if errors[case.engine] > (1 - LEAST_SHARE if _detects(expected) else LIMIT):
-            print(f"  WRONG: the error is {errors[case.engine]:.1e}")
-            return False
-        rounds: dict[str, list[float]] = {name: [] for name in workers}
-        for _ in range(_ROUNDS):
-            for name, worker in workers.items():
-                time.sleep(_PAUSE_SECONDS)
-                rounds[name].append(worker.submit(engines.time_round).result())
-        peaks = {name: w.submit(engines.peak_megabytes).result() for name, w in workers.items()}
-    _print_results(case, rounds, errors, peaks)
-    return True
+        yield workers, {name: outputs[name].result() for name in workers}
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, _SPAWN) as worker:
+        return worker.submit(function, *arguments).result()
+
+
+def report_failure(engine: str, failure: BaseException) -> None:
+    print(f"  {engine} cannot run it: {textwrap.shorten(str(failure) or repr(failure), 200)}")
+
+
+def is_right(outputs: list[np.ndarray], expected: Any) -> bool:
+    """Whether a float32 build matches PyTorch. If not, it says so."""
+    error = _error(outputs, expected)
+    is_close = error <= (1 - LEAST_SHARE if detects(expected) else LIMIT)
+    if not is_close:
+        print(f"  WRONG: the error in float32 is {error:.1e}")
+    return is_close
+
+
+def time_in_turns(workers: Workers, errors: dict[str, float], ours: str) -> dict[str, float]:
+    """Print a row for each engine, and return their median times."""
+    rounds: dict[str, list[float]] = {name: [] for name in workers}
+    for _ in range(_ROUNDS):
+        for name, worker in workers.items():
+            time.sleep(_PAUSE_SECONDS)
+            rounds[name].append(worker.submit(engines.time_round).result())
+    peaks = {name: w.submit(engines.peak_megabytes).result() for name, w in workers.items()}
+    times = {name: statistics.median(seconds) for name, seconds in rounds.items()}
+    rows = [
+        [name, t * 1e3, min(rounds[name]) * 1e3, t / times[ours], errors[name], peaks[name]]
+        for name, t in times.items()
+    ]
+    heading = ["engine", "median ms", "best ms", "our speed", "error", "peak MB"]
+    formats = ["", ".3f", ".3f", ".2f", ".1e", ".0f"]
+    print(textwrap.indent(tabulate(rows, heading, "plain", floatfmt=formats), "  "))
+    return times
+
+
+def print_lead(times: dict[str, float], ours: str, baseline: str, target: float | None) -> None:
+    aim = "" if target is None else f" (target {target:g}x)"
+    print(f"  {times[baseline] / times[ours]:.2f}x the speed of {baseline}{aim}")
 
 
 def _error(outputs: list[Any], expected: Any) -> float:
     """As a share of the output's scale or, for a detector, of its detections."""
     leaves, tree = pytree.tree_flatten(expected)
-    if _detects(expected):
+    if detects(expected):
         return 1 - min(map(share_found, pytree.tree_unflatten(outputs, tree), expected))
     return max(map(relative_error, outputs, leaves))
 
@@ -82,35 +131,26 @@ def _free_axes(tensor: torch.Tensor) -> dict[int, Any]:
 
 def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
     if case.engine == "topi-ext":
-        start = time.perf_counter()
-        relay.compile(case.module, case.args, **options).save(folder / "model.tvm")
-        print(f"  compiled in {time.perf_counter() - start:.0f} s")
+        save_ours(case.module, case.args, folder / "model.tvm", options)
     torch.save(case.module, folder / "model.pt")
-    if "OpenVINO" not in case.peers:
-        return
+    if "OpenVINO" in case.peers:
+        export_onnx(case.module, case.args, folder / "model.onnx")
+
+
+def save_ours(
+    module: torch.nn.Module, args: tuple[Any, ...], path: Path, options: dict[str, Any]
+) -> None:
+    start = time.perf_counter()
+    relay.compile(module, args, **options).save(path)
+    precision = options.get("precision", "float32")
+    print(f"  compiled in {time.perf_counter() - start:.0f} s, in {precision}")
+
+
+def export_onnx(module: torch.nn.Module, args: tuple[Any, ...], path: Path) -> None:
     torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no operator for it
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(case.module, case.args, folder / "model.onnx", dynamo=False)
+        torch.onnx.export(module, args, path, dynamo=False)
 
 
-def _print_results(
-    case: Case, rounds: dict[str, list[float]], errors: dict[str, float], peaks: dict[str, float]
-) -> None:
-    times = {name: statistics.median(seconds) for name, seconds in rounds.items()}
-    ours = times[case.engine]
-    rows = [
-        [name, median * 1e3, min(rounds[name]) * 1e3, median / ours, errors[name], peaks[name]]
-        for name, median in times.items()
-    ]
-    heading = ["engine", "median ms", "best ms", "our speed", "error", "peak MB"]
-    formats = ["", ".3f", ".3f", ".2f", ".1e", ".0f"]
-    print(textwrap.indent(tabulate(rows, heading, "plain", floatfmt=formats), "  "))
-    baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__, default=None)
-    if baseline is None:  # no peer could run it
-        return
-    target = "" if case.target is None else f" (target {case.target:g}x)"
-    print(f"  {times[baseline] / ours:.2f}x the speed of {baseline}{target}")
-
-
-def _detects(result: Any) -> bool:
+def detects(result: Any) -> bool:
     return isinstance(result, list) and all(isinstance(image, dict) for image in result)
