@@ -23,7 +23,7 @@ def for_openvino(onnx_file: Path, samples: Samples, is_transformer: bool, folder
 
     with contextlib.redirect_stdout(sys.stderr):  # its progress bars
         model = nncf.quantize(
-            openvino.Core().read_model(onnx_file),
+            openvino.Core().read_model(onnx_file).clone(),  # NNCF trips on an If's dead nodes
             nncf.Dataset(samples),
             subset_size=len(samples),
             model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,

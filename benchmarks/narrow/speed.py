@@ -15,7 +15,7 @@ from .networks import Network
 _OURS = "topi-ext"
 # Random weights amplify rounding, so an error is too large only if it is beyond both of these.
 _USUAL_ERROR = {"bfloat16": 0.1, "int8": 0.2}
-_TIMES_THE_PEERS = 2
+_TIMES_THE_BEST_PEERS = 2
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Contest:
                 times = race.time_in_turns(workers, measured, _OURS)
         rivals = [name for name in times if name not in ours]
         self._print_leads(network.spec, times, rivals)
-        worst_peer = max((measured[name] for name in rivals), default=0)
-        limit = max(_USUAL_ERROR[self.precision], _TIMES_THE_PEERS * worst_peer)
+        best_peer = min((measured[name] for name in rivals), default=0)
+        limit = max(_USUAL_ERROR[self.precision], _TIMES_THE_BEST_PEERS * best_peer)
         is_close = measured[_OURS] <= limit
         if not is_close:
             print(f"  WRONG: the error is {measured[_OURS]:.1e}, and the limit {limit:.1e}")
