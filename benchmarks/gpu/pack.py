@@ -22,7 +22,7 @@ from .cases import CASES
 
 _ROOT = Path(__file__).parents[2]
 # What the runtime imports, and a machine with PyTorch may lack.
-_PACKAGES = ("apache-tvm-ffi", "lazy-loader", "msgspec", "tabulate")
+_PACKAGES = ("apache-tvm-ffi", "lazy-loader", "ml-dtypes", "msgspec", "tabulate")
 _SOURCES = (
     "benchmarks/__init__.py",
     "benchmarks/work.py",

@@ -5,12 +5,19 @@ import math
 import sys
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import tvm_ffi
 
 ALIGNMENT = 64  # bytes: TVM's kernels count on it
-DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+DTYPES = (
+    *("bool", "uint8", "int8", "int16", "int32", "int64"),
+    *("bfloat16", "float16", "float32", "float64"),
+)
+# Neither DLPack in NumPy nor torch knows this type of NumPy's, so it crosses over as integers.
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_BFLOAT16_IN_TVM = tvm_ffi.dtype("bfloat16")
 _NUMPY_TYPES = np.ndarray, np.generic
 
 
@@ -33,10 +40,44 @@ def to_numpy(tensor: Any) -> np.ndarray:
     if isinstance(tensor, _NUMPY_TYPES):
         return np.asarray(tensor)
     if is_torch(tensor):
+        torch = sys.modules["torch"]
+        if tensor.dtype is torch.bfloat16:
+            return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(_BFLOAT16)
         return tensor.numpy(force=True)
     if hasattr(tensor, "numpy"):
         return tensor.numpy()
+    if isinstance(tensor, tvm_ffi.Tensor):
+        return from_tvm(tensor)
     return np.from_dlpack(tensor) if hasattr(tensor, "__dlpack__") else np.asarray(tensor)
+
+
+def to_torch(array: Any) -> Any:
+    """A NumPy array, or any DLPack array, as a torch tensor in the same memory."""
+    torch = sys.modules["torch"]
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array)
+    if array.dtype == _BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def from_tvm(tensor: tvm_ffi.Tensor) -> np.ndarray:
+    """A NumPy array in the same memory."""
+    if tensor.dtype == _BFLOAT16_IN_TVM:
+        return np.from_dlpack(_viewed(tensor, "int16")).view(_BFLOAT16)
+    return np.from_dlpack(tensor)
+
+
+def to_tvm(array: np.ndarray) -> tvm_ffi.Tensor:
+    """A TVM tensor in the memory of a contiguous array."""
+    if array.dtype == _BFLOAT16:
+        return _viewed(tvm_ffi.from_dlpack(array.view(np.int16)), "bfloat16")
+    return tvm_ffi.from_dlpack(array)
+
+
+def _viewed(tensor: tvm_ffi.Tensor, dtype: str) -> tvm_ffi.Tensor:
+    view = tvm_ffi.get_global_func("runtime.TVMTensorCreateView")
+    return view(tensor, tvm_ffi.Shape(tensor.shape), tvm_ffi.dtype(dtype), 0)
 
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
@@ -66,4 +107,6 @@ def for_kernels(array: np.ndarray) -> np.ndarray:
 
 def _address(array: np.ndarray) -> int:
     """Of a writable array that is not empty, in a quarter of the time of `array.ctypes.data`."""
+    if array.dtype == _BFLOAT16:
+        return array.ctypes.data
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data))

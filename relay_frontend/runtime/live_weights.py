@@ -45,4 +45,4 @@ class LiveWeights:
     def _replace(self, executor: Executor, weights: Sequence[np.ndarray]) -> None:
         executor.use_weights([])  # so that the new ones take the memory of the old
         results = self._prepare(list(map(lend, weights)), None, None, None)
-        executor.use_weights(without_statuses(list(map(np.from_dlpack, results)), self._faults))
+        executor.use_weights(without_statuses(list(map(arrays.from_tvm, results)), self._faults))

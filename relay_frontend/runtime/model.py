@@ -1,11 +1,8 @@
 """A compiled model, called as the PyTorch module was."""
 
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from relay_frontend.runtime import arrays, model_file, structure
 from relay_frontend.runtime.artifact import Artifact
@@ -39,7 +36,7 @@ class Model:
         tensors = structure.bind(self._signature.input_structure, args, kwargs)
         outputs = self._runner.run(tensors)
         if any(map(arrays.is_torch, tensors)):
-            outputs = list(map(_as_torch, outputs))
+            outputs = list(map(arrays.to_torch, outputs))
         return structure.rebuild(self._signature.output_structure, iter(outputs))
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
@@ -84,8 +81,3 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
     model = Model(model_file.read(path), threads)
     runner_of(model).load_code()
     return model
-
-
-def _as_torch(output: Any) -> Any:
-    torch = sys.modules["torch"]
-    return torch.from_numpy(output) if isinstance(output, np.ndarray) else torch.from_dlpack(output)

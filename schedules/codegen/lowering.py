@@ -11,6 +11,7 @@ from tvm.target import Target
 
 from schedules.backends import BACKENDS
 from schedules.cuda.embedding import source_only
+from schedules.kernel.half_floats import lower_half_parameters
 from schedules.llvm.passes.workspaces import catch_failed_allocations
 
 TRUSTS_CALLER = "topi_ext.trusts_caller"  # a function's attribute: only generated code calls it
@@ -50,6 +51,7 @@ def _register_pipeline(kind: str) -> None:
         packaging = [
             tirx.transform.SplitHostDevice(),
             tirx.transform.MakePackedAPI(),
+            lower_half_parameters,
             _trust_caller,
         ]
         passes = [*BACKENDS[kind].lowering_passes(), *packaging]

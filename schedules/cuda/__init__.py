@@ -19,6 +19,7 @@ from schedules.cuda.rules import (
     thread_reduction,
     tiled_product,
 )
+from schedules.kernel.half_floats import lower_half_floats
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
 from schedules.kernel.shielding import shield_names
@@ -66,6 +67,7 @@ def lowering_passes() -> Sequence[tvm.transform.Pass]:
     return [
         name_as_identifiers,
         wrap_signed,
+        lower_half_floats,
         keep_arithmetic,
         shield_names,
         tirx.transform.FlattenBuffer(),

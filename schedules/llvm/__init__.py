@@ -7,6 +7,7 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
+from schedules.kernel.half_floats import lower_half_floats
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
 from schedules.kernel.shielding import shield_names
@@ -77,6 +78,7 @@ def lowering_passes() -> Sequence[tvm.transform.Pass]:
         shield_names,
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
+        lower_half_floats,
         shield_names,  # again: vectorising takes the shields off
         wrap_unsigned,
         tirx.transform.UnrollLoop(),

@@ -19,7 +19,7 @@ for package in "$work"/archives/*.deb; do dpkg-deb --extract "$package" "$work/r
 read -ra wheels < <("$python" -c 'import importlib.metadata as m
 print(*(f"{name}=={m.version(name)}" for name in
         ("apache-tvm", "apache-tvm-ffi", "lazy-loader", "msgspec", "numpy", "pillow", "tabulate",
-         "tqdm", "typing_extensions")))')
+         "ml_dtypes", "tqdm", "typing_extensions")))')
 version=$(readlink "$work/root/usr/bin/python3")
 "$python" -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \

@@ -6,6 +6,7 @@ import tvm
 from tvm import te, tirx
 from tvm.ir import Expr
 
+from topi_ext.language.dtypes import is_float_type
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, as_index, plain_text, shape_text
 
@@ -48,7 +49,7 @@ def check_rank(tensor: te.Tensor, rank: int, what: str) -> None:
 
 
 def check_floats(tensor: te.Tensor, what: str) -> None:
-    if not dtype_of(tensor).startswith("float"):
+    if not is_float_type(dtype_of(tensor)):
         raise TypeError(f"{what} must hold floats, not {dtype_of(tensor)}")
 
 

@@ -12,6 +12,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import Select
 
+from topi_ext.language.dtypes import HALF_FLOATS, is_float_type
 from topi_ext.language.expressions import dtype_of
 
 Scalar: TypeAlias = bool | int | float | Expr
@@ -30,7 +31,7 @@ def like(value: float, x: Expr) -> Expr:
 
 
 def is_float(x: Expr) -> bool:
-    return dtype_of(x).startswith("float")
+    return is_float_type(dtype_of(x))
 
 
 def is_signed(x: Expr) -> bool:
@@ -40,9 +41,11 @@ def is_signed(x: Expr) -> bool:
 def cast(x: Expr, dtype: str) -> Expr:
     if dtype_of(x) == dtype:
         return x
+    if dtype_of(x) in HALF_FLOATS:
+        return cast(x.astype("float32"), dtype)
     if dtype == "bool":
         return not_equal(x, like(0, x))
-    if is_float(x) and not dtype.startswith("float"):
+    if is_float(x) and not is_float_type(dtype):
         # Out of range, LLVM's conversion is undefined; x86, and so PyTorch, gives the minimum.
         wide = "int64" if dtype in ("int64", "uint8") else "int32"
         lowest = np.iinfo(wide).min

@@ -7,6 +7,7 @@ from tvm import te, tirx
 from tvm.ir import Expr
 from tvm.tirx import Cast, Select
 
+from topi_ext.language.dtypes import is_float_type
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.stage import Role, stage
 from topi_ext.scalars.arithmetic import compare, constant, is_signed, like, mul
@@ -39,7 +40,7 @@ def invert(x: Expr) -> Expr:
 
 
 def sign_bit(x: Expr) -> Expr:
-    if dtype_of(x).startswith("float"):
+    if is_float_type(dtype_of(x)):
         x = tirx.reinterpret(f"int{_width(x)}", x)
     return compare(tirx.LT, x, like(0, x))
 

@@ -27,6 +27,7 @@ from relay_frontend.pytorch.internals import OpOverload, assert_
 from relay_frontend.pytorch.nodes import (
     ancestors,
 )
+from relay_frontend.runtime import arrays
 from relay_frontend.runtime.signature import Signature, TensorInfo
 from topi_ext.language.sizes import Size
 
@@ -156,7 +157,7 @@ def _weights(captured: Capture, live: set[Node]) -> tuple[list[Node], dict[str, 
             tensor: Any = tensors[name]
             dtype_name(tensor.dtype, f"weight {name!r}")
             nodes.append(node)
-            weights[name] = tensor.numpy(force=True).copy()
+            weights[name] = arrays.to_numpy(tensor).copy()
     return nodes, weights
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.execution import library
 from schedules.host import threads
@@ -38,9 +36,9 @@ class Cpu:
         def job() -> list[Any]:
             results = main(lent)
             # Indexing calls TVM too, which at exit only a job may be doing.
-            return [results[i] for i in range(len(results))]
+            return [arrays.from_tvm(results[i]) for i in range(len(results))]
 
-        return without_statuses(list(map(np.from_dlpack, threads.run(job, self._threads))), faults)
+        return without_statuses(threads.run(job, self._threads), faults)
 
     def lend(self, tensor: Any) -> Any:
         return library.lend(arrays.to_numpy(tensor))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import tvm_ffi
 
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.artifact import Preparation
@@ -23,7 +22,7 @@ def new_vm(library: Any, device: tuple[int, int], allocator: int) -> Any:
 
 
 def lend(array: np.ndarray) -> Any:
-    return tvm_ffi.from_dlpack(arrays.for_kernels(array))
+    return arrays.to_tvm(arrays.for_kernels(array))
 
 
 def prepared_weights(preparation: Preparation) -> tuple[np.ndarray, ...]:
@@ -32,8 +31,8 @@ def prepared_weights(preparation: Preparation) -> tuple[np.ndarray, ...]:
     library = load_library(preparation.library)
     prepare = new_vm(library, CPU, NAIVE_ALLOCATOR)["prepare"]
     results = threads.run(lambda: prepare([lend(weight) for weight in weights], None, None, None))
-    results = without_statuses(list(results), preparation.faults, np.from_dlpack)
+    results = without_statuses(list(results), preparation.faults, arrays.from_tvm)
     # A weight that needs no preparing comes back as it is, and is still the caller's.
     lent = {weight.ctypes.data for weight in weights}
-    views = map(np.from_dlpack, results)
+    views = map(arrays.from_tvm, results)
     return tuple(view.copy() if view.ctypes.data in lent else view for view in views)

@@ -30,7 +30,7 @@ def test_other_spellings_of_any_size(word):
         ("x:[1,2.5]", None, r"size '2\.5' of 'x'"),
         ("x:[1] x:[2]", None, "'x' is given twice"),
         ("x:[1]", "y:int64", "'y' is not among"),
-        ("x:[1]", "x:float16", "'float16' is not one of"),
+        ("x:[1]", "x:float8", "'float8' is not one of"),
         (None, "x:int64", "needs --input-shapes"),
     ],
 )
