@@ -10,6 +10,7 @@ from tvm.target import Target
 from schedules import cuda, llvm
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
+from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.patterns.product import PanelFormat, Product
 from topi_ext.language.implementations import Implementation
 
@@ -29,6 +30,9 @@ class Backend(Protocol):
         self, ways: Sequence[Implementation[Any]], plain: Product, target: Target
     ) -> Sequence[Implementation[Any]]:
         """Those that can run, the default first. `plain` is the product of the first of `ways`."""
+
+    def arithmetics(self, layer: LayerSizes, target: Target) -> Sequence[Arithmetic]:
+        """The ways in which it can multiply that layer, float32 among them."""
 
     def cache_bytes(self, target: Target) -> tuple[int, int] | None:
         """Of one core's own cache and of all of them, if kernels can work in strips that fit it."""

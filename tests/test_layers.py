@@ -14,7 +14,7 @@ MOST_FILES = 16  # in one folder; aim for a dozen
 # Each folder's layers, from the bottom. Those in one string never import each other.
 LAYERS = {
     "": PACKAGES,
-    "topi_ext": ["language", "scalars", "tensor", "nn", "detection", "gradients"],
+    "topi_ext": ["language", "scalars", "tensor", "nn", "detection narrow", "gradients"],
     "schedules": [
         "host",
         "targets",
@@ -30,6 +30,7 @@ LAYERS = {
         "errors extras vision",
         "runtime op",
         "graph graph_executor importing",
+        "precision",
         "transform",
         "emit",
         "build_module",

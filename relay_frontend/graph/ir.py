@@ -58,6 +58,14 @@ class KernelCall:
     plan: Plan | None = None
 
 
+@dataclass(frozen=True)
+class LayerArithmetic:
+    layer: str
+    precision: str  # the ceiling that it was given
+    arithmetic: str  # what it took
+    error: float  # about how much that rounds its result
+
+
 @dataclass
 class Graph:
     inputs: list[Value]
@@ -68,6 +76,7 @@ class Graph:
     example_sizes: dict[str, int] = field(default_factory=dict)  # of the inputs' symbols
     do_weights_change: bool = False  # if so, no pass may count on their values
     exact_weights: frozenset[Value] = frozenset()  # of the convolutions barred from Winograd
+    arithmetics: tuple[LayerArithmetic, ...] = ()  # once its layers are narrowed
 
     def emit(self, operator: Operator, *args: Any, layer: str, **kwargs: Any) -> Value:
         """Append an operator with one result, called as its declaration is."""

@@ -14,6 +14,7 @@ from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.matmul import linear
 from relay_frontend.op.movement import in_strips
+from relay_frontend.op.narrow import narrow_product, widen
 from relay_frontend.op.normalization import layer_norm
 from schedules.backends import backend_of
 from topi_ext.language.sizes import per_axis, volume
@@ -60,6 +61,9 @@ def _in_strips(group: Group) -> Group:
 
 
 def _is_pointwise(node: Node) -> bool:
+    if node.operator is narrow_product:
+        has_no_window = len(node.inputs[1].shape) == 2 and node.options["groups"] == 1
+        return has_no_window and len(node.inputs[0].shape) > 1
     if node.operator not in _CONVOLUTIONS or len(node.inputs[0].shape) != 4:
         return node.operator is linear and len(node.inputs[0].shape) > 1
     options = node.options
@@ -73,7 +77,9 @@ def _is_pointwise(node: Node) -> bool:
 
 
 def _is_plain(group: Group, anchor: Node | None) -> bool:
-    return all(node is anchor or node.kind is Kind.ELEMENTWISE for node in group)
+    return all(
+        node is anchor or node.kind is Kind.ELEMENTWISE or node.operator is widen for node in group
+    )
 
 
 def _is_cheap(group: Group) -> bool:

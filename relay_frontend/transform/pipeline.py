@@ -8,6 +8,7 @@ from relay_frontend.transform.copy_aliased_outputs import copy_aliased_outputs
 from relay_frontend.transform.fold_into_weights import fold_into_weights
 from relay_frontend.transform.fuse import fuse_main, fuse_prepare
 from relay_frontend.transform.mark_exact_weights import mark_exact_weights
+from relay_frontend.transform.narrow_layers import narrow_layers
 from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
 from relay_frontend.transform.remove_dead_nodes import remove_dead_nodes
 from relay_frontend.transform.split_batch_norms import split_batch_norms
@@ -23,8 +24,9 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
         fold_into_weights,
         remove_dead_nodes,
     ],
-    "layout": [choose_layouts, remove_dead_nodes, copy_aliased_outputs, write_in_place],
-    "fuse": [mark_exact_weights, fuse_main],
+    "layout": [choose_layouts, remove_dead_nodes],
+    "precision": [narrow_layers, remove_dead_nodes],
+    "fuse": [copy_aliased_outputs, write_in_place, mark_exact_weights, fuse_main],
     "plan": [plan_main, fuse_prepare, plan_prepare],
 }
 

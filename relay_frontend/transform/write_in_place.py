@@ -8,6 +8,7 @@ from relay_frontend.graph.ir import Graph, KernelCall, Node, Value
 from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.movement import concat, overlay, pad, place
+from relay_frontend.op.narrow import narrow_product
 from schedules.planning.algorithms import stores_border
 from schedules.planning.options import BuildOptions
 from topi_ext.language.sizes import per_axis, volume
@@ -24,7 +25,7 @@ def write_in_place(graph: Graph, options: BuildOptions) -> Graph:
         assert isinstance(node, Node)
         if node.operator is concat and _is_worth_placing(node, fresh, readers):
             node = _overlaid(result, node)
-        elif node.operator in (conv2d, convolution) and node.inputs[0] in fresh:
+        elif node.operator in (conv2d, convolution, narrow_product) and node.inputs[0] in fresh:
             node = _padded_first(result, node, options)
         result.nodes.append(node)
     return replace(result, outputs=graph.outputs)
@@ -71,7 +72,7 @@ def _overlaid(graph: Graph, node: Node) -> Node:
 
 def _padded_first(graph: Graph, node: Node, options: BuildOptions) -> Node:
     """The padding as an operator of its own, which the kernel before it then takes in."""
-    if node.options["layout"] != "NHWC" or isinstance(node.options["padding"], str):
+    if node.options.get("layout") == "NCHW" or isinstance(node.options["padding"], str):
         return node
     image = node.inputs[0]
     sides = (0, *per_axis(node.options["padding"], len(image.shape) - 2, "padding", minimum=0), 0)
@@ -80,5 +81,5 @@ def _padded_first(graph: Graph, node: Node, options: BuildOptions) -> Node:
         partial(node.operator.declare, types, node.options), options
     ):
         return node
-    padded = graph.emit(pad, image, sides, sides, layer=node.layer)
+    padded = graph.emit(pad, image, sides, sides, node.options.get("fill", 0), layer=node.layer)
     return replace(node, inputs=[padded, *node.inputs[1:]], options={**node.options, "padding": 0})

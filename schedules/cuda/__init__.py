@@ -24,6 +24,7 @@ from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
 from schedules.kernel.shielding import shield_names
 from schedules.kernel.wrapping import wrap_signed
+from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.patterns.borders import write_inside
 from schedules.patterns.hidden_product import as_product
 from schedules.patterns.product import PanelFormat, Product
@@ -56,6 +57,10 @@ def rank_implementations(
     ways: Sequence[Implementation[Any]], plain: Product, target: Target
 ) -> Sequence[Implementation[Any]]:
     return ways[:1]
+
+
+def arithmetics(layer: LayerSizes, target: Target) -> Sequence[Arithmetic]:
+    return [Arithmetic("float32", 1)]
 
 
 def cache_bytes(target: Target) -> tuple[int, int] | None:

@@ -13,6 +13,7 @@ from schedules.kernel.nest import Rule
 from schedules.kernel.shielding import shield_names
 from schedules.kernel.wrapping import wrap_signed, wrap_unsigned
 from schedules.llvm.cpu import Cpu
+from schedules.llvm.gemm.arithmetics import arithmetics as gemm_arithmetics
 from schedules.llvm.gemm.register_tile import Tile
 from schedules.llvm.passes.stealing import steal_work
 from schedules.llvm.probing import probes as probes
@@ -28,6 +29,7 @@ from schedules.llvm.rules import (
     winograd_blocks,
 )
 from schedules.llvm.winograd import cost
+from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.patterns.borders import write_inside
 from schedules.patterns.hidden_product import as_product
 from schedules.patterns.product import PanelFormat, Product
@@ -64,6 +66,10 @@ def rank_implementations(
     ways: Sequence[Implementation[Any]], plain: Product, target: Target
 ) -> Sequence[Implementation[Any]]:
     return cost.ranked(ways, plain, Cpu.of(target))
+
+
+def arithmetics(layer: LayerSizes, target: Target) -> Sequence[Arithmetic]:
+    return gemm_arithmetics(layer, Cpu.of(target))
 
 
 def cache_bytes(target: Target) -> tuple[int, int] | None:

@@ -30,6 +30,10 @@ class Cpu:
         return self.vector_bytes // max(np.dtype(dtype).itemsize, 4)
 
     @property
+    def is_amd(self) -> bool:
+        return "sse4a" in self.features  # which no other maker has
+
+    @property
     def memory_bytes_a_cycle(self) -> int:
         """That one core can stream. Those with AVX-512 are newer, and have more."""
         return 6 if "avx512f" in self.features else 4

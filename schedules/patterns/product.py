@@ -79,6 +79,11 @@ class Product:
         return int(note(self.stage, "groups", 1))
 
     @property
+    def has_small_pairs(self) -> bool:
+        """A promise about the matrix's values, which `narrow_product` describes."""
+        return bool(note(self.stage, "has_small_pairs"))
+
+    @property
     def row_shape(self) -> list[Size]:
         return shape_of(self.stage)[len(self.batch) : -1]
 

@@ -29,7 +29,7 @@ from topi_ext.language.stage import (
 
 _KEPT = (Role.PRODUCT, Role.TABLE, Role.SCATTER)  # the roles that a part has as the whole does
 _DIVISIBLE = (None, *_KEPT, Role.PADDING, Role.IM2COL, Role.PERMUTE, Role.STRIPS)
-_NOTES = ("batch_axes", "groups", "indexed_axes")
+_NOTES = ("batch_axes", "groups", "has_small_pairs", "indexed_axes")
 
 
 def is_advice(tensor: te.Tensor) -> bool:

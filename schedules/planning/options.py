@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tvm.target import Target
 
+from schedules.planning.narrowing import Narrowing
 from schedules.records.history import History, Logs
 from schedules.targets import TargetLike, parse_target
 
@@ -17,6 +18,7 @@ class BuildOptions:
     history: History = field(default_factory=lambda: History({}))
     winograd: bool = True  # whether it may be used
     dump_ir: Folder | None = None
+    narrowing: Narrowing | None = None  # None: all in float32
     # Where `prepare` runs: on this machine, whatever the target.
     preparing: Target = field(default_factory=lambda: parse_target("llvm"))
 

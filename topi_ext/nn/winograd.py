@@ -137,13 +137,30 @@ def restore_weight(matrix: te.Tensor) -> te.Tensor:
     return _both_ways(matrix, partial(_taps, _POINTS[shape_of(matrix)[0] - 2]), 3)
 
 
+def weight_transform(tile: int) -> np.ndarray:
+    """What `transform_weight` does along one axis, as a matrix of (tile + 2, 3)."""
+    return np.stack(_weight(_POINTS[tile], *np.eye(3)))
+
+
 def convolve(image: te.Tensor, matrix: te.Tensor, window: Window) -> te.Tensor:
     """A channels-last image's 3x3 windows, times the weights that `transform_weight` took."""
-    batch, *_, channels = shape_of(image)
-    side, _, inputs, outputs = shape_of(matrix)
-    tile = side - 2
+    side, _, inputs, _ = shape_of(matrix)
+    spread = transform_input(image, side - 2, window)
+    *tiles, channels = shape_of(spread)[2:]
+
+    def factor(row: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
+        return spread(*row, group * inputs + k[0])
+
+    totals = product(tiles, factor, matrix, batch_axes=2, groups=channels // inputs)
+    return transform_output(totals, window)
+
+
+def transform_input(image: te.Tensor, tile: int, window: Window) -> te.Tensor:
+    """(N, H, W, C) -> (tile + 2, tile + 2, N, tiles down, tiles across, C)."""
     if tile not in _POINTS:
         raise ValueError(f"winograd: no tile has a side of {tile}")
+    batch, *_, channels = shape_of(image)
+    side = tile + 2
     tiles = [batch, *(ceil_div(count, tile) for count in window.counts)]
 
     def patch(i: Expr, j: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
@@ -151,13 +168,14 @@ def convolve(image: te.Tensor, matrix: te.Tensor, window: Window) -> te.Tensor:
         return read_or(image, (n, *at, c), constant(0, dtype_of(image)), axes=(1, 2))
 
     patches = stage([side, side, *tiles, channels], patch, "patches")
-    spread = _both_ways(patches, partial(_input, _POINTS[tile]), side)
+    return _both_ways(patches, partial(_input, _POINTS[tile]), side)
 
-    def factor(row: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
-        return spread(*row, group * inputs + k[0])
 
-    total = product(tiles, factor, matrix, batch_axes=2, groups=channels // inputs)
-    squares = _both_ways(total, partial(_output, _POINTS[tile]), tile)
+def transform_output(totals: te.Tensor, window: Window) -> te.Tensor:
+    """From planes of tiles, as `transform_input` has them, to an image."""
+    side, _, batch, *_, outputs = shape_of(totals)
+    tile = side - 2
+    squares = _both_ways(totals, partial(_output, _POINTS[tile]), tile)
     return stage(
         [batch, *window.counts, outputs],
         lambda n, y, x, o: squares(y % tile, x % tile, n, y // tile, x // tile, o),

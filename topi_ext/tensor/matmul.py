@@ -21,6 +21,7 @@ def product(
     batch_axes: int = 0,
     groups: int = 1,
     total_dtype: str | None = None,
+    has_small_pairs: bool = False,
     requires: Iterable[Requirement] = (),
 ) -> te.Tensor:
     """out[*batch, *row, column] = the sum over k of left(batch + row, k, group) * matrix[...].
@@ -50,6 +51,7 @@ def product(
         requires=requires,
         batch_axes=batch_axes,
         groups=groups,
+        has_small_pairs=has_small_pairs or None,  # see `narrow_product`
     )
 
 

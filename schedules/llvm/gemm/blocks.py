@@ -81,11 +81,10 @@ def _split(
     for axis, size in enumerate(depth if is_static else ()):
         for parts in (n for n in range(1, size + 1) if size % n == 0):
             chunk = [size // parts, *depth[axis + 1 :]]
-            if estimate(chunk) >= _SHALLOWEST_CHUNK:
+            if estimate(chunk) >= _SHALLOWEST_CHUNK and chunk[-1] % tile.instruction.terms == 0:
                 splits.setdefault(estimate(chunk), ([*depth[:axis], parts], chunk))
-    fitting = (
-        cpu.level2_bytes // _PANELS_SHARE // (tile.width * tile.right_itemsize)
-    )  # for one panel
+    # The depth of a panel that fills the room of a whole block.
+    fitting = cpu.level2_bytes // _PANELS_SHARE // (tile.width * tile.right_itemsize)
     is_deep = estimate(depth) > (2 * fitting if rows_stay_cached else fitting // 2)
     is_reused = estimate(product.row_shape) > 2 * tile.rows
     ideal = fitting // 4  # so that a block has four panels

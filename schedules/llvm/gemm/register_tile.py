@@ -1,9 +1,8 @@
 """The GEMM core: a few rows times one panel, accumulated in registers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from tvm import tirx
@@ -12,13 +11,12 @@ from tvm.ir import Expr
 from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
-from schedules.kernel.long_sums import summing
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.gemm.instructions import Instruction, instruction_for
+from schedules.llvm.gemm.totals import Totals, WordTotals
 from schedules.llvm.prefetch import fetch
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
 from topi_ext.language.sizes import Shape, Size, ceil_div, least, ravel, volume
-from topi_ext.scalars.arithmetic import constant
 
 _MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
 _MOST_VECTORS = 4
@@ -57,15 +55,14 @@ class Tile:
     @classmethod
     def _all_for(cls, product: Product, cpu: Cpu) -> list["Tile"]:
         instruction = instruction_for(product, cpu)
-        lanes = cpu.lanes(product.types.total)
         columns = product.columns
-        while isinstance(columns, int) and lanes >= 2 * columns and lanes > _FEWEST_LANES:
-            lanes //= 2
+        lanes = instruction.lanes or _lanes_for(columns, cpu.lanes(product.types.total))
+        together = instruction.rows
         fitting = [
             cls(rows, vectors, lanes, instruction, product.types)
             for vectors in range(1, _MOST_VECTORS + 1)
-            for rows in range(1, _MOST_ROWS + 1)
-            if (rows + 1) * vectors + instruction.spare_registers <= cpu.registers
+            for rows in range(together, _MOST_ROWS + 1, together)
+            if (rows + together) * vectors + instruction.spare_registers <= cpu.registers
         ]
         if product.groups > 1 and columns % lanes == 0:  # so that the groups' panels adjoin
             return [tile for tile in fitting if columns % tile.width == 0]
@@ -94,7 +91,8 @@ class Tile:
 
     def cycles(self, rows: Size, columns: Size) -> float:
         """For one step in depth of a whole product."""
-        arithmetic = self.rows * self.vectors / _UNITS
+        operations = 2 if self.instruction.widening else 1
+        arithmetic = self.rows * self.vectors * operations / _UNITS
         loads = (self.rows + self.vectors) / _UNITS
         streaming = self.vectors * _LEVEL2_CYCLES_A_VECTOR
         step = max(arithmetic, loads, streaming, self.instruction.latency) + _LOOP_CYCLES
@@ -127,39 +125,33 @@ class Tile:
         skipped where `is_needed`, of the index into the others, is false.
         """
         panels, start = panel
-        totals = code.allocate(self.rows * self.width, self.dtype)
-        slots = partial(self._slots, code)
-        with slots() as slot:
-            code.store(totals, slot, constant(0, self.dtype))
-        inner = depth[-1]
-        counts = range(1, _MOST_UNROLLED + 1) if isinstance(inner, int) else ()
-        factors = [n for n in counts if inner % n == 0] or [1]
+        totals = self._totals(code)
+        terms = self.instruction.terms
+        steps = depth[-1] // terms
+        counts = range(1, _MOST_UNROLLED + 1) if isinstance(steps, int) else ()
+        factors = [n for n in counts if steps % n == 0] or [1]
         default = max(n for n in factors if n <= _UNROLLED_BY_DEFAULT)
         unroll = knobs.choose("unroll", default, factors)
         with (
-            summing(code, totals, slots, depth) as terms,
-            terms.loops(depth[:-1], [inner]) as outer,
+            totals.summing(depth) as loops,
+            loops.loops(depth[:-1], [steps]) as outer,
             code.branch(is_needed(outer)) if is_needed else nullcontext(),
-            terms.loop(inner // unroll, [unroll]) as step,
+            loops.loop(steps // unroll, [unroll]) as step,
         ):
-            prefetch([*outer, step * unroll], unroll)
-            with code.unrolled(unroll) as substep, code.unrolled(self.rows) as row:
-                k = [*outer, step * unroll + substep]
-                with code.unrolled(self.vectors) as vector, code.vector(self.lanes) as lane:
-                    column = vector * self.lanes + lane
-                    right = code.load(panels, start + ravel(k, depth) * self.width + column)
-                    slot = row * self.width + column
-                    total = self.instruction.step(code.load(totals, slot), left(row, k), right)
-                    code.store(totals, slot, total)
+            prefetch([*outer, step * unroll * terms], unroll * terms)
+            with code.unrolled(unroll) as substep:
+                first = (step * unroll + substep) * terms
+                offset = start + ravel([*outer, first], depth) * self.width
+                totals.add(lambda row, term: left(row, [*outer, first + term]), panels, offset)
         with code.unrolled(self.rows) as row, code.unrolled(self.vectors) as vector:
             with code.vector(self.lanes) as lane:
                 column = vector * self.lanes + lane
-                store(row, column, code.load(totals, row * self.width + column))
+                store(row, column, code.load(totals.memory, row * self.width + column))
 
-    @contextmanager
-    def _slots(self, code: Code) -> Iterator[Expr]:
-        with code.unrolled(self.rows * self.vectors) as vector, code.vector(self.lanes) as lane:
-            yield vector * self.lanes + lane
+    def _totals(self, code: Code) -> Totals:
+        if self.instruction.types is None:
+            return Totals(code, self.rows, self.vectors, self.lanes, self.dtype)
+        return WordTotals(code, self.rows, self.vectors, self.instruction)
 
     def panel_fetcher(
         self, code: Code, panel: tuple[tirx.Buffer, Size], depth: Shape, tile: Size, tiles: int
@@ -172,3 +164,9 @@ class Tile:
         part = ceil_div(self.width, parts)
         start = code.let(panel[1] + least(tile, parts - 1) * volume(depth) * part)
         return lambda k, count: fetch(code, panel[0], start + ravel(k, depth) * part, count * part)
+
+
+def _lanes_for(columns: Size, lanes: int) -> int:
+    while isinstance(columns, int) and lanes >= 2 * columns and lanes > _FEWEST_LANES:
+        lanes //= 2
+    return lanes

@@ -1,0 +1,1 @@
+"""Narrow arithmetic: how much each layer may round, and the numbers that it is rounded with."""

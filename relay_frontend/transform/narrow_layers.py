@@ -1,0 +1,153 @@
+"""Each layer takes the fastest arithmetic under its precision, and its data stays narrow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from relay_frontend.graph.ir import Graph, LayerArithmetic, Node, Value
+from relay_frontend.op.kinds import Kind
+from relay_frontend.precision import rewriting
+from relay_frontend.precision.ceilings import CEILINGS, ceiling_of, error_of, fastest
+from relay_frontend.precision.layers import Layer, layers_of
+from relay_frontend.precision.quantiser import quantisation_for
+from relay_frontend.precision.storage import Storage, rounded, widened
+from relay_frontend.transform.mark_exact_weights import mark_exact_weights
+from schedules.backends import backend_of
+from schedules.kernel.estimate import estimate, typical_sizes
+from schedules.patterns.arithmetic import Arithmetic, LayerSizes
+from schedules.planning.options import BuildOptions
+
+_STORED_KINDS = ("int8", "bfloat16")  # their data is rounded by the kernel that makes it
+# Anchors that read narrow data as fast as float32.
+_POOLS = ("max_pool", "avg_pool", "adaptive_avg_pool", "reduce")
+
+
+def narrow_layers(graph: Graph, options: BuildOptions) -> Graph:
+    if options.narrowing is None or graph.do_weights_change:
+        return graph
+    with typical_sizes(graph.example_sizes):
+        return _Narrower(mark_exact_weights(graph, options), options).narrowed()
+
+
+class _Narrower:
+    def __init__(self, graph: Graph, options: BuildOptions) -> None:
+        assert options.narrowing
+        self._graph = graph
+        self._readers = graph.readers()
+        self._ceilings = options.narrowing.ceilings
+        self._target = options.narrowing.chosen_for or options.target
+        self._backend = backend_of(self._target)
+        self._cache_bytes = (self._backend.cache_bytes(self._target) or (0, 0))[0]
+        layers = layers_of(graph)
+        statistics = options.narrowing.statistics
+        self._seen = {layers[place].data: seen for place, seen in statistics.items()}
+        self._layers = {layer.node: layer for layer in layers}
+        self._sizes = {layer: self._sizes_of(layer, options.winograd) for layer in layers}
+        self._arithmetics = {layer: self._arithmetic_of(layer) for layer in layers}
+        self._storages: dict[Value, dict[str, Storage]] = {}
+        for value in dict.fromkeys(layer.data for layer in layers):
+            self._storages[value] = self._storages_for(value)
+        self._wide: dict[Value, Value] = {}  # the new graph's value for each old one
+        self._stored: dict[tuple[Value, Storage], Value] = {}
+        self._sole_makers: dict[Value, Node] = {}
+
+    def narrowed(self) -> Graph:
+        graph = replace(self._graph.emptied(), weights=dict(self._graph.weights))
+        for node in self._graph.nodes:
+            assert isinstance(node, Node)
+            self._wide |= zip(node.outputs, self._rewritten(graph, node), strict=True)
+        outputs = [self._wide.get(value, value) for value in self._graph.outputs]
+        return replace(graph, outputs=outputs, arithmetics=tuple(map(self._row, self._sizes)))
+
+    def _rewritten(self, graph: Graph, node: Node) -> Sequence[Value]:
+        layer = self._layers.get(node)
+        if layer is not None and (storage := self._storage_read_by(layer)):
+            data = self._in_storage(graph, layer.data, storage, layer.name)
+            if layer.is_depthwise:
+                return [rewriting.depthwise_on_stored_data(graph, layer, data, storage)]
+            return [rewriting.on_stored_data(graph, layer, self._arithmetics[layer], data, storage)]
+        inputs = [self._as_float(graph, value, node.layer) for value in node.inputs]
+        if layer is not None and (arithmetic := self._arithmetics[layer]).kind == "int16":
+            return [rewriting.in_int16(graph, layer, arithmetic, inputs[0], self._cache_bytes)]
+        graph.nodes.append(kept := replace(node, inputs=inputs))
+        if all(len(self._readers[value]) == 1 and not value.is_constant for value in node.inputs):
+            self._sole_makers[node.outputs[0]] = kept
+        return node.outputs
+
+    def _in_storage(self, graph: Graph, value: Value, storage: Storage, layer: str) -> Value:
+        if (value, storage) not in self._stored:
+            is_needed_wide = self._only_storage(value) is None
+            makers = {} if is_needed_wide else self._sole_makers
+            wide = self._wide.get(value, value)
+            self._stored[value, storage] = rounded(graph, wide, storage, layer, makers)
+        return self._stored[value, storage]
+
+    def _as_float(self, graph: Graph, value: Value, layer: str) -> Value:
+        """Each reader widens for itself, so that its kernel does so as it loads."""
+        if (storage := self._only_storage(value)) is None:
+            return self._wide.get(value, value)
+        return widened(graph, self._in_storage(graph, value, storage, layer), storage, layer)
+
+    def _only_storage(self, value: Value) -> Storage | None:
+        """That in which all its readers take it, so that it is never stored as float32."""
+        storages = self._storages.get(value, {})
+        if len(storages) != 1 or value in self._graph.inputs:
+            return None
+        ((kind, storage),) = storages.items()
+        return storage if all(self._may_read(node, kind) for node in self._readers[value]) else None
+
+    def _may_read(self, node: object, kind: str) -> bool:
+        if not isinstance(node, Node) or CEILINGS[self._ceiling(node.layer)] < CEILINGS[kind]:
+            return False
+        if layer := self._layers.get(node):
+            return layer.is_depthwise or self._arithmetics[layer].kind == kind
+        return node.kind is not Kind.ANCHOR or node.operator.name in _POOLS
+
+    def _storage_read_by(self, layer: Layer) -> Storage | None:
+        if layer.is_depthwise:
+            return self._only_storage(layer.data)
+        return self._storages[layer.data].get(self._arithmetics[layer].kind)
+
+    def _storages_for(self, value: Value) -> dict[str, Storage]:
+        layers = [self._layers[node] for node in self._readers[value] if node in self._layers]
+        dtypes = {a.kind: a.data_dtype for a in map(self._arithmetics.get, layers) if a}
+        wanted = {kind: dtypes[kind] for kind in _STORED_KINDS if kind in dtypes}
+        is_large = 4 * estimate(value.shape) > self._cache_bytes > 0
+        if not wanted and is_large and value in self._seen and layers[0].is_depthwise:
+            wanted = {"int8": "uint8"}
+        storages = {kind: Storage(dtype) for kind, dtype in wanted.items()}
+        if "int8" in wanted:
+            readers = [x for x in layers if x.is_depthwise or self._arithmetics[x].kind == "int8"]
+            quantisation = quantisation_for(self._seen[value], readers, wanted["int8"])
+            storages["int8"] = Storage(wanted["int8"], quantisation)
+        return storages
+
+    def _ceiling(self, name: str) -> str:
+        return ceiling_of(name, self._ceilings)
+
+    def _sizes_of(self, layer: Layer, winograd: bool) -> LayerSizes:
+        *kernel, inputs, outputs = layer.matrix.shape
+        *rows, _ = layer.node.outputs[0].shape
+        is_exact = layer.node.inputs[1] in self._graph.exact_weights
+        return LayerSizes(
+            rows=tuple(estimate([size]) for size in rows),
+            taps=math.prod(kernel),
+            inputs=inputs,
+            outputs=outputs // layer.groups,
+            groups=layer.groups,
+            may_take_winograd=winograd and layer.suits_winograd and not is_exact,
+        )
+
+    def _arithmetic_of(self, layer: Layer) -> Arithmetic:
+        sizes = self._sizes[layer]
+        offered = self._backend.arithmetics(sizes, self._target)
+        ceiling = "float32" if layer.is_depthwise else self._ceiling(layer.name)
+        return fastest(offered, sizes, ceiling, layer.data in self._seen)
+
+    def _row(self, layer: Layer) -> LayerArithmetic:
+        arithmetic = self._arithmetics[layer]
+        name, error = str(arithmetic), error_of(arithmetic, self._sizes[layer])
+        if layer.is_depthwise and (storage := self._storage_read_by(layer)):
+            kind = "int8" if storage.quantisation else storage.dtype
+            name, error = f"float32 on {kind}", CEILINGS[kind]
+        return LayerArithmetic(layer.name, self._ceiling(layer.name), name, error)
