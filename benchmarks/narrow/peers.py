@@ -37,7 +37,7 @@ def prepare(
     samples = [
         [tensor.numpy() for tensor in pytree.tree_leaves(args)] for args in network.calibration
     ]
-    arguments = (onnx_file, samples, _is_transformer(network.module))
+    arguments = (onnx_file.resolve(), samples, _is_transformer(network.module))
     folders = {}
     for name in names:
         if name not in _QUANTISERS:
@@ -45,9 +45,9 @@ def prepare(
             continue
         quantiser = _QUANTISERS[name]
         key = [inspect.getsource(quantiser), arguments, environment()]
-        make = partial(race.in_new_process, quantiser, *arguments)
+        make = partial(race.in_new_process, quantisers.in_scratch_folder, quantiser, *arguments)
         try:
-            folders[name] = kept(cache, f"{network.spec} {name}", key, make)
+            folders[name] = kept(cache.resolve(), f"{network.spec} {name}", key, make)
         except Exception as failure:
             race.report_failure(name, failure)
     return folders

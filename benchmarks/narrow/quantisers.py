@@ -1,18 +1,27 @@
 """Each peer's own quantiser, from a float32 ONNX file to a folder that its engine opens.
 
-A function's text is part of the key of what it makes, so each holds all of its own settings.
+A quantiser's text is part of the key of what it makes, so each holds all of its own settings.
 """
 
 import contextlib
 import os
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .. import cpu
 
 Samples = list[list[np.ndarray]]  # each one's flat inputs
+
+
+def in_scratch_folder(quantiser: Callable[..., None], *arguments: Any) -> None:
+    """ONNX Runtime leaves files in the working folder when it cannot infer a shape."""
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        quantiser(*arguments)
 
 
 def for_openvino(onnx_file: Path, samples: Samples, is_transformer: bool, folder: Path) -> None:
