@@ -70,3 +70,18 @@ def vector_start(code: Code, step: Expr, width: int, extent: Size) -> Size:
 def share(total: Size, parts: Size, part: Size) -> Size:
     """Where `part` starts, when `total` items are dealt evenly into `parts`."""
     return part * total // parts
+
+
+def zeros(code: Code, width: int) -> tirx.Buffer:
+    """One vector of float32 totals."""
+    memory = code.allocate(width, "float32")
+    with code.vector(width) as lane:
+        code.store(memory, lane, tirx.const(0, "float32"))
+    return memory
+
+
+def sum_of_lanes(code: Code, memory: tirx.Buffer, width: int) -> Expr:
+    for half in (width >> n for n in range(1, width.bit_length())):
+        with code.vector(half) as lane:
+            code.store(memory, lane, code.load(memory, lane) + code.load(memory, half + lane))
+    return code.named(code.load(memory, 0))

@@ -1,5 +1,6 @@
-"""The stages of a Winograd convolution, found from the last of them."""
+"""The stages of a Winograd convolution, in float32 or in integers, found from the last of them."""
 
+import functools
 from dataclasses import dataclass
 
 from tvm import te
@@ -7,14 +8,18 @@ from tvm import te
 from schedules.patterns.product import Product
 from topi_ext.language.matching import is_declared_by
 from topi_ext.language.sizes import shape_of
-from topi_ext.language.stage import Role, note
+from topi_ext.language.stage import Role, note, role_of
+from topi_ext.narrow.integer_winograd import integer_winograd
 from topi_ext.nn import winograd
 from topi_ext.nn.window import Window
 
 
 @dataclass(frozen=True)
 class WinogradStages:
-    """Each transform is two stages: down the columns of a tile, and then across its rows."""
+    """Each transform is two stages: down the columns of a tile, and then across its rows.
+
+    In integers, two stages before the product balance and round, and one after it scales.
+    """
 
     result: te.Tensor
 
@@ -24,24 +29,48 @@ class WinogradStages:
         is_true = is_declared_by(stage, Role.WINOGRAD, lambda _: stages._declared_again())
         return stages if is_true else None
 
-    @property
+    @functools.cached_property
+    def is_integer(self) -> bool:
+        return role_of(self._totals) != Role.PRODUCT
+
+    @functools.cached_property
     def product(self) -> Product:
-        return Product(source_of(self.result, 3))
+        return Product(source_of(self._totals, self.is_integer))
+
+    @property
+    def spread(self) -> te.Tensor:
+        """The transformed input."""
+        return source_of(self.product.stage, 3 if self.is_integer else 1)
 
     @property
     def patches(self) -> te.Tensor:
-        return source_of(self.product.stage, 3)
+        return source_of(self.spread, 2)
 
     @property
     def image(self) -> te.Tensor:
         return source_of(self.patches)
 
+    @property
+    def balance(self) -> te.Tensor:
+        return source_of(self.product.stage, 2).op.input_tensors[1]
+
+    @property
+    def column_steps(self) -> te.Tensor:
+        return self._totals.op.input_tensors[2]
+
+    @property
+    def _totals(self) -> te.Tensor:
+        return source_of(self.result, 3)
+
     def _declared_again(self) -> te.Tensor:
         if Product.of(self.product.stage) is None:
             raise ValueError("no product lies between the transforms")
         padding = [int(size) for size in note(self.result, "padding")]
+        matrix = self.product.matrix
+        if self.is_integer:
+            return integer_winograd(self.image, matrix, self.balance, self.column_steps, padding)
         window = Window.of("conv2d", shape_of(self.image)[1:-1], 3, 1, padding, 1)
-        return winograd.convolve(self.image, self.product.matrix, window)
+        return winograd.convolve(self.image, matrix, window)
 
 
 def source_of(stage: te.Tensor, steps: int = 1) -> te.Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from schedules.llvm.cpu import Cpu
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
 
+FLOATS = ProductTypes("float32", "float32", "float32")
 BYTES = ProductTypes("uint8", "int8", "int32")
 SIGNED_BYTES = ProductTypes("int8", "int8", "int32")
 SHORTS = ProductTypes("int16", "int16", "int32")

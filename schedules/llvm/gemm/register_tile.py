@@ -12,7 +12,7 @@ from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.gemm.instructions import Instruction, instruction_for
+from schedules.llvm.gemm.instructions import SHORTS, Instruction, instruction_for
 from schedules.llvm.gemm.totals import Totals, WordTotals
 from schedules.llvm.prefetch import fetch
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
@@ -64,7 +64,9 @@ class Tile:
             for rows in range(together, _MOST_ROWS + 1, together)
             if (rows + together) * vectors + instruction.spare_registers <= cpu.registers
         ]
-        if product.groups > 1 and columns % lanes == 0:  # so that the groups' panels adjoin
+        # Groups' panels must adjoin, and integer Winograd has a step for no column past the last.
+        needs_whole_panels = product.groups > 1 or (product.batch and product.types == SHORTS)
+        if needs_whole_panels and isinstance(columns, int) and columns % lanes == 0:
             return [tile for tile in fitting if columns % tile.width == 0]
         return fitting
 

@@ -1,5 +1,7 @@
 """Winograd's three stages, a block of tiles at a time, so that their data stays in the cache."""
 
+from functools import partial
+
 from tvm import tirx
 
 from schedules.kernel.estimate import estimate
@@ -7,13 +9,15 @@ from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.kernel.overwriting import allow_overwriting
 from schedules.llvm.cpu import Cpu
+from schedules.llvm.gemm.instructions import SHORTS
 from schedules.llvm.gemm.register_tile import Tile
 from schedules.llvm.loops import share, tasks
 from schedules.llvm.prefetch import outgrows_cache
 from schedules.llvm.winograd.block import Block
-from schedules.llvm.winograd.cost import can_run
+from schedules.llvm.winograd.cost import can_run, has_whole_vectors
 from schedules.llvm.winograd.guard import Guard, has_gains, unpack_gains
-from schedules.llvm.winograd.transforms import Planes, Transforms
+from schedules.llvm.winograd.planes import Planes
+from schedules.llvm.winograd.transforms import Transforms
 from schedules.patterns.product import Product
 from schedules.patterns.winograd_stages import WinogradStages
 from topi_ext.language.sizes import (
@@ -33,7 +37,7 @@ _PANELS_FOR_EACH_IDLE = 10  # blocks that go round the cores less evenly than th
 def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     stages = WinogradStages.of(nest.stage)
     cpu = Cpu.of(nest.kernel.target)
-    if stages is None or not can_run(stages.product, cpu) or not has_gains(stages.product):
+    if stages is None or not _is_for_this_rule(stages, cpu):
         return False
     kernel, code = nest.kernel, nest.kernel.code
     product = stages.product
@@ -43,7 +47,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     weights = kernel.stored(product.panels)
     kernel.stored(stages.image)
     prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
-    transforms = Transforms(nest, tile.lanes, bool(prefetches))
+    transforms = Transforms(nest, stages, tile.lanes, bool(prefetches))
     rows = product.rows
     channels = product.depth[0] * product.groups
     outputs = product.columns * product.groups
@@ -55,14 +59,13 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     row_blocks = greatest(least(ceil_div(groups, group_block * shares) * shares, groups), 1)
     gains = unpack_gains(transforms)
 
-    def planes_of_task(width: int) -> Planes:
-        size = volume(product.batch) * Planes.stride(group_block * tile.rows, width)
-        return Planes(code.allocate(size, tile.dtype, "global"), group_block * tile.rows, width)
+    def planes_of_task(width: int, dtype: str) -> Planes:
+        allocate = partial(code.allocate, scope="global")
+        return Planes.of(allocate, volume(product.batch), group_block * tile.rows, width, dtype)
 
     if is_shared:
         guard = Guard(transforms, gains, kernel.workspace(rows, "int32"))
-        size = volume(product.batch) * Planes.stride(rows, channels)
-        spread = Planes(kernel.workspace(size, tile.dtype), rows, channels)
+        spread = Planes.of(kernel.workspace, volume(product.batch), rows, channels, tile.types.left)
         with tasks(code, [rows], parallel=True) as (row,):
             guard.write_input(row, spread, row)
     blocks: Shape = [row_blocks, ceil_div(panels, panel_block)]
@@ -75,18 +78,27 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         panel_count = code.let(least(panel_block, panels - first_panel))
         if not is_shared:
             guard = Guard(transforms, gains, code.allocate(group_block * tile.rows, "int32"))
-            spread = planes_of_task(channels)
+            spread = planes_of_task(channels, tile.types.left)
             with code.loop(row_count) as row:
                 guard.write_input(first_row + row, spread, row)
-        sums = planes_of_task(panel_block * tile.width)
+        sums = planes_of_task(panel_block * tile.width, "float32")
         first_slot = first_row if is_shared else 0
         block = Block(
-            product, tile, spread, first_slot, row_count, weights, first_panel, panel_count, sums
+            stages,
+            tile,
+            first_row,
+            spread,
+            first_slot,
+            row_count,
+            weights,
+            first_panel,
+            panel_count,
+            sums,
         )
         direct_count = guard.count_direct(block)
         with code.when(direct_count < row_count):
             block.multiply(
-                code, knobs, group_count, tile.tiles_per_block(product, group_block, shares)
+                kernel, knobs, group_count, tile.tiles_per_block(product, group_block, shares)
             )
         with code.when(direct_count > 0):
             guard.convolve_directly(block)
@@ -98,6 +110,13 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     return True
 
 
+def _is_for_this_rule(stages: WinogradStages, cpu: Cpu) -> bool:
+    product = stages.product
+    if not stages.is_integer:
+        return can_run(product, cpu) and has_gains(product)
+    return product.types == SHORTS and has_whole_vectors(product, cpu)
+
+
 def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[int, int]:
     """The groups of rows and the panels in one task.
 
@@ -107,9 +126,11 @@ def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[
     outputs = product.columns * product.groups
     panels = ceil_div(outputs, tile.width)
     rows = estimate(product.row_shape)
-    plane_bytes = estimate(product.batch) * tile.left_itemsize
+    planes = estimate(product.batch)
+    plane_bytes = planes * 4  # of sums
     if rows > product.columns:
-        row_bytes = plane_bytes * (product.depth[0] * product.groups + outputs)
+        row_bytes = planes * product.depth[0] * product.groups * tile.left_itemsize
+        row_bytes += plane_bytes * outputs
         groups = max(cpu.level2_bytes // row_bytes // tile.rows, _FEWEST_GROUPS)
         panel_block = panels
     else:

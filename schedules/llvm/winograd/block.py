@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from tvm import tirx
 from tvm.ir import Expr
 
-from schedules.kernel.code import Code
 from schedules.kernel.knobs import Knobs
+from schedules.kernel.writer import Kernel
 from schedules.llvm.gemm.register_tile import Tile
-from schedules.llvm.winograd.transforms import Planes
+from schedules.llvm.winograd.planes import Planes
 from schedules.patterns.product import Product
+from schedules.patterns.winograd_stages import WinogradStages
 from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, least, shape_of, volume
 
 
@@ -17,8 +18,9 @@ from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, least, shap
 class Block:
     """Its tiles' inputs start at row `first_slot` of `spread`."""
 
-    product: Product
+    stages: WinogradStages
     tile: Tile
+    first_tile: Size
     spread: Planes
     first_slot: Size
     row_count: Size
@@ -26,6 +28,10 @@ class Block:
     first_panel: Size
     panel_count: Size
     sums: Planes
+
+    @property
+    def product(self) -> Product:
+        return self.stages.product
 
     def first_channel(self, panel: Expr) -> Size:
         """Where the inputs of that panel's group start."""
@@ -38,20 +44,28 @@ class Block:
         size = volume(shape_of(self.product.panels)[-2:])
         return (plane * self._panels + self.first_panel + panel) * size
 
-    def multiply(self, code: Code, knobs: Knobs, groups: Size, typical_groups: int) -> None:
+    def multiply(self, kernel: Kernel, knobs: Knobs, groups: Size, typical_groups: int) -> None:
         """Each plane of `spread` times its panels, into `sums`, in `groups` of the tile's rows."""
+        code = kernel.code
         tile, spread, sums = self.tile, self.spread, self.sums
         depth = self.product.depth
         planes = volume(self.product.batch)
         with code.loops([planes, self.panel_count, groups]) as (plane, panel, group):
             first_channel = self.first_channel(panel)
 
+            def slot_of(row: Expr) -> Size:
+                return self.first_slot + least(group * tile.rows + row, self.row_count - 1)
+
             def left(row: Expr, k: Shape) -> Expr:
-                at = self.first_slot + least(group * tile.rows + row, self.row_count - 1)
-                return code.load(spread.memory, spread.at(plane, at, first_channel + k[0]))
+                at = spread.at(plane, slot_of(row), first_channel + k[0])
+                return code.load(spread.memory, at)
 
             def store(row: Expr, column: Expr, total: Expr) -> None:
                 at = sums.at(plane, group * tile.rows + row, panel * tile.width + column)
+                if self.stages.is_integer:
+                    output = (self.first_panel + panel) * tile.width + column
+                    total = total.astype("float32") * spread.step(code, plane, slot_of(row))
+                    total *= self.column_step(kernel, plane, output)
                 code.store(sums.memory, at, total)
 
             # After the last panel comes the next plane's first.
@@ -60,6 +74,10 @@ class Block:
             prefetch = tile.panel_fetcher(code, ahead, depth, group, typical_groups)
             own = self.weights, code.let(self.panel_start(plane, panel))
             tile.multiply(code, knobs, depth, left, own, prefetch, store)
+
+    def column_step(self, kernel: Kernel, plane: Expr, output: Expr) -> Expr:
+        outputs = self.product.columns
+        return kernel.code.load(kernel.stored(self.stages.column_steps), plane * outputs + output)
 
     @property
     def _panels(self) -> int:

@@ -5,7 +5,8 @@ from typing import Any
 
 from schedules.kernel.estimate import estimate
 from schedules.llvm.cpu import Cpu
-from schedules.patterns.product import Product, ProductTypes
+from schedules.llvm.gemm.instructions import FLOATS
+from schedules.patterns.product import Product
 from topi_ext.language.implementations import Implementation
 from topi_ext.language.sizes import ceil_div
 
@@ -14,7 +15,6 @@ _UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: pref
 _WORTH_ITS_ROUNDING = 1.1  # F(6,3) rounds four times as much as F(4,3)
 # Narrow layers gain least from it, and come early, where the rest of a network amplifies errors.
 _NARROWEST_FOR_TILES_OF_6 = 128
-_GUARDED = ProductTypes("float32", "float32", "float32")  # the guard's limits are for these
 
 
 def ranked(
@@ -34,8 +34,10 @@ def ranked(
 
 def can_run(product: Product, cpu: Cpu) -> bool:
     """For the product of the plain formula, or of Winograd's: they have the same channels."""
-    if product.types != _GUARDED:
-        return False
+    return product.types == FLOATS and has_whole_vectors(product, cpu)
+
+
+def has_whole_vectors(product: Product, cpu: Cpu) -> bool:
     lanes = cpu.lanes(product.types.total)
     channels = product.depth[-1]
     keeps_groups_apart = product.groups == 1 or channels % lanes == 0

@@ -7,16 +7,20 @@ Channels count by their gains, so that one which the filters ignore hides nothin
 """
 
 import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from tvm import tirx
+from tvm import te, tirx
 from tvm.ir import Expr
 
 from schedules.kernel.code import Code, Variable
 from schedules.kernel.knobs import Knobs
-from schedules.llvm.loops import keep_rolled, vector_start, vector_width
+from schedules.llvm.gemm.instructions import FLOATS, FMA
+from schedules.llvm.loops import keep_rolled, sum_of_lanes, vector_start, vector_width, zeros
 from schedules.llvm.winograd.block import Block
-from schedules.llvm.winograd.transforms import Planes, Transforms
+from schedules.llvm.winograd.planes import Planes
+from schedules.llvm.winograd.transforms import Transforms
 from schedules.patterns.product import Product
 from topi_ext.language.expressions import let
 from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of, volume
@@ -53,12 +57,18 @@ def unpack_gains(transforms: Transforms) -> tirx.Buffer:
     """Each input channel's, side by side."""
     kernel, product = transforms.nest.kernel, transforms.product
     (inputs,) = product.depth
-    rows = shape_of(product.panels)[-2]
-    matrix = unpack_panels(product.panels, replaced(shape_of(product.matrix), 2, rows), 2)
-    gains = kernel.workspace(inputs * product.groups, product.types.total)
+
+    def gain(channel: Expr) -> Expr:
+        if transforms.stages.is_integer:
+            return let([transforms.stages.balance(channel)], lambda balance: balance * balance)
+        rows = shape_of(product.panels)[-2]
+        matrix = unpack_panels(product.panels, replaced(shape_of(product.matrix), 2, rows), 2)
+        return gain_of(matrix, inputs, channel)
+
+    gains = kernel.workspace(inputs * product.groups, "float32")
     with kernel.code.loop(inputs * product.groups) as channel:
         keep_rolled(kernel.code)
-        kernel.code.store(gains, channel, kernel.evaluate(gain_of(matrix, inputs, channel), {}))
+        kernel.code.store(gains, channel, kernel.evaluate(gain(channel), {}))
     return gains
 
 
@@ -85,7 +95,13 @@ class Guard:
         code.store(self.ways, slot, way)
         with code.branch(tirx.NE(way, _Way.DIRECT.value)):
             self.transforms.write_input(tile, spread, slot)
-        with code.branch(way.equal(_Way.DIRECT.value)), code.loop(self.side**2) as pixel:
+        if spread.steps is None:
+            with code.branch(way.equal(_Way.DIRECT.value)):
+                self._copy_patch(place, spread, slot)
+
+    def _copy_patch(self, place: Shape, spread: Planes, slot: Size) -> None:
+        code = self.code
+        with code.loop(self.side**2) as pixel:
             width = self._width(spread.channels)
             with code.loop(ceil_div(spread.channels, width)) as step:
                 keep_rolled(code)
@@ -105,8 +121,8 @@ class Guard:
         """The plain formula for the direct tiles, into one plane of sums for each output pixel."""
         code = self.code
         size = self.side - 2
-        tile = replace(block.tile, rows=_PIXELS_AT_ONCE)
-        spread, sums = block.spread, block.sums
+        tile = replace(block.tile, rows=_PIXELS_AT_ONCE, instruction=FMA, types=FLOATS)
+        sums = block.sums
         depth = [3, 3, *block.product.depth]
         taps = code.allocate(volume(depth) * tile.width, tile.dtype, "global")
         with code.loop(block.panel_count) as panel:
@@ -115,13 +131,14 @@ class Guard:
             with (
                 code.loop(block.row_count) as row,
                 code.branch(self._goes(_Way.DIRECT, block, row)),
+                self._pixels_of(block, row) as (spread, slot),
                 code.loop(size**2 // tile.rows) as part,
             ):
 
                 def left(offset: Expr, k: Shape) -> Expr:
                     pixel = part * tile.rows + offset
                     plane = (pixel // size + k[0]) * self.side + pixel % size + k[1]
-                    at = spread.at(plane, block.first_slot + row, first_channel + k[2])
+                    at = spread.at(plane, slot, first_channel + k[2])
                     return code.load(spread.memory, at)
 
                 def store(offset: Expr, column: Expr, total: Expr) -> None:
@@ -157,6 +174,16 @@ class Guard:
                             value = code.load(sums.memory, sums.at(plane, row, step * lanes + lane))
                             nest.store([n, down, across, first + step * lanes + lane], value)
 
+    @contextmanager
+    def _pixels_of(self, block: Block, row: Expr) -> Iterator[tuple[Planes, Size]]:
+        """Planes of int16 cannot hold them, so they are fetched again."""
+        if block.spread.steps is None:
+            yield block.spread, block.first_slot + row
+            return
+        pixels = self.transforms.one_tile()
+        self._copy_patch(self.transforms.locate(block.first_tile + row), pixels, 0)
+        yield pixels, 0
+
     def _goes(self, way: _Way, block: Block, row: Expr) -> Expr:
         return self.code.load(self.ways, block.first_slot + row).equal(way.value)
 
@@ -188,7 +215,7 @@ class Guard:
         """Of one square. Some channels may count twice."""
         code = self.code
         width = self._width(channels, _TOTALS)
-        totals = self._zeros(width)
+        totals = zeros(code, width)
         with code.loops([2, 2]) as (i, j):
             keep_rolled(code)
             with code.loop(ceil_div(channels, width)) as step:
@@ -197,31 +224,41 @@ class Guard:
                     value = self._read(top + i, left + j, place, start + lane)
                     energy = let([value], lambda v: v * v) * code.load(self.gains, start + lane)
                     code.store(totals, lane, energy + code.load(totals, lane))
-        return self._sum(totals, width)
+        return sum_of_lanes(code, totals, width)
 
     def _note_if_flat(self, place: Shape, channels: int, way: Variable) -> None:
         code = self.code
         width = self._width(channels)
-        gaps = self._zeros(width)
+        gaps = zeros(code, width)
         with code.loops([self.side, self.side, ceil_div(channels, width)]) as (i, j, step):
             keep_rolled(code)
             start = vector_start(code, step, width, channels)
             with code.vector(width) as lane:
                 gap = self._read(i, j, place, start + lane) - self._read(0, 0, place, start + lane)
                 code.store(gaps, lane, tirx.abs(gap) + code.load(gaps, lane))
-        with code.branch(self._sum(gaps, width) <= 0):
+        with code.branch(sum_of_lanes(code, gaps, width) <= 0):
             way.set(constant(_Way.FLAT.value, "int32"))
 
     def _restore_taps(self, block: Block, panel: Expr, taps: tirx.Buffer) -> None:
         """One panel of the plain weights. To keep them all would make the file a third larger."""
         code = self.code
-        matrix = block.product.matrix
+        kernel = self.transforms.nest.kernel
+        matrix = te.placeholder(block.product.matrix.shape, "float32")
         width = block.tile.width
         (depth,) = block.product.depth
 
         def transformed(at: Shape) -> Expr:
-            start = block.panel_start(at[0] * self.side + at[1], panel)
-            return code.load(block.weights, start + at[2] * width + at[3])
+            i, j, k, column = at
+            plane = i * self.side + j
+            start = block.panel_start(plane, panel)
+            if not block.stages.is_integer:
+                return code.load(block.weights, start + k * width + column)
+            terms = block.tile.instruction.terms
+            offset = (k // terms * width + column) * terms + k % terms
+            integer = code.load(block.weights, start + offset).astype("float32")
+            output = (block.first_panel + panel) * width + column
+            step = block.column_step(kernel, plane, output)
+            return integer * step * kernel.read(block.stages.balance, k)
 
         plain = restore_weight(matrix)
         given = {key_of(matrix): transformed}
@@ -229,7 +266,7 @@ class Guard:
             keep_rolled(code)
             with code.vector(block.tile.lanes) as lane:
                 column = vector * block.tile.lanes + lane
-                value = self.transforms.nest.kernel.value(plain, [i, j, k, column], given)
+                value = kernel.value(plain, [i, j, k, column], given)
                 code.store(taps, ((i * 3 + j) * depth + k) * width + column, value)
 
     def _sum_first_output(self, sums: Planes, row: Expr, count: Size) -> None:
@@ -250,16 +287,3 @@ class Guard:
 
     def _width(self, channels: int, vectors: int = 1) -> int:
         return vector_width(channels, vectors * self.transforms.lanes, self.transforms.lanes)
-
-    def _zeros(self, width: int) -> tirx.Buffer:
-        memory = self.code.allocate(width, "float32")
-        with self.code.vector(width) as lane:
-            self.code.store(memory, lane, constant(0, "float32"))
-        return memory
-
-    def _sum(self, memory: tirx.Buffer, width: int) -> Expr:
-        code = self.code
-        for half in (width >> n for n in range(1, width.bit_length())):
-            with code.vector(half) as lane:
-                code.store(memory, lane, code.load(memory, lane) + code.load(memory, half + lane))
-        return code.named(code.load(memory, 0))

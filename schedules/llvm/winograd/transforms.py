@@ -2,56 +2,55 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tvm import te, tirx
 from tvm.ir import Expr
 
 from schedules.kernel.nest import Nest
 from schedules.kernel.writer import Kernel
-from schedules.llvm.cpu import CACHE_LINE
 from schedules.llvm.loops import vector_start, vector_width
 from schedules.llvm.prefetch import fetch_reads, fetch_result
+from schedules.llvm.winograd.planes import Planes
 from schedules.patterns.product import Product
 from schedules.patterns.winograd_stages import WinogradStages, source_of
 from topi_ext.language.expressions import dtype_of
-from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of, unravel
+from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, shape_of, unravel, volume
 from topi_ext.language.stage import key_of
 
 Lanes = Callable[[Expr], Expr]  # a vector, as the value in each lane
 
 
 @dataclass(frozen=True)
-class Planes:
-    """One (tiles, channels) matrix for each position in a tile."""
-
-    memory: tirx.Buffer
-    tiles: Size
-    channels: int
-
-    @staticmethod
-    def stride(tiles: Size, channels: int) -> Size:
-        return tiles * channels + CACHE_LINE // 4  # so that the planes fall in different cache sets
-
-    def at(self, plane: Size, tile: Size, channel: Size) -> Size:
-        return plane * self.stride(self.tiles, self.channels) + tile * self.channels + channel
-
-
-@dataclass(frozen=True)
 class Transforms:
     nest: Nest
+    stages: WinogradStages
     lanes: int
     prefetches: bool  # whether each tile fetches what the next along the row needs
 
     @property
     def product(self) -> Product:
-        return WinogradStages(self.nest.stage).product
+        return self.stages.product
 
     @property
     def patches(self) -> te.Tensor:
-        return WinogradStages(self.nest.stage).patches
+        return self.stages.patches
 
     def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
         """All channels of a tile, into row `slot` of `spread`."""
+        if spread.steps is None:
+            self._write_floats(tile, spread, slot)
+            return
+        floats = self.one_tile()
+        self._write_floats(tile, floats, as_index(0))
+        spread.write_rounded(self.nest.kernel.code, slot, floats, self.lanes)
+
+    def one_tile(self) -> Planes:
+        allocate = partial(self.nest.kernel.code.allocate, scope="global")
+        channels = shape_of(self.patches)[-1]
+        return Planes.of(allocate, volume(self.product.batch), 1, channels, "float32")
+
+    def _write_floats(self, tile: Expr, spread: Planes, slot: Expr) -> None:
         kernel, code = self.nest.kernel, self.nest.kernel.code
         patches = self.patches
         side = self.product.batch[0]
@@ -68,9 +67,12 @@ class Transforms:
             def write(i: Expr, j: Expr, value: Lanes) -> None:
                 with code.vector(width) as lane:
                     at = spread.at(i * side + j, slot, start + lane)
-                    code.store(spread.memory, at, value(lane))
+                    element = value(lane)
+                    if self.stages.is_integer:
+                        element *= kernel.read(self.stages.balance, start + lane)
+                    code.store(spread.memory, at, element)
 
-            _both_ways(kernel, self.product.left_source(), width, read, write)
+            _both_ways(kernel, self.stages.spread, width, read, write)
 
     def write_output(self, tile: Expr, first: Expr, count: Size, sums: Planes, slot: Expr) -> None:
         """`count` channels of a tile from `first` on, out of row `slot` of `sums`."""
