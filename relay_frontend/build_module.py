@@ -3,45 +3,31 @@
 Every frontend goes this way, as far as it needs: `lower`, `build_unprepared`, `build_artifact`.
 """
 
-import logging
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import tvm
-from tvm.target import Target
 
+from relay_frontend.accuracy.asked_ceilings import asked_of
+from relay_frontend.accuracy.narrow_build import NarrowBuild
+from relay_frontend.accuracy.samples import Call
 from relay_frontend.emit.ir_dump import IrDump
-from relay_frontend.emit.kernel_costs import kernel_info
-from relay_frontend.emit.library import library_of, probes_for
-from relay_frontend.emit.write_relax import Function, write_relax
+from relay_frontend.emit.write_artifact import Lowered, write_artifact, write_unprepared
 from relay_frontend.emit.write_signature import signature_of
-from relay_frontend.graph.ir import Value
+from relay_frontend.graph.ir import Graph
 from relay_frontend.graph.read_relax import read_relax
 from relay_frontend.runtime.artifact import Artifact, Preparation
-from relay_frontend.runtime.execution.library import prepared_weights
 from relay_frontend.runtime.model import Model
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.transform.pipeline import run_phases
 from schedules.planning.options import BuildOptions
+from schedules.planning.precision_request import Precision
 from schedules.records.history import Logs
-from schedules.targets import TargetLike, machine_of
-
-_log = logging.getLogger("topi_ext")
+from schedules.targets import TargetLike
 
 Params = Mapping[str, Any]  # weights by name, as arrays of any library
-
-
-@dataclass(frozen=True)
-class Lowered:
-    """A model as calls of scheduled kernels: all but its machine code."""
-
-    signature: Signature
-    weights: Mapping[Value, np.ndarray]  # what `prepare` takes
-    prepare: Function
-    main: Function
 
 
 def build(
@@ -52,52 +38,47 @@ def build(
     tuning_records: Logs | None = None,
     dump_ir: str | os.PathLike[str] | None = None,
     winograd: bool = True,
+    precision: Precision | None = None,
+    calibration: Iterable[Any] | None = None,
+    max_error: float | None = None,
 ) -> Model:
     """Compile `mod`, with the parameters that `params` names as constant weights.
 
     `tuning_records` is a log's path or several, and `()` means none. `None` means the log of an
-    enclosing `autotvm.apply_history_best`, or else the shipped logs.
+    enclosing `autotvm.apply_history_best`, or else the shipped logs. `precision`, `calibration`
+    and `max_error` are as for `compile`, but with no `calibration` no error is measured.
     """
-    options = BuildOptions.of(target, tuning_records, winograd=winograd, dump_ir=dump_ir)
+    options = BuildOptions.of(
+        target,
+        tuning_records,
+        winograd=winograd,
+        dump_ir=dump_ir,
+        precision=precision,
+        calibration=calibration,
+        max_error=max_error,
+    )
     return Model(build_artifact(mod, params or {}, options))
 
 
-def build_artifact(mod: tvm.IRModule, params: Params, options: BuildOptions) -> Artifact:
-    artifact, preparation = build_unprepared(mod, params, options)
-    return replace(artifact, weights=prepared_weights(preparation))
+def build_artifact(
+    mod: tvm.IRModule, params: Params, options: BuildOptions, example: Call | None = None
+) -> Artifact:
+    """A narrow build with no calibration measures its error on the `example`."""
+    dump = IrDump(options.dump_ir)
+    graph, signature = _read(mod, params, dump)
+    if asked := asked_of(mod, graph, options.precision):
+        return NarrowBuild(graph, signature, asked, options, dump, example).artifact()
+    graph = run_phases(graph, options, last="precision", after_each=dump)
+    return write_artifact(graph, signature, options, dump)
 
 
 def build_unprepared(
     mod: tvm.IRModule, params: Params, options: BuildOptions, *, do_weights_change: bool = False
 ) -> tuple[Artifact, Preparation]:
-    """An artifact with no weights, and what makes them from `params` or their later values."""
-    target = options.target
+    """In float32: an artifact with no weights, and what makes them from `params` or later ones."""
     dump = IrDump(options.dump_ir)
     lowered = lower(mod, params, options, dump, do_weights_change=do_weights_change)
-    prepare, main = lowered.prepare, lowered.main
-    artifact = Artifact(
-        library=b"",
-        weights=(),
-        signature=lowered.signature,
-        machine=machine_of(target),
-        kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
-        faults=tuple(main.faults),
-    )
-    probes = [probes_for(target)]
-    library = library_of(main, target, probes, "compiling", dump, artifact.replays)
-    preparing = options.preparing if do_weights_change else _unoptimised(options.preparing)
-    preparation = Preparation(
-        library=library_of(prepare, preparing, (), "packing weights", IrDump(None)),
-        weights=tuple(lowered.weights.values()),
-        names=tuple(value.name for value in lowered.weights),
-        faults=tuple(prepare.faults),
-    )
-    return replace(artifact, library=library), preparation
-
-
-def _unoptimised(target: Target) -> Target:
-    """For code that runs once: LLVM's passes take seconds, and save it milliseconds."""
-    return Target({**target.export(), "opt-level": 0})
+    return write_unprepared(lowered, options, dump)
 
 
 def lower(
@@ -108,12 +89,14 @@ def lower(
     *,
     do_weights_change: bool = False,
 ) -> Lowered:
-    graph = replace(read_relax(mod, params), do_weights_change=do_weights_change)
+    graph, signature = _read(mod, params, dump)
+    graph = replace(graph, do_weights_change=do_weights_change)
+    graph = run_phases(graph, options, last="precision", after_each=dump)
+    return Lowered.of(graph, signature, options, dump)
+
+
+def _read(mod: tvm.IRModule, params: Params, dump: IrDump) -> tuple[Graph, Signature]:
+    graph = read_relax(mod, params)
     signature = signature_of(mod, graph)
     dump("import", mod)
-    graph = run_phases(graph, options, after_each=dump)
-    prepare, main = write_relax(graph, options.target)
-    dump("calls", tvm.IRModule({"prepare": prepare.function, "main": main.function}))
-    dump("kernels", tvm.IRModule(main.kernels))
-    _log.info("%d kernel calls, of %d distinct kernels", len(main.calls), len(main.kernels))
-    return Lowered(signature, graph.weights, prepare, main)
+    return graph, signature

@@ -33,6 +33,7 @@ LAYERS = {
         "precision",
         "transform",
         "emit",
+        "accuracy",
         "build_module",
         "autotvm pytorch",
         "frontend",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
+from relay_frontend.accuracy.samples import Call
 from relay_frontend.build_module import build_artifact
 from relay_frontend.pytorch.capture.program import Capture, capture, examples
 from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
@@ -19,6 +20,7 @@ from relay_frontend.pytorch.internals import tree_leaves
 from relay_frontend.runtime.model import Model
 from relay_frontend.runtime.signature import Signature
 from schedules.planning.options import BuildOptions
+from schedules.planning.precision_request import Precision
 from schedules.records.history import Logs
 from schedules.targets import TargetLike
 
@@ -60,18 +62,43 @@ def compile(
     dump_ir: str | PathLike[str] | None = None,
     winograd: bool = True,
     custom_convert_map: CustomConverters | None = None,
+    precision: Precision | None = None,
+    calibration: Iterable[Any] | None = None,
+    max_error: float | None = None,
 ) -> Model:
     """Compile a module, a function, TorchScript or an `ExportedProgram`, which is left as it was.
 
     `example_args` is a tuple of tensors or NumPy arrays, and `dynamic_shapes` is spelled as for
     `torch.export.export`. `tuning_records` is a log's path or several; `None` means the shipped
     logs and `()` none. `dump_ir` is a folder for the IR after each phase.
+
+    `precision` is how much a layer may round: "float32", "high", "float16", "bfloat16", "int8", or
+    a dict of those by the layers' names. `calibration` has typical arguments, which int8 needs.
+    Layers are widened until the error on those, or else on the example, is within `max_error`.
     """
-    options = BuildOptions.of(target, tuning_records, winograd=winograd, dump_ir=dump_ir)
+    options = BuildOptions.of(
+        target,
+        tuning_records,
+        winograd=winograd,
+        dump_ir=dump_ir,
+        precision=precision,
+        calibration=calibration,
+        max_error=max_error,
+    )
     mod, params = import_model(
         module, example_args, example_kwargs, dynamic_shapes, custom_convert_map
     )
-    return Model(build_artifact(mod, params, options))
+    example = example_of(module, example_args, example_kwargs)
+    return Model(build_artifact(mod, params, options, example))
+
+
+def example_of(
+    module: Any, example_args: Sequence[Any] | None, example_kwargs: dict[str, Any] | None
+) -> Call | None:
+    """The one that is given, or else the one that an `ExportedProgram` keeps."""
+    if example_args is not None or example_kwargs is not None:
+        return example_args or (), example_kwargs or {}
+    return module.example_inputs if isinstance(module, ExportedProgram) else None
 
 
 def import_model(

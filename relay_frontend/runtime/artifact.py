@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from relay_frontend.runtime.precision_table import PrecisionRecord
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.vision.preprocessing import Preprocessing
 from schedules.host.machine import Machine
@@ -40,6 +41,7 @@ class Artifact:
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
+    precision: PrecisionRecord | None = None  # None: a plain float32 build
 
     @property
     def replays(self) -> bool:

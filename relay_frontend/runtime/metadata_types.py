@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relay_frontend.runtime.artifact import KernelInfo
+from relay_frontend.runtime.precision_table import PrecisionRecord
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.runtime.structure import Tree
 from schedules.host.machine import Machine
@@ -26,6 +27,7 @@ class Metadata:
     preprocessing: dict[str, Any] | None
     labels: tuple[str, ...] | None
     random_weights: bool = False
+    precision: PrecisionRecord | None = None
 
     def __post_init__(self) -> None:
         for tree, tensors in (

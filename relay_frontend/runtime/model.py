@@ -6,6 +6,7 @@ from typing import Any
 
 from relay_frontend.runtime import arrays, model_file, structure
 from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.precision_table import PrecisionRecord, PrecisionTable
 from relay_frontend.runtime.profile import Profile
 from relay_frontend.runtime.runner import Runner
 from relay_frontend.runtime.signature import TensorInfo
@@ -30,6 +31,11 @@ class Model:
     def outputs(self) -> tuple[TensorInfo, ...]:
         """The name, shape and dtype of each output tensor."""
         return self._signature.outputs
+
+    @property
+    def precision(self) -> PrecisionTable:
+        """Each layer's arithmetic, and the outputs' measured `error`."""
+        return PrecisionTable(self._runner.artifact.precision or PrecisionRecord())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the model. The outputs are torch tensors if any input is one, else NumPy arrays."""

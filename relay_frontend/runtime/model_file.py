@@ -110,6 +110,7 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
         "preprocessing": artifact.preprocessing and dataclasses.asdict(artifact.preprocessing),
         "labels": artifact.labels,
         **({"random_weights": True} if artifact.random_weights else {}),
+        **({"precision": dataclasses.asdict(artifact.precision)} if artifact.precision else {}),
     }
 
 
@@ -171,6 +172,7 @@ def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
         preprocessing=None if settings is None else Preprocessing.from_settings(settings),
         labels=metadata.labels,
         random_weights=metadata.random_weights,
+        precision=metadata.precision,
     )
 
 

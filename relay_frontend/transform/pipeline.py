@@ -34,14 +34,15 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
 def run_phases(
     graph: Graph,
     options: BuildOptions,
-    last: str | None = None,
+    *,
+    first: str = "simplify",
+    last: str = "plan",
     after_each: Callable[[str, Graph], None] = lambda phase, graph: None,
 ) -> Graph:
-    """The graph after every phase, or after those up to and including `last`."""
-    for phase, passes in GRAPH_PHASES.items():
-        for graph_pass in passes:
+    """The graph after the phases from `first` to `last`, both included."""
+    phases = list(GRAPH_PHASES)
+    for phase in phases[phases.index(first) : phases.index(last) + 1]:
+        for graph_pass in GRAPH_PHASES[phase]:
             graph = graph_pass(graph, options)
         after_each(phase, graph)
-        if phase == last:
-            break
     return graph
