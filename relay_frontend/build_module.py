@@ -1,6 +1,6 @@
 """From a Relax module and its weights to a model that runs and saves.
 
-Every frontend goes this way, as far as it needs: `lower`, `build_unprepared`, `build_artifact`.
+Every frontend goes this way, as far as it needs.
 """
 
 import os
@@ -70,6 +70,16 @@ def build_artifact(
         return NarrowBuild(graph, signature, asked, options, dump, example).artifact()
     graph = run_phases(graph, options, last="precision", after_each=dump)
     return write_artifact(graph, signature, options, dump)
+
+
+def narrowed_graph(
+    mod: tvm.IRModule, params: Params, options: BuildOptions, example: Call | None = None
+) -> Graph:
+    """The graph that `build_artifact` compiles, after the phase "precision"."""
+    graph, signature = _read(mod, params, IrDump(None))
+    if asked := asked_of(mod, graph, options.precision):
+        return NarrowBuild(graph, signature, asked, options, IrDump(None), example).graph()
+    return run_phases(graph, options, last="precision")
 
 
 def build_unprepared(

@@ -55,11 +55,16 @@ class Asked:
 
 def asked_of(mod: tvm.IRModule, graph: Graph, request: PrecisionRequest) -> Asked | None:
     """None for a plain float32 build."""
-    notes = mod["main"].attrs
-    by_model = json.loads(str(notes["rounding"])) if notes and "rounding" in notes else {}
+    by_model = own_rounding(mod)
     if request.ceilings == {"": "float32"} or not (request.ceilings or by_model):
         return None
     return Asked(request.ceilings, by_model, frozenset(node.layer for node in graph.nodes))
+
+
+def own_rounding(mod: tvm.IRModule) -> dict[str, str]:
+    """The 16-bit type of each layer that has one in the model itself."""
+    notes = mod["main"].attrs
+    return dict(json.loads(str(notes["rounding"]))) if notes and "rounding" in notes else {}
 
 
 def with_own_names(graph: Graph) -> tuple[Graph, dict[str, str]]:

@@ -7,10 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from relay_frontend.accuracy.local_build import built_here
 from relay_frontend.accuracy.output_error import OutputError
 from relay_frontend.accuracy.spool import Spool
-from relay_frontend.emit.ir_dump import IrDump
-from relay_frontend.emit.write_artifact import write_artifact
 from relay_frontend.graph.ir import Graph, LayerArithmetic
 from relay_frontend.precision.calibration import Calibration
 from relay_frontend.precision.ceilings import CEILINGS
@@ -18,7 +17,6 @@ from relay_frontend.precision.rounding_noise import noise_gains, with_noise
 from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.runner import Runner
 from relay_frontend.runtime.signature import Signature, TensorInfo
-from relay_frontend.transform.pipeline import run_phases
 from schedules.planning.options import BuildOptions
 
 _T = TypeVar("_T")
@@ -27,6 +25,7 @@ _log = logging.getLogger("topi_ext")
 # Each layer's sensitivity takes a run of each of a few samples: about this many elements in all.
 _PROBED_ELEMENTS = 600_000
 _MOST_PROBED = 8
+_EXAMPLE = "a narrow build measures its error on the example, which fails"
 
 
 class Float32Runs:
@@ -43,7 +42,7 @@ class Float32Runs:
         self._graph = graph
         self._signature = signature
         self._samples = samples
-        self._options = replace(options, target=options.preparing, narrowing=None)
+        self._options = options
         self._outputs = Spool()
         calibration = Calibration(graph, calibrated)
         runner = self._runner(calibration.graph, signature)
@@ -51,7 +50,9 @@ class Float32Runs:
             try:
                 self._outputs.append(calibration.add(runner.run(samples[place])))
             except ValueError as error:
-                raise ValueError(f"calibration sample {place}: {error}") from None
+                is_example = options.precision.calibration is None
+                name = _EXAMPLE if is_example else f"calibration sample {place}"
+                raise ValueError(f"{name}: {error}") from None
         self.statistics = calibration.statistics()
 
     def error_of(self, artifact: Artifact) -> float | None:
@@ -90,8 +91,7 @@ class Float32Runs:
         return np.linspace(0, len(self._samples) - 1, max(count, 1), dtype=int).tolist()
 
     def _runner(self, graph: Graph, signature: Signature) -> Runner:
-        graph = run_phases(graph, self._options, first="precision", last="precision")
-        return Runner(write_artifact(graph, signature, self._options, IrDump(None)))
+        return Runner(built_here(graph, signature, self._options))
 
 
 def _outputs_if_any(runner: Runner, tensors: Sequence[np.ndarray]) -> list[np.ndarray] | None:

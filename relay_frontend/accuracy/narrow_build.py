@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from relay_frontend.accuracy.asked_ceilings import Asked, with_own_names
 from relay_frontend.accuracy.float32_runs import Float32Runs
+from relay_frontend.accuracy.local_build import built_here
 from relay_frontend.accuracy.samples import Call, calibration_samples, example_samples
 from relay_frontend.accuracy.widening import AIMS, widened
 from relay_frontend.emit.ir_dump import IrDump
@@ -63,7 +64,7 @@ class NarrowBuild:
 
     def graph(self) -> Graph:
         """After the phase "precision", as `artifact` would compile it."""
-        if self._limit == math.inf:
+        if self._limit == math.inf:  # then nothing need be measured
             return self._narrowed(self._ceilings).graph
         return self._settled().graph
 
@@ -114,9 +115,9 @@ class NarrowBuild:
             artifact = self._built(trial.graph)
             return replace(trial, error=float32.error_of(artifact), artifact=artifact)
         narrowing = replace(trial.narrowing, chosen_for=self._options.target)
-        here = replace(self._options, target=self._options.preparing, narrowing=narrowing)
-        graph = run_phases(self._graph, here, first="precision", last="precision")
-        stand_in = write_artifact(graph, self._signature, here, IrDump(None))
+        stand_in = built_here(
+            self._graph, self._signature, replace(self._options, narrowing=narrowing)
+        )
         return replace(trial, error=float32.error_of(stand_in))
 
     def _runs_here(self) -> bool:

@@ -35,7 +35,7 @@ class OutputError:
         self._names = {place: info.name for place, info in judged.items()}
         self._sums = {place: np.zeros(2) for place in judged}  # of the difference, and the whole
         self._detections = 0
-        self._lost = 0
+        self._lost = 0.0
         self._drift = 0.0  # of those that are kept
 
     def add(self, got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> None:
@@ -49,6 +49,8 @@ class OutputError:
             self._detections += count
             self._lost += count - len(drifts)
             self._drift += sum(drifts)
+            if any(np.isnan(ours[key]).any() > np.isnan(theirs[key]).any() for key in places):
+                self._lost = math.inf
 
     def by_output(self) -> dict[str, float]:
         """Detections are left out if neither side has any."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,13 @@ import tvm
 from tvm import relax
 from tvm.target import Target
 
+from relay_frontend.accuracy.samples import Call
+from relay_frontend.build_module import narrowed_graph
 from relay_frontend.graph.ir import KernelCall
-from relay_frontend.graph.read_relax import read_relax
 from relay_frontend.transform.pipeline import run_phases
 from relay_frontend.transform.plan_kernels import allows_winograd
 from schedules.planning.options import BuildOptions
+from schedules.planning.precision_request import Precision, PrecisionRequest
 from schedules.targets import TargetLike
 from schedules.tuning.measuring.inputs import evaluated
 from schedules.tuning.task import Task, create, sizes_for
@@ -30,6 +32,9 @@ def extract_from_program(
     *,
     sizes: Mapping[str, int] | None = None,
     winograd: bool = True,
+    precision: Precision | None = None,
+    calibration: Iterable[Any] | None = None,
+    max_error: float | None = None,
 ) -> list[Task]:
     """A task for each distinct kernel that `relay.build` makes of the same arguments.
 
@@ -42,16 +47,28 @@ def extract_from_program(
         if len(relax.analysis.all_global_vars(mod)):
             raise ValueError("this function calls others of its module, so pass the whole module")
         mod = tvm.IRModule({"main": mod})
-    options = BuildOptions.of(target, tuning_records=(), winograd=winograd)
+    options = BuildOptions.of(
+        target,
+        tuning_records=(),
+        winograd=winograd,
+        precision=precision,
+        calibration=calibration,
+        max_error=max_error,
+    )
     return tasks_of(mod, params or {}, options, sizes or {})
 
 
 def tasks_of(
-    mod: tvm.IRModule, params: Mapping[str, Any], options: BuildOptions, sizes: Mapping[str, int]
+    mod: tvm.IRModule,
+    params: Mapping[str, Any],
+    options: BuildOptions,
+    sizes: Mapping[str, int],
+    example: Call | None = None,
 ) -> list[Task]:
-    graph = read_relax(mod, params)
+    graph = narrowed_graph(mod, params, options, example)
+    options = replace(options, precision=PrecisionRequest())  # a task has no use for the samples
     values = sizes_for([value.shape for value in graph.inputs], sizes)
-    graph = run_phases(graph, options, last="fuse")
+    graph = run_phases(graph, options, first="fuse", last="fuse")
     calls = [node for node in graph.nodes if isinstance(node, KernelCall)]
     weights = {value for call in calls for value in call.inputs if value.is_constant}
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)

@@ -2,15 +2,31 @@
 
 import argparse
 import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relay_frontend.cli import input_shapes
+from relay_frontend.cli import calibration_files, input_shapes, settings_files
 from relay_frontend.cli.terminal import show_progress
+from relay_frontend.runtime.signature import Signature
+from relay_frontend.vision.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
+    from relay_frontend.accuracy.samples import Call
     from relay_frontend.pytorch.sources import Source
     from schedules.planning.options import BuildOptions
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model, and how to build it."""
+
+    source: "Source"
+    examples: dict[str, Any]  # the keywords that describe its inputs
+    example: "Call | None"
+    options: "BuildOptions"
+    preprocessing: Preprocessing | None
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +66,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="never use Winograd convolution, which is faster but rounds more",
     )
+    parser.add_argument(
+        "--precision",
+        action="append",
+        metavar="[LAYER=]WORD",
+        help="how much a layer may round: float32 (the default), high, float16, bfloat16 or int8; "
+        "may be repeated, as in --precision int8 --precision head=float32",
+    )
+    parser.add_argument(
+        "--calibrate",
+        type=Path,
+        metavar="FOLDER|FILE.npz",
+        help="typical inputs, such as 100 photographs: int8 needs them, and errors are measured "
+        "on them",
+    )
+    parser.add_argument(
+        "--max-error",
+        type=float,
+        metavar="E",
+        help="widen layers until the outputs' error is within this; inf widens none "
+        "(default: by the precision)",
+    )
+    parser.add_argument(
+        "--preprocess",
+        type=Path,
+        metavar="FILE.json",
+        help="how a photograph becomes the input (default: as the model's library does it)",
+    )
 
 
 def add_tuning_records(parser: argparse.ArgumentParser) -> None:
@@ -72,20 +115,58 @@ def add_tuning_records(parser: argparse.ArgumentParser) -> None:
 
 def files_read(arguments: argparse.Namespace) -> list[Path | None]:
     logs = getattr(arguments, "tuning_records", None) or ()
-    return [Path(arguments.model), arguments.weights, *logs]
+    return [
+        Path(arguments.model),
+        arguments.weights,
+        arguments.preprocess,
+        arguments.calibrate,
+        *logs,
+    ]
 
 
-def build_options(arguments: argparse.Namespace) -> "BuildOptions":
-    """Make them before the model is loaded, so that a bad target or log fails at once."""
+def load_job(arguments: argparse.Namespace) -> Job:
+    """A bad target, log or file fails at once, before the model is loaded."""
+    own_steps = arguments.preprocess and settings_files.read_preprocessing(arguments.preprocess)
+    files = arguments.calibrate and calibration_files.files_in(arguments.calibrate)
+    options = _build_options(arguments, files)
+    source, examples = load_model(arguments)
+    preprocessing = own_steps or source.preprocessing
+    from relay_frontend.accuracy.samples import SampleFiles
+    from relay_frontend.pytorch.api import example_of
+
+    def read(signature: Signature) -> Iterator[calibration_files.Sample]:
+        named = with_typed_names(signature, arguments)
+        return calibration_files.samples_in(files, named, preprocessing)
+
+    if files:
+        request = replace(options.precision, calibration=SampleFiles(read))
+        options = replace(options, precision=request)
+    example = example_of(source.module, examples["example_args"], examples["example_kwargs"])
+    return Job(source, examples, example, options, preprocessing)
+
+
+def with_typed_names(signature: Signature, arguments: argparse.Namespace) -> Signature:
+    typed = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
+    return signature.renamed([info.name for info in typed]) if typed else signature
+
+
+def _build_options(arguments: argparse.Namespace, calibration: list[Path] | None) -> "BuildOptions":
     if not importlib.util.find_spec("torch"):  # said before TVM takes seconds to load
         raise ModuleNotFoundError("No module named 'torch'", name="torch")
     from schedules.planning.options import BuildOptions
 
+    entries = (text.rpartition("=") for text in arguments.precision or ())
+    precision = {layer: word for layer, _, word in entries}
+    if "int8" in precision.values() and not calibration:
+        raise ValueError("int8 needs --calibrate: a folder of typical photographs, or an .npz file")
     return BuildOptions.of(
         arguments.target,
         getattr(arguments, "tuning_records", ()),
         winograd=arguments.winograd,
         dump_ir=getattr(arguments, "dump_ir", None),
+        precision=precision,
+        calibration=calibration,
+        max_error=arguments.max_error,
     )
 
 

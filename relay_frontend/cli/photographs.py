@@ -41,6 +41,8 @@ class Photograph:
         if for_detector and preprocessing.crop is None and len(info.shape) >= 3:
             preprocessing = _fitted(preprocessing, image, *info.shape[-2:])
         pixels = preprocessing.apply(image)
+        if info.dtype in ("float16", "bfloat16"):
+            pixels = pixels.astype(info.dtype)
         return cls(image, preprocessing, pixels if len(info.shape) == pixels.ndim else pixels[None])
 
     def located(self, found: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -25,6 +25,7 @@ EXAMPLE = (
     "  topi-ext run resnet18.tvm --inputs photo.jpg --print-top 5 --print-time\n"
     "  topi-ext run maskrcnn.tvm --inputs photo.jpg --draw found.png"
 )
+_NEED_A_RUN = ("inputs", "outputs", "draw", "print_top", "print_time", "profile")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--profile", action="store_true", help="print each kernel's time")
     parser.add_argument(
+        "--print-precision",
+        action="store_true",
+        help="print each layer's arithmetic and the measured error; alone, it runs nothing",
+    )
+    parser.add_argument(
         "--threads", type=_positive, metavar="N", help="(default: every core that it may use)"
     )
 
@@ -78,6 +84,12 @@ def main(arguments: argparse.Namespace) -> int:
             "compile it with --pretrained or --weights FILE",
             arguments.file,
         )
+    if arguments.print_precision:
+        print(model.precision)
+        if not any(getattr(arguments, name) for name in _NEED_A_RUN):
+            return 0
+    elif runner.artifact.precision:
+        logging.getLogger("topi_ext").info(runner.artifact.precision.summary())
     labels = runner.artifact.labels
     tree = runner.artifact.signature.output_structure
     detections = detection_outputs(tree, [info.shape for info in model.outputs])

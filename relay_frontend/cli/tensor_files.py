@@ -30,12 +30,13 @@ def read_inputs(path: Path, inputs: Sequence[TensorInfo]) -> list[np.ndarray]:
         spellings.append([names[0].removesuffix("_0")])
     for keys in spellings:
         if found.keys() == set(keys):
-            return [found[key] for key in keys]
+            return [_as_input(found[key], info) for key, info in zip(keys, inputs)]
     raise ValueError(f"{path} holds the arrays {list(found)}, but the model takes {names}")
 
 
 def write_outputs(path: Path, outputs: Sequence[TensorInfo], values: Sequence[np.ndarray]) -> None:
     """Save an .npz or .npy file. `np.savez` would take an output named "file" for its argument."""
+    values = [v.astype("float32") if v.dtype.name == "bfloat16" else v for v in values]
     if path.suffix.lower() == ".npy":
         if len(values) != 1:
             names = [info.name for info in outputs]
@@ -47,6 +48,12 @@ def write_outputs(path: Path, outputs: Sequence[TensorInfo], values: Sequence[np
         for info, value in zip(outputs, values):
             with archive.open(f"{info.name}.npy", "w", force_zip64=True) as member:
                 np.save(member, value)
+
+
+def _as_input(array: np.ndarray, info: TensorInfo) -> np.ndarray:
+    """NumPy's files have no bfloat16, so float32 stands for it, both ways."""
+    is_stand_in = (array.dtype.name, info.dtype) == ("float32", "bfloat16")
+    return array.astype(info.dtype) if is_stand_in else array
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -52,13 +52,13 @@ def main(arguments: argparse.Namespace) -> int:
     written = [(arguments.output, None), (arguments.plot, None)]
     destinations.check(written, model_options.files_read(arguments))
     check_options(**options)
-    build_options = model_options.build_options(arguments)
 
-    source, examples = model_options.load_model(arguments)
+    job = model_options.load_job(arguments)
     from relay_frontend.autotvm.task import tasks_of
     from relay_frontend.pytorch.api import import_model
 
-    tasks = tasks_of(*import_model(source.module, **examples), build_options, dict(arguments.size))
+    mod, params = import_model(job.source.module, **job.examples)
+    tasks = tasks_of(mod, params, job.options, dict(arguments.size), job.example)
     tune(tasks, **options)
     print(f"to use it, compile with --tuning-records {arguments.output}")
     return 0

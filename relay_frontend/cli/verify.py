@@ -13,10 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    options = model_options.build_options(arguments)
-    source, examples = model_options.load_model(arguments)
+    job = model_options.load_job(arguments)
     from relay_frontend.pytorch.verify.compare import verify_with
 
-    report = verify_with(options, source.module, **examples)
+    report = verify_with(job.options, job.source.module, **job.examples)
     print(report)
     return 0 if report.ok else 1

@@ -16,7 +16,7 @@ Precision = str | Mapping[str, str]
 @dataclass(frozen=True, eq=False)
 class PrecisionRequest:
     ceilings: Mapping[str, str] = field(default_factory=dict)  # by the beginnings of layers' names
-    calibration: Iterable[Any] | None = None
+    calibration: Any = None  # samples, or the `SampleFiles` that a command names
     max_error: float | None = None
 
     @classmethod
@@ -31,6 +31,10 @@ class PrecisionRequest:
         if calibration is not None:
             _check_calibration(calibration)
         return cls(ceilings, calibration, None if max_error is None else _checked_limit(max_error))
+
+    @property
+    def is_narrow(self) -> bool:
+        return narrowest(self.ceilings.values()) != "float32"
 
 
 def narrowest(precisions: Iterable[str]) -> str:

@@ -40,6 +40,11 @@ def compile_graph(
         return default_partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
 
     def for_forward(graph: GraphModule, _: Any) -> Stage:
+        if returned and checked.build.precision.is_narrow:
+            raise ValueError(
+                f"precision={checked.build.precision.ceilings['']!r} is for inference, but this "
+                "call needs gradients; call it under torch.no_grad(), or leave the option out"
+            )
         weights.update(_weights_of(graph))
         return Stage(graph, weights, checked, "forward" if returned else "inference", *returned)
 

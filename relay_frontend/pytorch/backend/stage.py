@@ -8,6 +8,7 @@ import contextlib
 import copy
 import re
 import threading
+import warnings
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Literal
 
@@ -25,6 +26,8 @@ from relay_frontend.pytorch.nodes import operator_name
 
 # From the arguments, the model's results and the symbols' values.
 Output = Callable[[Sequence[Any], Sequence[Any], Sizes], Any]
+
+_MOST_SETS_OF_WEIGHTS = 4  # modules of one class may share a graph, each with its own
 
 
 class Stage:
@@ -75,15 +78,26 @@ class Stage:
         return [output(args, results, sizes) for output in self._outputs]
 
     def _variant(self, args: Sequence[Any]) -> Variant:
-        """Another is built only if our kernels need more of the sizes than TorchDynamo checks."""
-        if not (variant := next((v for v in self._variants if v.accepts(args)), None)):
-            orders = list(self._results.values())
-            is_training = self._kind != "inference"
-            with _naming_layers(self._module.graph):
-                variant = Variant(
-                    self._module, args, self._weights, orders, self._options, is_training
-                )
-            self._variants.append(variant)
+        """Another is built if our kernels need more of the sizes than TorchDynamo checks, or if
+        narrow weights have changed.
+        """
+        fitting = []
+        for variant in self._variants:
+            if variant.accepts(args):
+                if variant.suits_weights(args):
+                    return variant
+                fitting.append(variant)
+        if len(fitting) >= _MOST_SETS_OF_WEIGHTS:
+            warnings.warn(
+                "the weights keep changing, and at a narrow precision each change compiles again",
+                stacklevel=1,
+            )
+            self._variants.remove(fitting[0])
+        orders = list(self._results.values())
+        is_training = self._kind != "inference"
+        with _naming_layers(self._module.graph):
+            variant = Variant(self._module, args, self._weights, orders, self._options, is_training)
+        self._variants.append(variant)
         return variant
 
     def _output(self, node: Any, is_saved: bool) -> Output:

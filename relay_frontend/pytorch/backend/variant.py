@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.export import Dim
 from torch.fx import GraphModule
 
-from relay_frontend.build_module import build_unprepared
+from relay_frontend.build_module import build_artifact, build_unprepared
 from relay_frontend.pytorch.api import import_model
+from relay_frontend.pytorch.backend.frozen_weights import are_unchanged
 from relay_frontend.pytorch.backend.layouts import formula, memory_order
 from relay_frontend.pytorch.backend.options import BackendOptions
 from relay_frontend.pytorch.internals import check
@@ -47,6 +48,11 @@ class Variant:
         )
         build = replace(options.build, target=parse_target("cuda")) if is_gpu else options.build
         has_weights = bool(edge.weight_places)
+        self._frozen = params if has_weights and build.precision.is_narrow else None  # our copies
+        if self._frozen is not None:
+            artifact = build_artifact(mod, params, build, ((edge.inputs(args),), {}))
+            self._runner = Runner(artifact, torch.get_num_threads())
+            return
         artifact, preparation = build_unprepared(mod, params, build, do_weights_change=has_weights)
         self._runner = Runner(artifact, torch.get_num_threads())
         self._weight_places = [edge.weight_places.get(name) for name in preparation.names]
@@ -67,13 +73,21 @@ class Variant:
             return False
         return True
 
-    def run(self, args: Sequence[Any]) -> list[Any]:
-        self._weights.update(
-            [
-                constant if place is None else self._edge.as_it_lies(args, place)
-                for place, constant in zip(self._weight_places, self._constants)
-            ]
+    def suits_weights(self, args: Sequence[Any]) -> bool:
+        """A narrow variant serves only the weights that it was built from."""
+        places = self._edge.weight_places.items()
+        return self._frozen is None or are_unchanged(
+            self._frozen, {name: self._edge.as_it_lies(args, place) for name, place in places}
         )
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        if self._frozen is None:
+            self._weights.update(
+                [
+                    constant if place is None else self._edge.as_it_lies(args, place)
+                    for place, constant in zip(self._weight_places, self._constants)
+                ]
+            )
         results = map(torch.from_dlpack, self._runner.run(self._edge.inputs(args)))
         return [
             (result if order is None else result.permute(inverse(order))).to(device)

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
@@ -13,6 +13,7 @@ import tvm
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from relay_frontend.accuracy.samples import Call
 from relay_frontend.build_module import Params, build_artifact
 from relay_frontend.pytorch.api import capture_with_progress
 from relay_frontend.pytorch.capture.objects.preserving import preserved
@@ -23,17 +24,28 @@ from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.pytorch.internals import tree_map_only
 from relay_frontend.pytorch.nodes import ancestors, place_of
 from relay_frontend.pytorch.verify.detections import LEAST_SHARE, Agreement, Comparison
+from relay_frontend.pytorch.verify.narrow_limits import (
+    is_narrow_itself,
+    norm_errors,
+    norm_limit,
+    typical_call,
+)
 from relay_frontend.pytorch.verify.reruns import Values, nudged_runs, plain_run, widen
-from relay_frontend.runtime import structure
+from relay_frontend.runtime import arrays, structure
 from relay_frontend.runtime.detection_outputs import detection_outputs
 from relay_frontend.runtime.model import Model
 from schedules.planning.options import BuildOptions
+from schedules.planning.precision_request import Precision, PrecisionRequest
 from schedules.records.history import Logs
 from schedules.targets import TargetLike
 from schedules.tuning.closeness import LIMIT, relative_errors
 
 _LEAST_NUDGED_RUNS = 4  # fewer may leave a value's scale far too small, by chance
 _MOST_LISTED = 5
+_ROUNDS_TOO_MUCH = (
+    "it does in float32, so the narrow layers round too much; "
+    "lower max_error, or calibrate on inputs like this one"
+)
 
 
 @dataclass(frozen=True)
@@ -44,14 +56,20 @@ class Report:
     cause: str | None = None
     detections: list[Agreement] = field(default_factory=list)
     """One for each dict of detections."""
+    norm_limit: float | None = None
+    """For a narrow model, whose `errors` are measured as its `max_error` is."""
 
     @property
     def ok(self) -> bool:
-        are_close = all(error <= LIMIT for error in self.errors.values())
+        are_close = all(error <= (self.norm_limit or LIMIT) for error in self.errors.values())
         return are_close and all(image.ok for image in self.detections)
 
     def __str__(self) -> str:
         verdict = "matches PyTorch" if self.ok else f"does not match PyTorch: {self.cause}"
+        if self.norm_limit:
+            rows = [f"  {name}: an error of {error:.1e}" for name, error in self.errors.items()]
+            nothing = "  neither finds anything, so this example shows little"
+            return "\n".join([f"{verdict} (limit {self.norm_limit:g})", *(rows or [nothing])])
         rows = [f"  {name}: {_describe(error)}" for name, error in self.errors.items()]
         limit = f" (limit {LIMIT:.0e})" if self.ok and rows else ""
         rows += [
@@ -72,9 +90,20 @@ def verify(
     dump_ir: str | PathLike[str] | None = None,
     winograd: bool = True,
     custom_convert_map: CustomConverters | None = None,
+    precision: Precision | None = None,
+    calibration: Iterable[Any] | None = None,
+    max_error: float | None = None,
 ) -> Report:
     """Compile as `compile` does, run the examples, and compare the outputs with PyTorch's."""
-    options = BuildOptions.of(target, tuning_records, winograd=winograd, dump_ir=dump_ir)
+    options = BuildOptions.of(
+        target,
+        tuning_records,
+        winograd=winograd,
+        dump_ir=dump_ir,
+        precision=precision,
+        calibration=calibration,
+        max_error=max_error,
+    )
     return verify_with(
         options, module, example_args, example_kwargs, dynamic_shapes, custom_convert_map
     )
@@ -93,22 +122,36 @@ def verify_with(
     args, kwargs = examples(example_args, example_kwargs)
     captured = capture_with_progress(module, args, kwargs, dynamic_shapes)
 
+    in_float32 = replace(options, dump_ir=None, precision=PrecisionRequest({"": "float32"}))
+
     def run(nodes: list[Node] | None = None) -> list[torch.Tensor]:
-        """The compiled model's outputs, or the values of `nodes` in a model that returns those."""
+        """In float32: the outputs, or the values of `nodes` in a model that returns those."""
         outputs = None if nodes is None else returning(nodes)
-        mod, params = import_program(captured, custom_convert_map, outputs)
-        model = _build(mod, params, replace(options, dump_ir=None) if nodes else options)
+        model = _build(*import_program(captured, custom_convert_map, outputs), in_float32)
         return _tensors(model(*args, **kwargs))
 
-    ours = run()
+    mod, params = import_program(captured, custom_convert_map)
+    model = _build(mod, params, options, (args, kwargs))
+    if limit := norm_limit(mod, model, options.precision):
+        args, kwargs = typical_call(model, options.precision) or (args, kwargs)
+    ours = _tensors(model(*args, **kwargs))
     eager = module.module() if isinstance(module, ExportedProgram) else module
     outputs = outputs_of(captured)
     inputs = args, kwargs
     with preserved(module, inputs), torch.no_grad():
         own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, inputs)
         theirs = _leaves_like(outputs.structure, eager(*own_args, **own_kwargs))
-    report = _judge(captured, inputs, ours, theirs)
-    return report if report.ok else replace(report, cause=_cause(captured, inputs, run))
+    if not limit:
+        report = _judge(captured, inputs, ours, theirs)
+        return report if report.ok else replace(report, cause=_cause(captured, inputs, run))
+    report = Report(norm_errors(model, ours, theirs), norm_limit=limit)
+    if report.ok:
+        return report
+    if is_narrow_itself(mod, model):  # so PyTorch's own values are too rough to find an operator by
+        return replace(report, cause="it is further off than the model's 16 bits explain")
+    if _judge(captured, inputs, run(), theirs).ok:
+        return replace(report, cause=_ROUNDS_TOO_MUCH)
+    return replace(report, cause=_cause(captured, inputs, run))
 
 
 def relative_error(ours: Any, theirs: Any, terms: Any = None) -> float:
@@ -120,8 +163,10 @@ def relative_error(ours: Any, theirs: Any, terms: Any = None) -> float:
     return float(relative_errors(ours, theirs, terms.numpy() if is_known else None).max(initial=0))
 
 
-def _build(mod: tvm.IRModule, params: Params, options: BuildOptions) -> Model:
-    return Model(build_artifact(mod, params, options))
+def _build(
+    mod: tvm.IRModule, params: Params, options: BuildOptions, example: Call | None = None
+) -> Model:
+    return Model(build_artifact(mod, params, options, example))
 
 
 def _judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: list[Any]) -> Report:
@@ -196,7 +241,9 @@ def _cause(captured: Capture, inputs: Any, run: Callable[[list[Node]], list[torc
 
 def _tensors(result: Any) -> list[torch.Tensor]:
     leaves = structure.describe(result, lambda value: hasattr(value, "dtype"))[1]
-    return [torch.as_tensor(leaf) for leaf in leaves]
+    return [
+        leaf if arrays.is_torch(leaf) else arrays.to_torch(arrays.to_numpy(leaf)) for leaf in leaves
+    ]
 
 
 def _leaves_like(tree: structure.Tree, result: Any) -> list[Any]:

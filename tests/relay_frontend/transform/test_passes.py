@@ -52,7 +52,7 @@ def test_a_depthwise_layer_runs_in_vectors_on_weights_reordered_once(tmp_path):
         nn.Sequential(nn.Conv2d(3, 24, 1), conv), torch.randn(1, 3, 9, 9), dump_ir=tmp_path
     )
     (line,) = (
-        line for line in (tmp_path / "4-plan.txt").read_text().splitlines() if "stencil" in line
+        line for line in (tmp_path / "5-plan.txt").read_text().splitlines() if "stencil" in line
     )
     assert "transpose." not in line and "rows." not in line and "vectors.vectors" not in line
 

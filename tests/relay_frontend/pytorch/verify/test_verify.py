@@ -52,6 +52,7 @@ def verified(monkeypatch, function, inputs, spoil):
     """The report on a compiler whose model gives `spoil` of PyTorch's result."""
     monkeypatch.setattr(verifying, "import_program", lambda *_: (None, None))
     monkeypatch.setattr(verifying, "_build", lambda *_, **__: lambda *x: spoil(function(*x)))
+    monkeypatch.setattr(verifying, "norm_limit", lambda *_: None)
     monkeypatch.setattr(verifying, "_cause", lambda *_: "it was spoiled")
     return relay.verify(function, inputs)
 
@@ -181,6 +182,7 @@ def test_detections_are_compared_as_sets(monkeypatch):
         return run
 
     monkeypatch.setattr(verifying, "_build", reordering)
+    monkeypatch.setattr(verifying, "norm_limit", lambda *_: None)
     report = relay.verify(detect, (X,))
     assert report.ok and list(report.errors) == ["output_1"]
     assert "image 0: 100% of the detections agree (limit 95%); PyTorch has 3" in str(report)
