@@ -13,6 +13,7 @@ from relay_frontend.op import movement
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.normalization import norm_scale
 from relay_frontend.op.registry import Operator
+from topi_ext.language.dtypes import is_float_type
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,
@@ -35,7 +36,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _elementwise(*arrays: np.ndarray, function: str, dtype: str, operands: Any) -> Any:
-    if function not in _FUNCTIONS or not dtype.startswith("float"):
+    if function not in _FUNCTIONS or not is_float_type(dtype):
         return None
     remaining = iter(arrays)
     given = [next(remaining) if n is None else n for n in operands] if operands else arrays

@@ -20,6 +20,7 @@ from relay_frontend.importing.tensors import (
     shape_of,
 )
 from relay_frontend.op import elementwise, movement
+from topi_ext.language.dtypes import arithmetic_type
 from topi_ext.language.sizes import Shape, Size
 
 LARGEST_SIZE = 2**62  # so that the sum of two sizes still fits 64 bits
@@ -165,6 +166,10 @@ class Builder(ABC):
     def cast(self, x: Tensor, dtype: str | None = None) -> Tensor:
         dtype = dtype or self.dtype
         return x if dtype_of(x) == dtype else self.apply("cast", x, dtype=dtype)
+
+    def widened(self, x: Tensor) -> Tensor:
+        """As float32, if it holds 16-bit floats."""
+        return self.cast(x, arithmetic_type(dtype_of(x)))
 
     def with_rank(self, x: Tensor, rank: int) -> Tensor:
         """With axes of size 1 in front, as broadcasting adds them."""

@@ -31,7 +31,7 @@ class LiveWeights:
     def update(self, weights: Sequence[Any]) -> None:
         """Call it before each call of the model, and with no other call in between."""
         given = [arrays.for_kernels(arrays.to_numpy(weight)) for weight in weights]
-        if self._last is not None and all(old == new for old, new in zip(self._last, given)):
+        if self._last is not None and all(map(bytearray.__eq__, self._last, map(_bytes, given))):
             return
         self._last = None
         if self._always_change:
@@ -40,9 +40,13 @@ class LiveWeights:
         # Of copies, since a weight that needs no preparing is used where it lies.
         copies = [arrays.for_kernels(weight.copy()) for weight in given]
         self._runner.on_executor(lambda executor: self._replace(executor, copies))
-        self._last = [bytearray(weight.data) for weight in copies]
+        self._last = [bytearray(_bytes(weight)) for weight in copies]
 
     def _replace(self, executor: Executor, weights: Sequence[np.ndarray]) -> None:
         executor.use_weights([])  # so that the new ones take the memory of the old
         results = self._prepare(list(map(lend, weights)), None, None, None)
         executor.use_weights(without_statuses(list(map(arrays.from_tvm, results)), self._faults))
+
+
+def _bytes(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

@@ -15,6 +15,7 @@ from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.kinds import Kind
 from schedules.patterns.product import Product
 from schedules.planning.options import BuildOptions
+from topi_ext.language.dtypes import arithmetic_type, is_float_type
 
 # These jump, or are singular at zero, so that an operand's last bit can change them wholly.
 _ABRUPT = {
@@ -67,14 +68,14 @@ def _may_be_filters(value: Value) -> bool:
 
 def _fragile_inputs(node: Node, used: Set[Value]) -> Sequence[Value]:
     if node.operator.name in _RANKINGS:
-        places = [value for value in node.outputs if not value.dtype.startswith("float")]
+        places = [value for value in node.outputs if not is_float_type(value.dtype)]
         return () if used.isdisjoint(places) else node.inputs
     if node.operator.kind is None:  # not one of ours, so only its formulas can tell
         return node.inputs if is_abrupt(_declared(node)) else ()
     if node.operator is not elementwise:
         return ()
     function = node.options["function"]
-    if function in _ABRUPT or not node.options["dtype"].startswith("float"):
+    if function in _ABRUPT or not is_float_type(node.options["dtype"]):
         return node.inputs
     divisor = (node.options.get("operands") or [None])[-1]
     return node.inputs[-1:] if function == "div" and divisor is None else ()
@@ -87,7 +88,8 @@ def _sources(value: Value, graph: Graph, makers: Mapping[Value, Node]) -> list[n
         if (value := pending.pop()) not in seen:
             seen.add(value)
             pending += makers[value].inputs if value in makers else ()
-    return [graph.weights[value] for value in seen if value in graph.weights]
+    stored = (value for value in seen if value in graph.weights)
+    return [np.asarray(graph.weights[value], arithmetic_type(value.dtype)) for value in stored]
 
 
 def _is_special(sources: Sequence[np.ndarray]) -> bool:

@@ -10,6 +10,7 @@ from tvm.target import Target
 
 from schedules.backends import backend_of
 from schedules.kernel.knobs import Knobs, Setting
+from schedules.kernel.wide_totals import with_wide_totals
 from schedules.kernel.writer import Kernel
 from topi_ext.language.faults import faults_of
 from topi_ext.language.stage import key_of, note
@@ -45,6 +46,7 @@ class Plan:
 
 def plan_tensors(args: Sequence[te.Tensor | Var], target: Target, knobs: Knobs) -> Plan:
     """The plan for a function of `args`, as they are."""
+    args = with_wide_totals(args)
     outputs = [
         a for a in args if isinstance(a, te.Tensor) and not isinstance(a.op, te.PlaceholderOp)
     ]

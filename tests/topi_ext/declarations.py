@@ -150,5 +150,7 @@ CALLS = {
     "max_pool_input": [call(POOLED, whole(25, *POOLED.shape), IMAGE.shape, 3, 1, 0, 1, False)],
     "avg_pool_input": [call(POOLED, IMAGE.shape, 3, 2, 1, False, False, None)],
     "adaptive_avg_pool_input": [call(POOLED, IMAGE.shape)],
+    "quantize": [call(MATRIX, VECTOR / 40, whole(9, 5), -128, 127, "int8")],
+    "dequantize": [call(whole(256, 3, 5, dtype="uint8"), VECTOR, whole(9, 5))],
     "batch_norm_sums": [call(floats(*IMAGE.shape), IMAGE, CHANNELS)],
 }

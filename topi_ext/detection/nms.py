@@ -10,6 +10,7 @@ from topi_ext.language.expressions import dtype_of, let
 from topi_ext.language.requirements import Requirement, check_floats, check_rank, require_equal
 from topi_ext.language.sizes import Size, as_index, least, shape_of, shape_text
 from topi_ext.language.stage import Role, stage, table_of
+from topi_ext.language.widening import widening
 from topi_ext.scalars.arithmetic import constant, like, rounded
 from topi_ext.tensor.indexing import scattered
 from topi_ext.tensor.selection import greedy_choice, running_counts, sort, true_positions
@@ -17,6 +18,7 @@ from topi_ext.tensor.selection import greedy_choice, running_counts, sort, true_
 Pair = tuple[te.Tensor, te.Tensor]
 
 
+@widening
 def box_iou(boxes1: te.Tensor, boxes2: te.Tensor) -> te.Tensor:
     """As `torchvision.ops.box_iou`: each box of the first against each of the second."""
     requires = _check_boxes("box_iou", boxes1) + _check_boxes("box_iou", boxes2)
@@ -27,11 +29,13 @@ def box_iou(boxes1: te.Tensor, boxes2: te.Tensor) -> te.Tensor:
     return stage([boxes1.shape[0], boxes2.shape[0]], element, "iou", requires=requires)
 
 
+@widening
 def nms(boxes: te.Tensor, scores: te.Tensor, iou_threshold: float) -> Pair:
     """As `torchvision.ops.nms`, padded with -1 to the number of boxes; and (1,) how many stay."""
     return batched_nms(boxes, scores, None, iou_threshold)
 
 
+@widening
 def batched_nms(
     boxes: te.Tensor,
     scores: te.Tensor,

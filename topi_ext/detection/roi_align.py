@@ -11,10 +11,12 @@ from topi_ext.detection.boxes import Boxes, Regions
 from topi_ext.language.expressions import dtype_of, let, over
 from topi_ext.language.sizes import Ints, Shape, Size, shape_of
 from topi_ext.language.stage import Role, stage
+from topi_ext.language.widening import widening
 from topi_ext.scalars.arithmetic import Scalar, constant, like, rounded
 from topi_ext.tensor.movement import contiguous, in_layout
 
 
+@widening
 def roi_align(
     input: te.Tensor,
     boxes: te.Tensor | Sequence[te.Tensor],
@@ -36,6 +38,7 @@ def roi_align(
     return in_layout(regions.in_slices_if_copied(means), layout)
 
 
+@widening
 def ps_roi_align(
     input: te.Tensor,
     boxes: te.Tensor | Sequence[te.Tensor],

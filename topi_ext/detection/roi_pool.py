@@ -11,6 +11,7 @@ from topi_ext.language.empty_reductions import or_identity
 from topi_ext.language.expressions import dtype_of, over
 from topi_ext.language.sizes import Ints, as_index, shape_of
 from topi_ext.language.stage import Role, stage
+from topi_ext.language.widening import widening
 from topi_ext.scalars.arithmetic import constant, like
 from topi_ext.tensor.movement import contiguous, in_layout
 from topi_ext.tensor.reduction import highest
@@ -21,6 +22,7 @@ _LARGER = te.comm_reducer(
 )
 
 
+@widening
 def roi_pool(
     input: te.Tensor,
     boxes: te.Tensor | Sequence[te.Tensor],
@@ -60,6 +62,7 @@ def roi_pool(
     return in_layout(values, layout), in_layout(positions, layout)
 
 
+@widening
 def ps_roi_pool(
     input: te.Tensor,
     boxes: te.Tensor | Sequence[te.Tensor],

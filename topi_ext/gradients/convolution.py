@@ -9,6 +9,7 @@ from topi_ext.language.expressions import dtype_of, over
 from topi_ext.language.requirements import Requirement, check_same_dtype, require_shape
 from topi_ext.language.sizes import Ints, Shape, as_index, shape_of, static, volume
 from topi_ext.language.stage import requiring, stage, table_of
+from topi_ext.language.widening import widening
 from topi_ext.nn.convolution import check_groups, spread, weight_shape
 from topi_ext.nn.window import Window
 from topi_ext.tensor.matmul import product
@@ -16,6 +17,7 @@ from topi_ext.tensor.movement import channels_last, in_layout, reshape, view
 from topi_ext.tensor.reduction import channel_sums
 
 
+@widening
 def conv_input(
     grad: te.Tensor,
     weight: te.Tensor,
@@ -36,6 +38,7 @@ def conv_input(
     return in_layout(requiring(spread(slopes, weight, window, groups), requires), layout)
 
 
+@widening
 def conv_weight(
     grad: te.Tensor,
     input: te.Tensor,
@@ -61,6 +64,7 @@ def conv_weight(
     return requiring(total, requires)
 
 
+@widening
 def conv_bias(grad: te.Tensor, layout: str = "NCHW") -> te.Tensor:
     total = channel_sums(channels_last(grad, layout))
     return stage(total.shape, lambda c: total(c).astype(dtype_of(grad)), "conv_bias")

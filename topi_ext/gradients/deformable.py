@@ -10,6 +10,7 @@ from topi_ext.language.expressions import over
 from topi_ext.language.requirements import check_same_dtype
 from topi_ext.language.sizes import Ints, Shape, shape_of, unravel, volume
 from topi_ext.language.stage import requiring, stage, table_of
+from topi_ext.language.widening import widening
 from topi_ext.nn.convolution import weight_shape
 from topi_ext.nn.deformable import DeformedTaps
 from topi_ext.tensor.indexing import scattered
@@ -17,6 +18,7 @@ from topi_ext.tensor.matmul import product
 from topi_ext.tensor.movement import channels_last, contiguous, in_layout, reshape
 
 
+@widening
 def deform_conv2d_data(
     grad: te.Tensor,
     input: te.Tensor,
@@ -60,6 +62,7 @@ def deform_conv2d_data(
     return [in_layout(result, layout) for result in results]
 
 
+@widening
 def deform_conv2d_weight(
     grad: te.Tensor,
     input: te.Tensor,

@@ -9,10 +9,12 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.requirements import check_same_dtype
 from topi_ext.language.sizes import shape_of
 from topi_ext.language.stage import stage
+from topi_ext.language.widening import widening
 from topi_ext.scalars.arithmetic import compare, like
 from topi_ext.tensor.meta import reindex, reindex_reduce
 
 
+@widening
 def reindex_reduce_input(
     grad: te.Tensor, y: te.Tensor, op: str, indexes: Sequence[str]
 ) -> te.Tensor:

@@ -12,10 +12,12 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.requirements import check_rank, require_shape
 from topi_ext.language.sizes import Shape, as_index, shape_of, static
 from topi_ext.language.stage import in_slices
+from topi_ext.language.widening import widening
 from topi_ext.tensor.indexing import scattered
 from topi_ext.tensor.movement import channels_last, contiguous, in_layout, reshape, view
 
 
+@widening
 def roi_align_input(
     grad: te.Tensor,
     boxes: te.Tensor | Sequence[te.Tensor],
@@ -54,6 +56,7 @@ def roi_align_input(
     return in_slices(result, 1) if layout == "NCHW" else result  # both ends are reordered anyway
 
 
+@widening
 def roi_pool_input(
     grad: te.Tensor,
     boxes: te.Tensor | Sequence[te.Tensor],

@@ -8,6 +8,7 @@ from tvm.ir import Expr
 from topi_ext.language.requirements import check_rank, require, require_equal
 from topi_ext.language.sizes import Ints, Shape, Size, ravel, shape_of, shape_text, static, volume
 from topi_ext.language.stage import stage
+from topi_ext.language.widening import widening
 from topi_ext.nn.window import Window
 from topi_ext.tensor.movement import channels_last, in_layout, permute, reshape, view
 
@@ -29,6 +30,7 @@ def im2col(
     return reshape(by_channel, (batch, channels * volume(window.kernel), volume(window.counts)))
 
 
+@widening
 def col2im(
     input: te.Tensor,
     output_size: Size | Shape,

@@ -11,6 +11,7 @@ from topi_ext.language.implementations import Implementation, implemented
 from topi_ext.language.requirements import check_rank, check_same_dtype
 from topi_ext.language.sizes import Ints, per_axis, shape_of, static
 from topi_ext.language.stage import stage
+from topi_ext.language.widening import widening
 from topi_ext.nn import winograd
 from topi_ext.nn.window import Window
 from topi_ext.scalars.arithmetic import like
@@ -18,6 +19,7 @@ from topi_ext.tensor.matmul import add_bias, product
 from topi_ext.tensor.movement import channels_last, contiguous, in_layout, view
 
 
+@widening
 def conv2d(
     input: te.Tensor,
     weight: te.Tensor,

@@ -17,6 +17,7 @@ from topi_ext.language.requirements import (
 )
 from topi_ext.language.sizes import Ints, Shape, Size, as_index, shape_of, static, volume
 from topi_ext.language.stage import Role, in_strips, stage
+from topi_ext.language.widening import widening
 from topi_ext.nn.convolution import check_groups, weight_axes, weight_shape
 from topi_ext.nn.sampling import pixel_or_none, value_or_zero
 from topi_ext.nn.window import Window
@@ -25,6 +26,7 @@ from topi_ext.tensor.matmul import add_bias, product
 from topi_ext.tensor.movement import channels_last, contiguous, in_layout, view
 
 
+@widening
 def deform_conv2d(
     input: te.Tensor,
     offset: te.Tensor,

@@ -12,6 +12,7 @@ from topi_ext.language.expressions import dtype_of, let, over
 from topi_ext.language.requirements import check_same_dtype, require, require_equal
 from topi_ext.language.sizes import Size, as_index, greatest, shape_of, shape_text
 from topi_ext.language.stage import Role, stage
+from topi_ext.language.widening import widening
 from topi_ext.nn.resizing import cubic_weight
 from topi_ext.scalars.arithmetic import constant, like, rounded
 from topi_ext.tensor.movement import channels_last, contiguous, in_layout
@@ -19,6 +20,7 @@ from topi_ext.tensor.movement import channels_last, contiguous, in_layout
 _TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 
 
+@widening
 def grid_sample(
     input: te.Tensor,
     grid: te.Tensor,

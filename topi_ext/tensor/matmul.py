@@ -9,6 +9,7 @@ from topi_ext.language.expressions import dtype_of, over
 from topi_ext.language.requirements import Requirement, check_rank, check_same_dtype, require_equal
 from topi_ext.language.sizes import Shape, is_one, shape_of, shape_text
 from topi_ext.language.stage import Role, stage
+from topi_ext.language.widening import widening
 from topi_ext.tensor.elementwise import broadcast_shape
 from topi_ext.tensor.movement import broadcast_read, expand, view
 
@@ -67,6 +68,7 @@ def add_bias(data: te.Tensor, bias: te.Tensor | None, operator: str) -> te.Tenso
     return stage(shape, lambda *at: data(*at) + bias(at[-1]), "bias", requires=requires)
 
 
+@widening
 def linear(input: te.Tensor, weight: te.Tensor, bias: te.Tensor | None = None) -> te.Tensor:
     """As `F.linear`: (..., K) times the transpose of (N, K), plus the bias."""
     check_rank(weight, 2, "linear: the weight")

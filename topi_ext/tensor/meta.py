@@ -23,6 +23,7 @@ from topi_ext.language.sizes import (
     volume,
 )
 from topi_ext.language.stage import stage
+from topi_ext.language.widening import widening
 from topi_ext.scalars.arithmetic import Scalar, constant
 from topi_ext.tensor.indexing import scattered
 from topi_ext.tensor.movement import pad, read_or
@@ -51,6 +52,7 @@ def reindex(
     return stage(shape, element, "reindex")
 
 
+@widening
 def reindex_reduce(y: te.Tensor, op: str, shape: Shape, indexes: Sequence[str]) -> te.Tensor:
     """out[indexes(i)] combines y[i] by `op`. An index outside `shape` is dropped."""
     if op not in tuple(_REDUCERS):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tvm import te
 from tvm.ir import Expr
 
+from topi_ext.language.dtypes import is_float_type
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.matching import is_declared_by
 from topi_ext.language.requirements import require, require_equal
@@ -219,7 +220,7 @@ def full(shape: Shape, value: Scalar, dtype: str) -> te.Tensor:
 
 
 def arange(length: Size, start: Scalar, step: Scalar, dtype: str) -> te.Tensor:
-    wide = "float64" if dtype.startswith("float") else "int64"  # as PyTorch accumulates
+    wide = "float64" if is_float_type(dtype) else "int64"  # as PyTorch accumulates
     return stage(
         [length],
         lambda i: (constant(start, wide) + i.astype(wide) * constant(step, wide)).astype(dtype),

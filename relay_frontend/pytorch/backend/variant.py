@@ -15,6 +15,7 @@ from relay_frontend.pytorch.backend.frozen_weights import are_unchanged
 from relay_frontend.pytorch.backend.layouts import formula, memory_order
 from relay_frontend.pytorch.backend.options import BackendOptions
 from relay_frontend.pytorch.internals import check
+from relay_frontend.runtime import arrays
 from relay_frontend.runtime.live_weights import LiveWeights
 from relay_frontend.runtime.runner import Runner
 from schedules.targets import parse_target
@@ -88,7 +89,7 @@ class Variant:
                     for place, constant in zip(self._weight_places, self._constants)
                 ]
             )
-        results = map(torch.from_dlpack, self._runner.run(self._edge.inputs(args)))
+        results = map(arrays.to_torch, self._runner.run(self._edge.inputs(args)))
         return [
             (result if order is None else result.permute(inverse(order))).to(device)
             for result, order, device in zip(results, self._edge.orders, self._devices)

@@ -1,11 +1,13 @@
 """In-place operators: which can be read as their pure twins, and rewriting the rest away."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.overrides import TorchFunctionMode
 
 from relay_frontend.pytorch.capture.size_guards import any_size, shape_env_of, without_guards
@@ -90,7 +92,12 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     # Tracing again doubles the time of capture, and `relu_` or `+=` alone do not call for it.
     if any(_needs_tracing(node) for node in program.graph.nodes):
         # This trace meets no branch that export did not, and its new guards are about strides.
-        with any_size(), without_guards(shape_env_of(program)), without_stack_traces():
+        with (
+            any_size(),
+            without_guards(shape_env_of(program)),
+            without_stack_traces(),
+            _keeping_layers(program),
+        ):
             try:
                 program = program.run_decompositions(_spelling_out_views(program))
             except RuntimeError as error:
@@ -111,6 +118,19 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
             "state and leaves its inputs as they are; change a clone() instead"
         )
     return program
+
+
+@contextlib.contextmanager
+def _keeping_layers(program: ExportedProgram) -> Iterator[None]:
+    """Traced again, the nodes of an autocast block keep their layers only if it is interpreted."""
+    modules = (m for m in program.graph_module.modules() if isinstance(m, GraphModule))
+    nodes = (node for module in modules for node in module.graph.nodes)
+    with contextlib.ExitStack() as patches:
+        for node in (node for node in nodes if name_of(node.target) == "wrap_with_autocast"):
+            body = next(source for source in node.all_input_nodes if source.op == "get_attr")
+            block = getattr(node.graph.owning_module, str(body.target))
+            patches.enter_context(mock.patch.dict(vars(block), forward=Interpreter(block).run))
+        yield
 
 
 def is_undeclared_view(node: Node) -> bool:

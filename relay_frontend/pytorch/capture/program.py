@@ -28,6 +28,7 @@ from relay_frontend.pytorch.internals import (
     saved_guards,
 )
 from relay_frontend.pytorch.nodes import layer_of, named_arguments, operator_name
+from relay_frontend.runtime import arrays
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def examples(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...],
             f"not {type(args).__name__}"
         )
     converted: tuple[tuple[Any, ...], dict[str, Any]] = pytree.tree_map_only(
-        np.ndarray, lambda array: torch.from_numpy(array.copy()), (tuple(args), dict(kwargs or {}))
+        np.ndarray, lambda array: arrays.to_torch(array.copy()), (tuple(args), dict(kwargs or {}))
     )
     return converted
 

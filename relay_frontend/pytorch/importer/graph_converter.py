@@ -17,6 +17,7 @@ from relay_frontend.pytorch.capture.mutation import pure_twin
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.importer.converters import CONVERTERS, Context
 from relay_frontend.pytorch.importer.decompose import decompose
+from relay_frontend.pytorch.importer.rounding import made_half_type
 from relay_frontend.pytorch.importer.symbols import Symbols
 from relay_frontend.pytorch.internals import (
     HigherOrderOperator,
@@ -31,6 +32,8 @@ from relay_frontend.pytorch.nodes import (
     operator_name,
     place_of,
 )
+from relay_frontend.runtime import arrays
+from topi_ext.language.dtypes import arithmetic_type
 
 CustomConverters = Mapping[str, Callable[[list[Any], list[Any]], Any]]
 
@@ -107,7 +110,10 @@ class GraphConverter:
             raise Refused(f"in its overload {key.rpartition('.')[2]!r}")
         else:
             raise Refused()
-        return self._checked(result, traced_value(node))
+        result = self._checked(result, traced_value(node))
+        if dtype := made_half_type(node):
+            return self._context.widened(self._context.cast(result, dtype))
+        return result
 
     def _inline(self, parts: GraphModule, arguments: list[Any], origin: Node) -> Any:
         values = dict(zip(parts.graph.find_nodes(op="placeholder"), arguments))
@@ -143,9 +149,9 @@ class GraphConverter:
         if value is None:
             raise Refused()
         self._context.start(node, origin)
-        dtype = dtype_name(value.dtype, "a constant")
+        dtype = arithmetic_type(dtype_name(value.dtype, "a constant"))
         if value.numel() != 1:
-            return self._context.emit(relax.const(value.numpy(force=True).copy(), dtype))
+            return self._context.emit(relax.const(arrays.to_numpy(value).astype(dtype), dtype))
         return self._context.emit(
             movement.full(shape=tuple(value.shape), value=value.item(), dtype=dtype)
         )
@@ -163,10 +169,10 @@ class GraphConverter:
             return result
         if not isinstance(result, relax.Expr):
             raise ValueError(f"the converter must return a Relax expression, not {result!r}")
-        result = self._context.emit(result)
+        result = self._context.widened(self._context.emit(result))
         ours = shape_of(result)
         theirs = [_static(size) for size in traced.shape]
-        dtype = dtype_name(traced.dtype, "the result")
+        dtype = arithmetic_type(dtype_name(traced.dtype, "the result"))
         if (
             dtype_of(result) != dtype
             or len(ours) != len(theirs)
@@ -223,4 +229,4 @@ def _stand_in(traced: Any) -> Any:
         return tvm.ir.Var("unknown", "int64")
     shape = [_stand_in(size) if _static(size) is None else _static(size) for size in traced.shape]
     dtype = dtype_name(traced.dtype, "") if _is_compilable(traced) else "float32"
-    return relax.Var("unknown", relax.TensorType(shape, dtype))
+    return relax.Var("unknown", relax.TensorType(shape, arithmetic_type(dtype)))

@@ -1,5 +1,6 @@
 """A captured program as a Relax module of our graph operators."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from relay_frontend.pytorch.importer.graph_converter import (
     GraphConverter,
     traced_value,
 )
+from relay_frontend.pytorch.importer.rounding import half_type_of, rounding_by_layer
 from relay_frontend.pytorch.importer.symbols import Symbols
 from relay_frontend.pytorch.internals import OpOverload, assert_
 from relay_frontend.pytorch.nodes import (
@@ -29,6 +31,7 @@ from relay_frontend.pytorch.nodes import (
 )
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.signature import Signature, TensorInfo
+from topi_ext.language.dtypes import HALF_FLOATS
 from topi_ext.language.sizes import Size
 
 Imported = tuple[tvm.IRModule, dict[str, np.ndarray]]  # and its weights by name
@@ -61,7 +64,8 @@ def import_program(
     results: list[Tensor] = []
 
     def convert() -> list[Tensor]:
-        given = dict(zip([*inputs.nodes.values(), *weight_nodes], parameters, strict=True))
+        widened = map(context.widened, parameters)
+        given = dict(zip([*inputs.nodes.values(), *weight_nodes], widened, strict=True))
         values = converter.run(graph, given, live)
         if converter.missing:
             raise UnsupportedOperatorError(dict(converter.missing))
@@ -86,6 +90,7 @@ def import_program(
             "weight_names": list(weights),
             "signature": signature.to_json(),
             "example": _example_sizes(symbols, inputs),
+            "rounding": json.dumps(rounding_by_layer(live)),
         }
     )
     return module, weights
@@ -95,6 +100,8 @@ def import_operator(
     overload: OpOverload, arguments: Sequence[Any], parameters: Sequence[relax.Var]
 ) -> tvm.IRModule:
     """`main(*parameters)` as one call, with no trace: its converter must ask nothing of one."""
+    if narrow := [dtype for dtype in map(dtype_of, parameters) if dtype in HALF_FLOATS]:
+        raise ValueError(f"cannot compile {overload.overloadpacket} with dtype {narrow[0]}")
     context = Context(parameters, assert_)
     node = Graph().call_function(overload)
     context.start(node, node)
@@ -129,7 +136,7 @@ def _output(context: Context, value: Operand, node: Node) -> Tensor:
     if not is_tensor(value):
         dtypes = {torch.SymFloat: "float64", torch.SymBool: "bool"}
         value = context.full((), value, dtypes.get(type(context.traced), "int64"))
-    return context.emit_output(value)
+    return context.emit_output(context.cast(value, half_type_of(node) or dtype_of(value)))
 
 
 def _shape_as_text(symbols: Symbols, node: Node, result: Tensor) -> tuple[int | str, ...]:

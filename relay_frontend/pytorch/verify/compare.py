@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import torch
 import tvm
 from torch.export import ExportedProgram
@@ -39,6 +40,7 @@ from schedules.planning.precision_request import Precision, PrecisionRequest
 from schedules.records.history import Logs
 from schedules.targets import TargetLike
 from schedules.tuning.closeness import LIMIT, relative_errors
+from topi_ext.language.dtypes import arithmetic_type
 
 _LEAST_NUDGED_RUNS = 4  # fewer may leave a value's scale far too small, by chance
 _MOST_LISTED = 5
@@ -156,11 +158,16 @@ def verify_with(
 
 def relative_error(ours: Any, theirs: Any, terms: Any = None) -> float:
     """The largest of `relative_errors`, and infinite where the shapes differ."""
-    ours, theirs = (torch.as_tensor(side).numpy(force=True) for side in (ours, theirs))
+    ours, theirs = (_comparable(side) for side in (ours, theirs))
     if ours.shape != theirs.shape:
         return math.inf
     is_known = terms is not None and terms.shape == theirs.shape
     return float(relative_errors(ours, theirs, terms.numpy() if is_known else None).max(initial=0))
+
+
+def _comparable(value: Any) -> np.ndarray:
+    array = arrays.to_numpy(torch.as_tensor(value))
+    return array.astype(arithmetic_type(array.dtype.name), copy=False)
 
 
 def _build(

@@ -16,6 +16,7 @@ from relay_frontend.pytorch.importer.converters import (  # noqa: F401  (each re
     movement,
     normalization,
     pooling,
+    quantization,
     reduction,
     sampling,
     sizes,

@@ -10,6 +10,7 @@ from tvm import relax
 from relay_frontend.importing.builder import Builder
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.nodes import layer_of
+from topi_ext.language.dtypes import arithmetic_type
 
 
 class Context(Builder):
@@ -40,5 +41,6 @@ class Context(Builder):
 
     @property
     def dtype(self) -> str:
+        """Float32 for a 16-bit float: see `rounding.py`."""
         first = self.traced if isinstance(self.traced, torch.Tensor) else self.traced[0]
-        return dtype_name(first.dtype, "the result")
+        return arithmetic_type(dtype_name(first.dtype, "the result"))

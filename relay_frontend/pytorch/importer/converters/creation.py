@@ -14,6 +14,7 @@ from relay_frontend.importing.tensors import (
 from relay_frontend.op import movement
 from relay_frontend.pytorch.importer.converters.context import Context
 from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.runtime import arrays
 from topi_ext.language.sizes import Size
 
 # The dtype is read off PyTorch's result, and devices and layouts mean nothing here.
@@ -55,7 +56,7 @@ def linspace(ctx: Context, start: Any, end: Any, steps: int, **_: Any) -> Tensor
     if all(isinstance(value, int | float) for value in (start, end)):
         # Models round these to indices, so the last bit must be PyTorch's.
         values = torch.linspace(start, end, steps, dtype=ctx.traced.dtype, device="cpu")
-        return relax.const(values.numpy(), ctx.dtype)
+        return relax.const(arrays.to_numpy(values).astype(ctx.dtype), ctx.dtype)
     if not ctx.dtype.startswith("float"):
         raise Refused("of integers, with a bound that is not a constant")
     wide = functools.partial(ctx.apply, dtype="float64")

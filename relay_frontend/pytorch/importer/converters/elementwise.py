@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.tensors import (
     Operand,
     Tensor,
@@ -41,7 +42,12 @@ def _comparing(function: str) -> Callable[..., Tensor]:
 for _name in (
     *("neg", "abs", "floor", "ceil", "trunc", "round", "reciprocal", "sqrt", "rsqrt"),
     *("exp", "log", "sin", "cos", "erf", "tanh", "sigmoid", "maximum", "minimum"),
-    *("sign", "fmax", "fmin", *(name for name in FROM_LIBM if name != "copysign")),
+    *(
+        "sign",
+        "fmax",
+        "fmin",
+        *(name for name in FROM_LIBM if name not in ("copysign", "nextafter")),
+    ),
     *("relu", "leaky_relu", "hardsigmoid", "hardswish", "silu"),
     *("elu", "softplus", "mish", "log_sigmoid"),
     *("logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_not"),
@@ -138,6 +144,13 @@ def power(ctx: Context, base: Operand, exponent: Operand) -> Tensor:
 
 
 _POWERS = {1: "cast", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+
+
+@converts("nextafter")
+def next_after(ctx: Context, x: Tensor, towards: Tensor) -> Tensor:
+    if (dtype := dtype_name(ctx.traced.dtype, "the result")) != ctx.dtype:
+        raise Refused(f"with dtype {dtype}")  # the step would be float32's
+    return ctx.apply("nextafter", x, towards)
 
 
 @converts("round.decimals")

@@ -229,8 +229,8 @@ def test_refusals(sizes_from_data):
         compiled(torch.cos, mode="max-autotune")(torch.ones(4))
     with pytest.raises(relay.UnsupportedOperatorError, match=r"aten\.histc"):
         compiled(lambda x: x.histc(3))(torch.ones(4))
-    with pytest.raises(ValueError, match="dtype bfloat16"):
-        compiled(lambda x: x + 1)(torch.ones(4).bfloat16())
+    with pytest.raises(ValueError, match="dtype complex64"):
+        compiled(lambda x: x + 1)(torch.ones(4, dtype=torch.complex64))
     x = torch.ones(4, requires_grad=True)
     with pytest.raises(RuntimeError, match="double backward"):
         torch.autograd.grad(compiled(torch.sin)(x).sum(), x, create_graph=True)[0].sum().backward()

@@ -98,7 +98,7 @@ def test_dropout_in_training_mode_names_its_layer():
         (lambda image: image.relu_(), X, "changes image in place"),
         (lambda image: image[0].add_(1), X, "changes image in place"),
         (lambda x: x + X.add_(1), X, "outside the model in place, with add_"),
-        (lambda x: x + 1, X.half(), "dtype float16"),
+        (lambda x: x + 1, X.to(torch.complex64), "dtype complex64"),
         (lambda x: x if x.sum() > 0 else -x, X, "depends on a tensor's values"),
         (lambda x: x.view(7), X, r"cannot capture.*\[7\]"),
     ],
