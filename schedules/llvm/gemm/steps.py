@@ -53,7 +53,12 @@ def _native(row: Instruction, totals: str) -> list[str]:
             f"%pairs = call {pairs} @llvm.{row.intrinsic}({operands})",
             f"%sums = call {totals} @llvm.{row.widening}({pairs} %pairs, {pairs} splat (i16 1))",
         ]
-    return [*lines, f"%result = add {totals} %t, %sums"]
+    # The empty assembly keeps LLVM from regrouping the sums of several steps, which spills.
+    return [
+        *lines,
+        f"%added = add {totals} %t, %sums",
+        f'%result = call {totals} asm "", "=v,0"({totals} %added) nounwind readnone',
+    ]
 
 
 def _stand_in(row: Instruction, totals: str) -> list[str]:

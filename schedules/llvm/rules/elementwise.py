@@ -5,6 +5,7 @@ import itertools
 from tvm.ir import Expr
 
 from schedules.kernel.access import breakpoints, strides
+from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.llvm.cpu import Cpu
@@ -13,6 +14,7 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, ceil_div, is_one, least
 
 _CHUNK = 4096  # elements of a long row in one task
+_ENOUGH_ROWS = 16  # to share among the threads whole
 
 
 def in_vectors(nest: Nest, knobs: Knobs) -> bool:
@@ -39,7 +41,9 @@ def in_vectors(nest: Nest, knobs: Knobs) -> bool:
 
     edges = [0, *(point for point in points if 0 < point < extent), extent]
     stretches = [(a, b, vector_width(b - a, widest, lanes)) for a, b in itertools.pairwise(edges)]
-    if len(stretches) == 1:
+    # A step in a fused loop divides to find its place, which narrow stores are too short to hide.
+    has_narrow_rows = nest.itemsize < 4 and estimate(outer) >= _ENOUGH_ROWS
+    if len(stretches) == 1 and not has_narrow_rows:
         with tasks(code, [*outer, ceil_div(extent, stretches[0][2])], parallel) as (*at, step):
             write_vector(at, step, *stretches[0])
         return True
