@@ -18,6 +18,7 @@ from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.precision_table import LayerPrecision, PrecisionRecord
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.transform.pipeline import run_phases
+from schedules.host.cpu_features import offers_amx
 from schedules.host.machine import require_supported
 from schedules.planning.narrowing import Narrowing
 from schedules.planning.options import BuildOptions
@@ -121,11 +122,12 @@ class NarrowBuild:
         return replace(trial, error=float32.error_of(stand_in))
 
     def _runs_here(self) -> bool:
+        machine = machine_of(self._options.target)
         try:
-            require_supported(machine_of(self._options.target))
+            require_supported(machine)
         except ValueError:
             return False
-        return True
+        return "amx-tile" not in machine.features or offers_amx()
 
     def _built(self, graph: Graph) -> Artifact:
         dump = copy.copy(self._dump)  # so that each trial's files replace those of the last

@@ -5,7 +5,7 @@ from relay_frontend.op.registry import register
 from topi_ext.narrow import products, rounding
 from topi_ext.narrow.integer_winograd import integer_winograd as winograd_declaration
 
-quantize = register(rounding.quantize, Kind.ELEMENTWISE)
+to_steps = register(rounding.to_steps, Kind.ELEMENTWISE)
 widen = register(rounding.widen, Kind.VIEW)  # so that any reader does it as it loads
 narrow_product = register(products.narrow_product, Kind.ANCHOR)
 int16_product = register(products.int16_product, Kind.ANCHOR)

@@ -51,7 +51,7 @@ def rounded(
         return graph.emit(elementwise, value, function="cast", dtype=storage.dtype, layer=layer)
     inverse = constant(graph, 1 / storage.quantisation.steps)
     return graph.emit(
-        narrow.quantize, value, inverse, storage.zero_point, storage.dtype, layer=layer
+        narrow.to_steps, value, inverse, storage.zero_point, storage.dtype, layer=layer
     )
 
 

@@ -4,7 +4,7 @@ import sys
 
 
 def _import_ffi_alone() -> None:
-    """tvm_ffi imports these wherever they are installed, which takes seconds. We need neither."""
+    """tvm_ffi imports these wherever they are installed, which takes seconds, mostly in vain."""
     hidden = [name for name in ("torch", "ml_dtypes") if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

@@ -5,7 +5,6 @@ import math
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import tvm_ffi
@@ -15,10 +14,21 @@ DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("bfloat16", "float16", "float32", "float64"),
 )
-# Neither DLPack in NumPy nor torch knows this type of NumPy's, so it crosses over as integers.
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _BFLOAT16_IN_TVM = tvm_ffi.dtype("bfloat16")
 _NUMPY_TYPES = np.ndarray, np.generic
+
+
+def numpy_type(dtype: npt.DTypeLike) -> np.dtype:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # it takes longer than all else that a model needs to start
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(dtype)
+
+
+def _is_bfloat16(array: np.ndarray) -> bool:
+    """Neither NumPy's DLPack nor torch knows that type, so it crosses over as integers."""
+    return array.dtype.type.__name__ == "bfloat16"
 
 
 def is_torch(value: object) -> bool:
@@ -42,7 +52,8 @@ def to_numpy(tensor: Any) -> np.ndarray:
     if is_torch(tensor):
         torch = sys.modules["torch"]
         if tensor.dtype is torch.bfloat16:
-            return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(_BFLOAT16)
+            bits = tensor.detach().resolve_neg().view(torch.int16).numpy(force=True)
+            return bits.view(numpy_type("bfloat16"))
         return tensor.numpy(force=True)
     if hasattr(tensor, "numpy"):
         return tensor.numpy()
@@ -56,7 +67,7 @@ def to_torch(array: Any) -> Any:
     torch = sys.modules["torch"]
     if not isinstance(array, np.ndarray):
         return torch.from_dlpack(array)
-    if array.dtype == _BFLOAT16:
+    if _is_bfloat16(array):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
@@ -64,13 +75,13 @@ def to_torch(array: Any) -> Any:
 def from_tvm(tensor: tvm_ffi.Tensor) -> np.ndarray:
     """A NumPy array in the same memory."""
     if tensor.dtype == _BFLOAT16_IN_TVM:
-        return np.from_dlpack(_viewed(tensor, "int16")).view(_BFLOAT16)
+        return np.from_dlpack(_viewed(tensor, "int16")).view(numpy_type("bfloat16"))
     return np.from_dlpack(tensor)
 
 
 def to_tvm(array: np.ndarray) -> tvm_ffi.Tensor:
     """A TVM tensor in the memory of a contiguous array."""
-    if array.dtype == _BFLOAT16:
+    if _is_bfloat16(array):
         return _viewed(tvm_ffi.from_dlpack(array.view(np.int16)), "bfloat16")
     return tvm_ffi.from_dlpack(array)
 
@@ -82,7 +93,8 @@ def _viewed(tensor: tvm_ffi.Tensor, dtype: str) -> tvm_ffi.Tensor:
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """An aligned array, not initialised."""
-    width = np.dtype(dtype).itemsize
+    dtype = numpy_type(dtype)
+    width = dtype.itemsize
     count = math.prod(shape)
     try:
         spare = np.empty(count * width + ALIGNMENT, np.uint8)
@@ -107,6 +119,6 @@ def for_kernels(array: np.ndarray) -> np.ndarray:
 
 def _address(array: np.ndarray) -> int:
     """Of a writable array that is not empty, in a quarter of the time of `array.ctypes.data`."""
-    if array.dtype == _BFLOAT16:
+    if _is_bfloat16(array):
         return array.ctypes.data
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data))

@@ -189,4 +189,4 @@ def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
 def _weight(data: np.ndarray, stored: StoredWeight) -> np.ndarray:
     if stored.dtype not in arrays.DTYPES:
         raise ValueError(f"a weight has the unknown dtype {stored.dtype!r}")
-    return np.ndarray(stored.shape, stored.dtype, data[stored.offset :])
+    return np.ndarray(stored.shape, arrays.numpy_type(stored.dtype), data[stored.offset :])

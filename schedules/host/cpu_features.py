@@ -50,6 +50,9 @@ _CPUID = (
 )
 _XGETBV = "f30f1efa 31c9 0f01d0 c3"  # endbr64; xor ecx, ecx; xgetbv; ret
 
+# Linux lends AMX's registers to a process that asks, by these numbers from its x86 headers.
+ARCH_PRCTL, _OFFERED_STATES, REQUEST_STATE, AMX_DATA = 158, 0x1021, 0x1023, 18
+
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _AARCH64_BITS = {
     _AT_HWCAP: dict(neon=1, lse=8, fullfp16=10, rdm=12, complxnum=14, rcpc=15, sha3=17)
@@ -83,6 +86,17 @@ def lacking() -> frozenset[str]:
 
     with code:
         return lacking_on_x86(cpuid, ctypes.CFUNCTYPE(word)(start + xgetbv_offset))
+
+
+@functools.cache
+def offers_amx() -> bool:
+    """It is not among `lacking`, since only narrow products use it, and those check for it."""
+    if platform.machine() != "x86_64":
+        return False
+    states = ctypes.c_uint64()
+    numbers = map(ctypes.c_long, (ARCH_PRCTL, _OFFERED_STATES))
+    ctypes.CDLL(None).syscall(*numbers, ctypes.byref(states))
+    return bool(states.value >> AMX_DATA & 1)
 
 
 def lacking_on_aarch64(getauxval: Callable[[int], int]) -> frozenset[str]:

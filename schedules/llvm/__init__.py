@@ -14,7 +14,7 @@ from schedules.kernel.shielding import shield_names
 from schedules.kernel.wrapping import wrap_signed, wrap_unsigned
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.gemm.arithmetics import arithmetics as gemm_arithmetics
-from schedules.llvm.gemm.register_tile import Tile
+from schedules.llvm.gemm.matrix_tile import choose_tile
 from schedules.llvm.passes.stealing import steal_work
 from schedules.llvm.probing import probes as probes
 from schedules.llvm.rules import (
@@ -59,7 +59,7 @@ STORES_ROWS = True  # a test for padding in the inner loop would cost 25%
 
 
 def panel_format(product: Product, target: Target, knobs: Knobs) -> PanelFormat:
-    return Tile.choose(product, Cpu.of(target), knobs).panel_format
+    return choose_tile(product, Cpu.of(target), knobs).panel_format
 
 
 def rank_implementations(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm.target import Target, codegen
 
-from schedules.host import threads
+from schedules.host import cpu_features, threads
 from schedules.targets import architecture_of, features_of
 
 CACHE_LINE = 64
@@ -47,5 +47,7 @@ def _facts(description: str, cores: int) -> Cpu:
     registers = 32 if vector_bytes == 64 or architecture_of(target) == "aarch64" else 16
     typical = (1024 if registers == 32 else 256) * 1024
     is_here = target.attrs["mcpu"] == codegen.llvm_get_system_cpu()
+    if is_here and not cpu_features.offers_amx():  # a virtual machine may hide it
+        features = frozenset(name for name in features if not name.startswith("amx"))
     measured = os.sysconf(_GLIBC_LEVEL2_CACHE_SIZE) if is_here else 0
     return Cpu(features, vector_bytes, registers, measured if measured > 0 else typical, cores)

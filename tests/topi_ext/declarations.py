@@ -15,6 +15,10 @@ def whole(end, *shape, dtype="int64"):
     return _random.integers(0, end, shape).astype(dtype)
 
 
+def small(*shape, dtype):
+    return _random.integers(-64, 64, shape).astype(dtype)
+
+
 def call(*args, **options):
     return args, options
 
@@ -150,6 +154,18 @@ CALLS = {
     "max_pool_input": [call(POOLED, whole(25, *POOLED.shape), IMAGE.shape, 3, 1, 0, 1, False)],
     "avg_pool_input": [call(POOLED, IMAGE.shape, 3, 2, 1, False, False, None)],
     "adaptive_avg_pool_input": [call(POOLED, IMAGE.shape)],
+    "to_steps": [
+        call(MATRIX, VECTOR * 200, zero, dtype) for zero, dtype in ((9, "uint8"), (-9, "int8"))
+    ],
+    "widen": [call(whole(256, 3, 5, dtype="uint8"), VECTOR, 9)],
+    "narrow_product": [
+        call(whole(256, 1, 4, 4, 4, dtype="uint8"), small(3, 3, 4, 8, dtype="int8"), 1, 1, fill=9),
+        call(whole(256, 3, 8, dtype="uint8"), small(8, 5, dtype="int8"), has_small_pairs=True),
+    ],
+    "int16_product": [call(floats(3, 4), small(4, 5, dtype="int16"), CHANNELS)],
+    "integer_winograd": [
+        call(floats(1, 4, 4, 16), small(4, 4, 16, 16, dtype="int16"), floats(16), floats(4, 4, 16))
+    ],
     "quantize": [call(MATRIX, VECTOR / 40, whole(9, 5), -128, 127, "int8")],
     "dequantize": [call(whole(256, 3, 5, dtype="uint8"), VECTOR, whole(9, 5))],
     "batch_norm_sums": [call(floats(*IMAGE.shape), IMAGE, CHANNELS)],

@@ -1,10 +1,8 @@
 """The kinds of element type, by their names."""
 
-import ml_dtypes
-import numpy as np
-
-# They only hold numbers: arithmetic is in float32. Importing ml_dtypes tells NumPy the name.
-HALF_FLOATS = (np.dtype(ml_dtypes.bfloat16).name, "float16")
+# They only hold numbers: arithmetic is in float32. NumPy knows the first from ml_dtypes, which TVM
+# imports.
+HALF_FLOATS = ("bfloat16", "float16")
 
 
 def is_float_type(dtype: str) -> bool:

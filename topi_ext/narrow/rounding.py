@@ -17,7 +17,7 @@ ROW_LENGTH = 32_700
 _LEAST_SQUARE = 1e-37  # smaller ones underflow, so each term counts for at least this
 
 
-def quantize(data: te.Tensor, inverse_step: te.Tensor, zero_point: int, dtype: str) -> te.Tensor:
+def to_steps(data: te.Tensor, inverse_step: te.Tensor, zero_point: int, dtype: str) -> te.Tensor:
     """The nearest number of each channel's steps, plus `zero_point`, clamped. NaN is the least."""
     limits = np.iinfo(dtype)
 
@@ -30,7 +30,7 @@ def quantize(data: te.Tensor, inverse_step: te.Tensor, zero_point: int, dtype: s
         steps = data(*at) * inverse_step(at[-1]) + constant(_ROUNDER + zero_point, "float32")
         return _low_bits(let([steps], clamped), dtype)
 
-    return stage(data.shape, element, "quantize")
+    return stage(data.shape, element, "to_steps")
 
 
 def widen(data: te.Tensor, step: te.Tensor | None = None, zero_point: int = 0) -> te.Tensor:

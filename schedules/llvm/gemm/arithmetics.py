@@ -52,7 +52,7 @@ def arithmetics(layer: LayerSizes, cpu: Cpu) -> list[Arithmetic]:
     has_whole_vectors = layer.outputs % lanes == 0 and layer.inputs >= lanes
     tiles = (2, 4, 6) if layer.may_take_winograd and has_whole_vectors else ()
     found = [Arithmetic("float32", min(cycles_of(layer, FMA, t, cpu) for t in (None, *tiles[:2])))]
-    for row in _best_of_each_type(cpu):
+    for row in _best_of_each_type(layer, cpu):
         assert row.types
         is_whole = layer.inputs % row.terms == 0
         if row.types == SHORTS and not (is_whole and layer.groups == 1):
@@ -61,12 +61,17 @@ def arithmetics(layer: LayerSizes, cpu: Cpu) -> list[Arithmetic]:
             continue
         for tile in (None, *tiles) if row.types == SHORTS else (None,):
             cycles = cycles_of(layer, row, tile, cpu)
-            needs_small_pairs = row.widening is not None
             kind, data_dtype = row.types.right, row.types.left
-            found.append(Arithmetic(kind, cycles, data_dtype, row.terms, needs_small_pairs, tile))
+            found.append(
+                Arithmetic(kind, cycles, data_dtype, row.terms, row.needs_small_pairs, tile)
+            )
     return found
 
 
-def _best_of_each_type(cpu: Cpu) -> list[Instruction]:
-    native = [row for row in INSTRUCTIONS if row.runs_on(cpu)]
+def _best_of_each_type(layer: LayerSizes, cpu: Cpu) -> list[Instruction]:
+    def suits(row: Instruction) -> bool:
+        depth = layer.taps * ceil_div(layer.inputs, row.terms) * row.terms
+        return row.suits(layer.row_count, depth, layer.outputs)
+
+    native = [row for row in INSTRUCTIONS if row.runs_on(cpu) and suits(row)]
     return list({row.types: row for row in reversed(native)}.values())

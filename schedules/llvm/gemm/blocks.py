@@ -47,7 +47,8 @@ class Blocks:
 
         panel_bytes = chunk_depth * tile.width * tile.right_itemsize
         fitting = _most_within(cpu.level2_bytes // _PANELS_SHARE, panel_bytes)
-        if rows_stay_cached and not is_chunked:
+        # AMX gathers a tile's rows, once for all the panels of a block.
+        if rows_stay_cached and not is_chunked and not tile.instruction.is_for_matrices:
             fitting = 1  # each panel is prefetched during the last
         columns = ceil_div(panels, knobs.choose("panel_block", fitting, _up_to(panels)))
         by_rows |= is_chunked and estimate([panels]) < cpu.cores  # too few columns to go round
@@ -81,7 +82,10 @@ def _split(
     for axis, size in enumerate(depth if is_static else ()):
         for parts in (n for n in range(1, size + 1) if size % n == 0):
             chunk = [size // parts, *depth[axis + 1 :]]
-            if estimate(chunk) >= _SHALLOWEST_CHUNK and chunk[-1] % tile.instruction.terms == 0:
+            has_whole_steps = not (
+                chunk[-1] % tile.instruction.terms or estimate(chunk) % tile.depth_step
+            )
+            if estimate(chunk) >= _SHALLOWEST_CHUNK and has_whole_steps:
                 splits.setdefault(estimate(chunk), ([*depth[:axis], parts], chunk))
     # The depth of a panel that fills the room of a whole block.
     fitting = cpu.level2_bytes // _PANELS_SHARE // (tile.width * tile.right_itemsize)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from schedules.kernel.estimate import estimate
 from schedules.llvm.cpu import Cpu
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
 
@@ -10,6 +11,9 @@ BYTES = ProductTypes("uint8", "int8", "int32")
 SIGNED_BYTES = ProductTypes("int8", "int8", "int32")
 SHORTS = ProductTypes("int16", "int16", "int32")
 BFLOAT16 = ProductTypes("bfloat16", "bfloat16", "float32")
+# With less of a matrix register in use, vector instructions are as fast.
+_FEWEST_WORDS = 6
+_FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -23,23 +27,37 @@ class Instruction:
     terms: int
     # The rate of its multiply-adds over that of FMA, on AMD's CPUs and on others.
     speeds: tuple[float, float]
-    # LLVM's name for it. Without one, its stand-in does the same in plain arithmetic.
+    # LLVM's name for it, or else x86 assembly that adds $2 times $3 to $0 and may write to $1.
+    # With neither, its stand-in does the same in plain arithmetic.
     intrinsic: str | None = None
-    accumulates: bool = True  # if not, an addition follows
-    # Another intrinsic, which widens the 16-bit sums of pairs that the first gives. Those saturate,
-    # so the product must have small pairs.
-    widening: str | None = None
+    assembly: str | None = None
+    needs_small_pairs: bool = False  # since the 16-bit sum of a pair saturates
     rows: int = 1  # of the product, whose totals share one vector
     latency: int = 4  # cycles before a total can take its next step
     spare_registers: int = 1  # besides the totals and a row of the panel
+    is_for_matrices: bool = False  # as AMX: `lanes` rows at once, and up to as many steps in depth
 
     def takes(self, product: Product) -> bool:
         if self.types is None:
             return True
         inner = product.depth[-1]
         has_whole_steps = isinstance(inner, int) and inner % self.terms == 0
-        is_exact = product.has_small_pairs or not self.widening
-        return self.types == product.types and has_whole_steps and is_exact
+        is_exact = product.has_small_pairs or not self.needs_small_pairs
+        if self.is_for_matrices and not all(isinstance(size, int) for size in product.depth):
+            return False
+        sizes = (estimate(shape) for shape in (product.row_shape, product.depth, [product.columns]))
+        return self.types == product.types and has_whole_steps and is_exact and self.suits(*sizes)
+
+    def suits(self, rows: int, depth: int, columns: int) -> bool:
+        """Whether a product of these sizes fills enough of its registers."""
+        if not self.is_for_matrices:
+            return True
+        return min(rows, columns) >= _FEWEST_ROWS and self.words_for(depth) >= _FEWEST_WORDS
+
+    def words_for(self, depth: int) -> int:
+        """The most steps that one instruction can take, if they are to divide the depth."""
+        most = (self.lanes or 1) if self.is_for_matrices else 1
+        return max(n for n in range(1, most + 1) if depth // self.terms % n == 0)
 
     def runs_on(self, cpu: Cpu) -> bool:
         return self.feature is None or self.feature in cpu.features
@@ -47,47 +65,63 @@ class Instruction:
     def speed_on(self, cpu: Cpu) -> float:
         return self.speeds[0 if cpu.is_amd else 1]
 
+    @property
+    def is_stand_in(self) -> bool:
+        return not (self.intrinsic or self.assembly)
+
     def stood_in(self) -> "Instruction":
         """The same steps and panels, for any CPU."""
-        return replace(self, feature=None, intrinsic=None)
+        return replace(self, feature=None, intrinsic=None, assembly=None)
 
     def panel_format(self, width: int) -> PanelFormat:
         """The terms of one step lie side by side, so that a vector's operands are one load."""
         return PanelFormat(width, self.terms)
 
 
-def _with_addition(
-    name: str,
-    feature: str,
-    types: ProductTypes,
-    lanes: int,
-    speeds: tuple[float, float],
-    intrinsic: str,
-    widening: str | None = None,
-) -> Instruction:
-    """Its product needs a register, and so do the ones that `widening` multiplies by."""
-    terms, spare = (4, 3) if widening else (2, 2)
-    row = Instruction(name, feature, types, lanes, terms, speeds, intrinsic, False, widening)
-    return replace(row, latency=1, spare_registers=spare)
+# In assembly, since LLVM would regroup the additions of several steps, and spill the products.
+def _pairs_of_shorts(feature: str, lanes: int, speeds: tuple[float, float]) -> Instruction:
+    assembly = "vpmaddwd $3, $2, $1; vpaddd $1, $0, $0"
+    row = Instruction("vpmaddwd", feature, SHORTS, lanes, 2, speeds, assembly=assembly)
+    return replace(row, latency=1, spare_registers=2)
 
 
-_MADD_512, _MADD_256 = "x86.avx512.pmaddw.d.512", "x86.avx2.pmadd.wd"
+def _pairs_of_bytes(feature: str, lanes: int, speeds: tuple[float, float]) -> Instruction:
+    """$4 holds ones, which widen the pairs' sums."""
+    assembly = "vpmaddubsw $3, $2, $1; vpmaddwd $4, $1, $1; vpaddd $1, $0, $0"
+    row = Instruction("vpmaddubsw", feature, BYTES, lanes, 4, speeds, assembly=assembly)
+    return replace(row, needs_small_pairs=True, latency=1, spare_registers=3)
+
+
+def _vnni_shorts(feature: str, lanes: int, prefix: str = "") -> Instruction:
+    """In assembly, since LLVM would split it into a multiplication and an addition."""
+    assembly = f"{prefix}vpdpwssd $3, $2, $0"
+    row = Instruction("vpdpwssd", feature, SHORTS, lanes, 2, (2, 2), assembly=assembly)
+    return replace(row, spare_registers=2)
+
+
+def _amx(name: str, feature: str, types: ProductTypes, terms: int) -> Instruction:
+    """At half its peak, which is as fast as the second-level cache can feed it."""
+    speed = 4 * terms
+    return Instruction(
+        name, feature, types, 16, terms, (speed, speed), f"x86.{name}", is_for_matrices=True
+    )
+
 
 FMA = Instruction("fma", None, None, None, 1, (1, 1))
 # The fastest first, among those of the same types.
 INSTRUCTIONS = (
+    _amx("tdpbusd", "amx-int8", BYTES, 4),
+    _amx("tdpbf16ps", "amx-bf16", BFLOAT16, 2),
     Instruction("vpdpbusd", "avx512vnni", BYTES, 16, 4, (4, 4), "x86.avx512.vpdpbusd.512"),
     Instruction("vpdpbusd", "avxvnni", BYTES, 8, 4, (4, 4), "x86.avx512.vpdpbusd.256"),
-    _with_addition(
-        "vpmaddubsw", "avx512bw", BYTES, 16, (2, 1.33), "x86.avx512.pmaddubs.w.512", _MADD_512
-    ),
-    _with_addition("vpmaddubsw", "avx2", BYTES, 8, (1.9, 1.75), "x86.avx2.pmadd.ub.sw", _MADD_256),
+    _pairs_of_bytes("avx512bw", 16, (2, 1.33)),
+    _pairs_of_bytes("avx2", 8, (1.9, 1.75)),
     Instruction("smmla", "i8mm", SIGNED_BYTES, 4, 8, (8, 8), "aarch64.neon.smmla", rows=2),
     Instruction("sdot", "dotprod", SIGNED_BYTES, 4, 4, (4, 4), "aarch64.neon.sdot"),
-    Instruction("vpdpwssd", "avx512vnni", SHORTS, 16, 2, (2, 2), "x86.avx512.vpdpwssd.512"),
-    Instruction("vpdpwssd", "avxvnni", SHORTS, 8, 2, (2, 2), "x86.avx512.vpdpwssd.256"),
-    _with_addition("vpmaddwd", "avx512bw", SHORTS, 16, (2, 1.14), _MADD_512),
-    _with_addition("vpmaddwd", "avx2", SHORTS, 8, (1.55, 1.14), _MADD_256),
+    _vnni_shorts("avx512vnni", 16),
+    _vnni_shorts("avxvnni", 8, "{vex} "),
+    _pairs_of_shorts("avx512bw", 16, (2, 1.14)),
+    _pairs_of_shorts("avx2", 8, (1.55, 1.14)),
     Instruction(
         "vdpbf16ps", "avx512bf16", BFLOAT16, 16, 2, (2, 1), "x86.avx512bf16.dpbf16ps.512", latency=6
     ),
@@ -101,4 +135,5 @@ def instruction_for(product: Product, cpu: Cpu) -> Instruction:
     if native := [row for row in fitting if row.runs_on(cpu)]:
         return native[0]
     lanes = cpu.lanes(product.types.total)
-    return next((row.stood_in() for row in fitting if row.lanes == lanes), FMA)
+    alike = (row for row in fitting if row.lanes == lanes and not row.is_for_matrices)
+    return next((row.stood_in() for row in alike), FMA)

@@ -28,6 +28,8 @@ _TYPICAL_ROWS, _TYPICAL_COLUMNS = 1000, 100  # where they are symbolic
 _MOST_UNROLLED, _UNROLLED_BY_DEFAULT = 8, 4  # steps in depth
 _MOST_PREFETCH_PARTS = 8
 
+Rows = Callable[[Expr, Sequence[Expr]], Expr]  # (a tile's row, index into the depth) -> element
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -55,8 +57,7 @@ class Tile:
     @classmethod
     def _all_for(cls, product: Product, cpu: Cpu) -> list["Tile"]:
         instruction = instruction_for(product, cpu)
-        columns = product.columns
-        lanes = instruction.lanes or _lanes_for(columns, cpu.lanes(product.types.total))
+        lanes = instruction.lanes or _lanes_for(product.columns, cpu.lanes(product.types.total))
         together = instruction.rows
         fitting = [
             cls(rows, vectors, lanes, instruction, product.types)
@@ -64,15 +65,25 @@ class Tile:
             for rows in range(together, _MOST_ROWS + 1, together)
             if (rows + together) * vectors + instruction.spare_registers <= cpu.registers
         ]
-        # Groups' panels must adjoin, and integer Winograd has a step for no column past the last.
-        needs_whole_panels = product.groups > 1 or (product.batch and product.types == SHORTS)
-        if needs_whole_panels and isinstance(columns, int) and columns % lanes == 0:
-            return [tile for tile in fitting if columns % tile.width == 0]
-        return fitting
+        return cls._with_whole_panels(fitting, product)
+
+    @staticmethod
+    def _with_whole_panels(tiles: Sequence["Tile"], product: Product) -> list["Tile"]:
+        """Groups' panels must adjoin, and integer Winograd has no step for a column too many."""
+        columns = product.columns
+        is_needed = product.groups > 1 or (product.batch and product.types == SHORTS)
+        if is_needed and isinstance(columns, int) and columns % tiles[0].lanes == 0:
+            return [tile for tile in tiles if columns % tile.width == 0]
+        return list(tiles)
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def depth_step(self) -> int:
+        """The terms of a sum that one instruction takes."""
+        return self.instruction.terms
 
     @property
     def panel_format(self) -> PanelFormat:
@@ -93,29 +104,40 @@ class Tile:
 
     def cycles(self, rows: Size, columns: Size) -> float:
         """For one step in depth of a whole product."""
-        operations = 2 if self.instruction.widening else 1
+        operations = 2 if self.instruction.needs_small_pairs else 1
         arithmetic = self.rows * self.vectors * operations / _UNITS
         loads = (self.rows + self.vectors) / _UNITS
         streaming = self.vectors * _LEVEL2_CYCLES_A_VECTOR
         step = max(arithmetic, loads, streaming, self.instruction.latency) + _LOOP_CYCLES
+        return step * self._count(rows, columns)
+
+    def _count(self, rows: Size, columns: Size) -> float:
+        """The tiles that cover a product."""
 
         def count(size: Size, side: int, typical: int) -> float:
             return ceil_div(size, side) if isinstance(size, int) else typical / side
 
         down = count(rows, self.rows, _TYPICAL_ROWS)
-        return step * down * count(columns, self.width, _TYPICAL_COLUMNS)
+        return down * count(columns, self.width, _TYPICAL_COLUMNS)
 
     def tiles_per_block(self, product: Product, most: int, shares: int) -> int:
         """About how many a block of at most `most` has, if `shares` threads get as many."""
         tiles = max(ceil_div(estimate(product.row_shape), self.rows), 1)
         return int(max(tiles // (ceil_div(tiles, most * shares) * shares), 1))
 
+    def begin_kernel(self, code: Code) -> None:
+        """Before any thread multiplies. Vector instructions need nothing."""
+
+    def rows_from(self, code: Code, depth: Shape, left: Rows) -> Rows:
+        """As `multiply` takes them, for any number of panels. Vectors read them where they lie."""
+        return left
+
     def multiply(
         self,
         code: Code,
         knobs: Knobs,
         depth: Shape,
-        left: Callable[[Expr, Sequence[Expr]], Expr],
+        left: Rows,
         panel: tuple[tirx.Buffer, Size],
         prefetch: Callable[[Sequence[Expr], int], None],
         store: Callable[[Expr, Expr, Expr], None],

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from schedules.llvm.gemm.instructions import Instruction
 
+_AVX512_LANES = 16
 _ELEMENTS = {
     "float32": "float",
     "bfloat16": "bfloat",
@@ -27,37 +28,44 @@ class Step:
 @functools.cache
 def step_of(row: Instruction) -> Step:
     assert row.types and row.lanes
-    symbol = f"topi_ext_{row.name}{row.lanes}{'' if row.intrinsic else '_stand_in'}"
+    symbol = f"topi_ext_{row.name}{row.lanes}{'_stand_in' * row.is_stand_in}"
     totals = _vector(row.lanes, row.types.total)
     words = _vector(row.lanes, "int32")
+    write = _stand_in if row.is_stand_in else _assembly if row.assembly else _intrinsic
     lines = [
         f"define {totals} @{symbol}({totals} %t, {words} %a, {words} %b) alwaysinline {{",
         f"%left = bitcast {words} %a to {_operands(row)}",
         f"%right = bitcast {words} %b to {_operands(row)}",
-        *(_native(row, totals) if row.intrinsic else _stand_in(row, totals)),
+        *write(row, totals),
         f"ret {totals} %result",
         "}",
     ]
     return Step(symbol, "\n".join(lines))
 
 
-def _native(row: Instruction, totals: str) -> list[str]:
-    assert row.lanes
-    operands = f"{_operands(row)} %left, {_operands(row)} %right"
-    if row.accumulates:
-        return [f"%result = call {totals} @llvm.{row.intrinsic}({totals} %t, {operands})"]
-    lines = [f"%sums = call {totals} @llvm.{row.intrinsic}({operands})"]
-    if row.widening:
-        pairs = _vector(2 * row.lanes, "int16")
-        lines = [
-            f"%pairs = call {pairs} @llvm.{row.intrinsic}({operands})",
-            f"%sums = call {totals} @llvm.{row.widening}({pairs} %pairs, {pairs} splat (i16 1))",
-        ]
-    # The empty assembly keeps LLVM from regrouping the sums of several steps, which spills.
+def _intrinsic(row: Instruction, totals: str) -> list[str]:
+    operands = f"{totals} %t, {_operands(row)} %left, {_operands(row)} %right"
+    return [f"%result = call {totals} @llvm.{row.intrinsic}({operands})"]
+
+
+def _assembly(row: Instruction, totals: str) -> list[str]:
+    """With a side effect, so that no load moves ahead of it and takes a register.
+
+    The left operand passes as floats, whose broadcast is the faster on AMD's CPUs.
+    """
+    assert row.assembly and row.lanes
+    floats = _vector(row.lanes, "float32")
+    operands = [f"{floats} %floats", f"{totals} %b"]
+    if row.needs_small_pairs:
+        operands.append(f"{_vector(2 * row.lanes, 'int16')} splat (i16 1)")
+    kind = "v" if row.lanes == _AVX512_LANES else "x"  # all the registers, or the first 16
+    results = f"{{ {totals}, {totals} }}"
+    constraints = ",".join([f"={kind}", f"=&{kind}", *kind * len(operands), "0"])
+    call = f'asm sideeffect "{row.assembly}", "{constraints}"({", ".join(operands)}, {totals} %t)'
     return [
-        *lines,
-        f"%added = add {totals} %t, %sums",
-        f'%result = call {totals} asm "", "=v,0"({totals} %added) nounwind readnone',
+        f"%floats = bitcast {totals} %a to {floats}",
+        f"%both = call {results} {call} nounwind inaccessiblememonly",
+        f"%result = extractvalue {results} %both, 0",
     ]
 
 

@@ -15,7 +15,8 @@ from schedules.kernel.nest import Nest
 from schedules.kernel.overwriting import allow_overwriting
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.gemm.blocks import Blocks
-from schedules.llvm.gemm.register_tile import Tile
+from schedules.llvm.gemm.matrix_tile import choose_tile
+from schedules.llvm.gemm.register_tile import Rows, Tile
 from schedules.llvm.loops import is_worth_threads, share
 from schedules.llvm.prefetch import fetch_reads, fetch_result, outgrows_cache
 from schedules.patterns.product import Product
@@ -66,7 +67,7 @@ class _Writer:
         cpu = Cpu.of(kernel.target)
         self._nest, self._product, self._knobs = nest, product, knobs
         self._code = kernel.code
-        self._tile = tile = Tile.choose(product, cpu, knobs)
+        self._tile = tile = choose_tile(product, cpu, knobs)
         self._packed = product.packed(tile.panel_format)
         self._panels = kernel.stored(self._packed)
         kernel.stored(product.left_source())
@@ -91,6 +92,7 @@ class _Writer:
         work = [*self._nest.shape, ceil_div(volume(product.depth), _TERMS_A_STEP_OF_WORK)]
         kind = tirx.ForKind.PARALLEL if is_worth_threads(work, self._knobs) else tirx.ForKind.SERIAL
         grid = [*product.batch, blocks.rows, product.groups, blocks.columns, tasks_a_block]
+        tile.begin_kernel(code)
         with code.fused(grid, kind) as (*batch, row_block, group, column_block, task):
             first_panel = code.let(share(panels, blocks.columns, column_block), panels)
             count = code.let(share(panels, blocks.columns, column_block + 1) - first_panel)
@@ -101,8 +103,9 @@ class _Writer:
                 with code.when(index < share(tiles, blocks.rows, row_block + 1)):
                     row = code.let(index * tile.rows, product.rows)
                     place = _Place(batch, group, task + own, row, first_panel, count, chunk)
+                    left = tile.rows_from(code, blocks.chunk, partial(self._left, place))
                     with code.loop(count) as step:
-                        self._write_tile(place, step, parts)
+                        self._write_tile(place, left, step, parts)
         if same(product.columns % tile.lanes, 0):  # or a ragged vector is stored twice
             allow_overwriting(self._nest)
 
@@ -112,7 +115,7 @@ class _Writer:
         is_many = most_terms(self._code, self._blocks.chunks) > _MOST_FLOAT32_CHUNKS
         return "float64" if is_many and self._tile.dtype == "float32" else self._tile.dtype
 
-    def _write_tile(self, place: _Place, step: Expr, parts: tirx.Buffer | None) -> None:
+    def _write_tile(self, place: _Place, left: Rows, step: Expr, parts: tirx.Buffer | None) -> None:
         code, product, tile, chunks = self._code, self._product, self._tile, self._blocks.chunks
         panel = code.let(place.first_panel + step, ceil_div(product.columns, tile.width))
         done = ravel(place.chunk, chunks)
@@ -135,7 +138,6 @@ class _Writer:
                 fetch_result(self._nest, at, tile.width)
         own = self._panels, self._panel_start(place, panel, done)
         prefetch = self._prefetcher(place, step)
-        left = partial(self._left, place)
         is_needed = partial(self._touches_image, place) if product.has_many_zeros else None
         tile.multiply(code, self._knobs, self._blocks.chunk, left, own, prefetch, keep, is_needed)
         with code.when(is_last), code.loop(least(product.rows - place.first_row, tile.rows)) as row:

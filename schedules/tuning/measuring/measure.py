@@ -17,11 +17,14 @@ from schedules.tuning.measuring import harness
 from schedules.tuning.measuring.candidate import Candidate, Contest, TensorType
 from schedules.tuning.measuring.inputs import concrete_shape
 from schedules.tuning.measuring.stations import Station
+from topi_ext.language.dtypes import arithmetic_type
 from topi_ext.nn.packing import pack_weight
 
 _SAMPLE_SECONDS = 0.006  # of calls, for each candidate in each round
 _BRIEFEST_SECONDS = 1e-7  # a coarse clock may give 0
 _POISON = 99  # for integers and booleans, which have no NaN
+# A sum in another order may round to the next number of a 16-bit type.
+_LIMITS = {"bfloat16": 2**-7, "float16": 2**-10}
 _LARGEST_POOL = 128 << 20  # bytes: enough to outgrow a cache
 
 
@@ -114,10 +117,13 @@ def _poison(kind: TensorType) -> np.ndarray:
 
 def _check(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
     for number, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
-        if wrong := np.count_nonzero(relative_errors(ours, theirs) > LIMIT):
+        limit = _LIMITS.get(theirs.dtype.name, LIMIT)
+        dtype = arithmetic_type(theirs.dtype.name)
+        errors = relative_errors(ours.astype(dtype, copy=False), theirs.astype(dtype, copy=False))
+        if wrong := np.count_nonzero(errors > limit):
             raise ValueError(
                 f"wrong values: {wrong} of {theirs.size} in output {number} differ from "
-                f"the default's by more than {LIMIT:.0e} of their scale"
+                f"the default's by more than {limit:.0e} of their scale"
             )
 
 
@@ -128,7 +134,7 @@ def _packed(candidate: Candidate, arrays: dict[int, np.ndarray]) -> dict[int, np
     kernel, shape = _packer(weight.shape, str(weight.dtype), json.dumps(candidate.packing.options))
     panels = tvm.runtime.empty(shape, str(weight.dtype))
     kernel(tvm.runtime.tensor(weight), panels)
-    return {candidate.packing.operand: np.from_dlpack(panels)}
+    return {candidate.packing.operand: panels.numpy()}
 
 
 @functools.lru_cache(maxsize=256)

@@ -13,9 +13,9 @@ import numpy as np
 from schedules.tuning.measuring.candidate import Contest
 from schedules.tuning.measuring.stations import Tracker
 
-# tvm_ffi imports these wherever they are installed, which would triple the time to start.
+# tvm_ffi imports torch wherever it is installed, which would double the time to start.
 _WORKER = (
-    "import sys; sys.modules['torch'] = sys.modules['ml_dtypes'] = None; "
+    "import sys; sys.modules['torch'] = None; "
     "from schedules.tuning.measuring.worker import serve; serve(int(sys.argv[1]))"
 )
 _REQUESTS = 24  # for a server that is listed, but busy or out of reach: about two minutes

@@ -83,7 +83,7 @@ def test_with_no_limit_the_error_is_still_measured_and_printed(imported, capsys,
     assert error == pytest.approx(measured(model, network()), rel=0.02) and error > 0.1
     assert f"3 in int8; error {error:.2g} on 9 samples (no limit)" in capsys.readouterr().err
     assert ("calibrating", 9, 9) in [getattr(record, "progress", None) for record in caplog.records]
-    assert "quantize" in (tmp_path / "3-precision.txt").read_text()
+    assert "to_steps" in (tmp_path / "3-precision.txt").read_text()
 
 
 def test_a_limit_that_nothing_else_meets_ends_in_float32(imported, capsys):
