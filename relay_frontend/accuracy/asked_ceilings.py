@@ -55,13 +55,13 @@ class Asked:
 
 def asked_of(mod: tvm.IRModule, graph: Graph, request: PrecisionRequest) -> Asked | None:
     """None for a plain float32 build."""
-    by_model = own_rounding(mod)
+    by_model = _own_rounding(mod)
     if request.ceilings == {"": "float32"} or not (request.ceilings or by_model):
         return None
     return Asked(request.ceilings, by_model, frozenset(node.layer for node in graph.nodes))
 
 
-def own_rounding(mod: tvm.IRModule) -> dict[str, str]:
+def _own_rounding(mod: tvm.IRModule) -> dict[str, str]:
     """The 16-bit type of each layer that has one in the model itself."""
     notes = mod["main"].attrs
     return dict(json.loads(str(notes["rounding"]))) if notes and "rounding" in notes else {}

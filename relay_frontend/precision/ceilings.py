@@ -1,7 +1,7 @@
 """A precision is a ceiling on rounding. Each layer takes the fastest arithmetic under it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 
@@ -10,7 +10,7 @@ CEILINGS = {"float32": 0.0, "high": 3e-4, "float16": 3e-4, "bfloat16": 2.4e-3, "
 # Rounding to a row of length 32,700 and a column of twice that, for each root of the depth.
 _INT16_ERROR = 1e-5
 _WINOGRAD_AMPLIFIES = {None: 1, 2: 2, 4: 6, 6: 24}
-_DEEPEST_INT8 = (2**31 - 1) // (255 * 127)  # no input can overflow a total of this many terms
+DEEPEST_INT8 = (2**31 - 1) // (255 * 128)  # no input can overflow a total of this many terms
 _WORTH_NARROWING = 0.92  # of float32's time, which is also a margin for the model of it
 
 
@@ -38,12 +38,16 @@ def fastest(
 ) -> Arithmetic:
     def is_allowed(arithmetic: Arithmetic) -> bool:
         if arithmetic.kind == "int8" and (
-            not is_calibrated or layer.taps * layer.inputs > _DEEPEST_INT8
+            not is_calibrated or layer.taps * layer.inputs > DEEPEST_INT8
         ):
             return False
         return error_of(arithmetic, layer) <= CEILINGS[ceiling]
 
+    return fastest_of(filter(is_allowed, arithmetics))
+
+
+def fastest_of(arithmetics: Iterable[Arithmetic]) -> Arithmetic:
     def time(arithmetic: Arithmetic) -> float:
         return arithmetic.cycles * (_WORTH_NARROWING if arithmetic.kind == "float32" else 1)
 
-    return min(filter(is_allowed, arithmetics), key=time)
+    return min(arithmetics, key=time)

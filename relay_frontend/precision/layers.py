@@ -1,5 +1,6 @@
 """The layers that can be narrowed: convolutions and linear layers whose weights are known."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from relay_frontend.graph.constant_values import Constants
 from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.matmul import linear
+from schedules.kernel.estimate import estimate
+from schedules.patterns.arithmetic import LayerSizes
 from topi_ext.language.sizes import per_axis
 from topi_ext.nn.convolution import weight_axes
 
@@ -46,6 +49,17 @@ class Layer:
     def suits_winograd(self) -> bool:
         return self.matrix.shape[:-2] == (3, 3) and _is_dense(self.node, ("stride", "dilation"))
 
+    def sizes(self, allows_winograd: bool) -> LayerSizes:
+        *kernel, inputs, outputs = self.matrix.shape
+        return LayerSizes(
+            rows=tuple(estimate([size]) for size in self.node.outputs[0].shape[:-1]),
+            taps=math.prod(kernel),
+            inputs=inputs,
+            outputs=outputs // self.groups,
+            groups=self.groups,
+            may_take_winograd=allows_winograd and self.suits_winograd,
+        )
+
     def by_channel(self, values: np.ndarray) -> np.ndarray:
         """One number for each channel of the data, as (inputs, outputs) or (inputs, 1)."""
         columns = values.reshape(self.groups, -1).T
@@ -65,11 +79,11 @@ def layers_of(graph: Graph) -> list[Layer]:
     """Of a graph whose layouts are chosen, in running order."""
     constants = Constants(graph.weights)
     constants.follow(graph)
-    nodes = (node for node in graph.nodes if isinstance(node, Node) and _may_be_layer(node))
+    nodes = (node for node in graph.nodes if isinstance(node, Node) and may_be_layer(node))
     return [layer for node in nodes if (layer := _layer(node, constants))]
 
 
-def _may_be_layer(node: Node) -> bool:
+def may_be_layer(node: Node) -> bool:
     if node.operator not in (conv2d, convolution, linear) or node.options.get("layout") == "NCHW":
         return False
     data, *weights = node.inputs
@@ -81,14 +95,15 @@ def _may_be_layer(node: Node) -> bool:
 def _layer(node: Node, constants: Constants) -> Layer | None:
     arrays = [constants.array(value) for value in node.inputs[1:]]
     known = [a for a in arrays if a is not None and a.size and np.isfinite(a).all()]
-    if len(known) < len(arrays):
-        return None
-    weight, *bias = known
+    return layer_with(node, *known) if len(known) == len(arrays) else None
+
+
+def layer_with(node: Node, weight: np.ndarray, bias: np.ndarray | None = None) -> Layer:
     matrix = weight.transpose(weight_axes(weight.ndim))
     is_pointwise = matrix.ndim > 2 and max(matrix.shape[:-2]) == 1 and _is_dense(node, ("stride",))
     if is_pointwise and not _is_padded(node):
         matrix = matrix.reshape(matrix.shape[-2:])
-    return Layer(node, matrix, bias[0] if bias else np.zeros(len(weight), "float32"))
+    return Layer(node, matrix, np.zeros(len(weight), "float32") if bias is None else bias)
 
 
 def _is_dense(node: Node, names: tuple[str, ...]) -> bool:

@@ -68,6 +68,11 @@ def int8_weights(layer: Layer, data: Quantisation, small_pairs: bool) -> Int8Wei
     return Int8Weights(matrix.astype("int8"), scale.astype("float32"), bias.astype("float32"))
 
 
+def has_small_pairs(matrix: np.ndarray) -> bool:
+    """For 8-bit weights, as `narrow_product` means it."""
+    return bool(_largest_pairs(matrix.astype("int16")).max() <= _LARGEST_PAIR)
+
+
 def _largest_pairs(matrix: np.ndarray) -> np.ndarray:
     """An odd last input pairs with a zero, and so is no larger than itself."""
     count = matrix.shape[-2] // 2 * 2

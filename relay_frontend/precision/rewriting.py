@@ -21,21 +21,28 @@ def on_stored_data(
     if storage.quantisation:
         weights = int8_weights(layer, storage.quantisation, arithmetic.needs_small_pairs)
         matrix, scale, bias = weights.matrix, weights.scale, weights.bias
+    totals = multiplied(graph, layer, arithmetic, data, matrix, storage.zero_point)
+    return with_scale_and_bias(graph, layer, totals, scale, bias)
+
+
+def multiplied(
+    graph: Graph, layer: Layer, arithmetic: Arithmetic, data: Value, matrix: np.ndarray, fill: int
+) -> Value:
+    """The totals of data that has the arithmetic's type, and is padded with `fill`."""
     if extra := -matrix.shape[-2] % arithmetic.terms:
         zeros = [0] * (len(data.shape) - 1)
         data = graph.emit(pad, data, [*zeros, 0], [*zeros, extra], layer=layer.name)
         matrix = np.pad(matrix, [*[(0, 0)] * (matrix.ndim - 2), (0, extra), (0, 0)])
-    totals = graph.emit(
+    return graph.emit(
         narrow.narrow_product,
         data,
         constant(graph, matrix.astype(arithmetic.kind)),
         **layer.window,
         groups=layer.groups,
-        fill=storage.zero_point,
+        fill=fill,
         has_small_pairs=arithmetic.needs_small_pairs,
         layer=layer.name,
     )
-    return _finished(graph, layer, totals, scale, bias)
 
 
 def depthwise_on_stored_data(graph: Graph, layer: Layer, data: Value, storage: Storage) -> Value:
@@ -59,21 +66,26 @@ def in_int16(
         steps = constant(graph, weights.steps)
         padding = layer.window["padding"]
         result = graph.emit(narrow.integer_winograd, *operands, steps, padding, layer=layer.name)
-        return _finished(graph, layer, result, None, layer.bias)
+        return with_scale_and_bias(graph, layer, result, None, layer.bias)
     # Each strip reads all the weights again, and needs half of the cache for itself.
     in_strips = weights.matrix.nbytes <= cache_bytes // 2
     result = graph.emit(
         narrow.int16_product, *operands, **layer.window, in_strips=in_strips, layer=layer.name
     )
-    return _finished(graph, layer, result, weights.steps, layer.bias)
+    return with_scale_and_bias(graph, layer, result, weights.steps, layer.bias)
 
 
-def _finished(
-    graph: Graph, layer: Layer, totals: Value, scale: np.ndarray | None, bias: np.ndarray
+def with_scale_and_bias(
+    graph: Graph,
+    layer: Layer,
+    totals: Value,
+    scale: np.ndarray | None,
+    bias: np.ndarray,
+    offset: np.ndarray | None = None,
 ) -> Value:
-    for function, operand in (("mul", scale), ("add", bias)):
+    for function, operand in (("sub", offset), ("mul", scale), ("add", bias)):
         if operand is not None:
             operands = totals, constant(graph, operand)
-            options = dict(function=function, dtype="float32")
+            options = dict(function=function, dtype=operand.dtype.name)
             totals = graph.emit(elementwise, *operands, **options, layer=layer.name)
     return totals

@@ -1,6 +1,5 @@
 """Each layer takes the fastest arithmetic under its precision, and its data stays narrow."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -126,17 +125,7 @@ class _Narrower:
         return ceiling_of(name, self._ceilings)
 
     def _sizes_of(self, layer: Layer, winograd: bool) -> LayerSizes:
-        *kernel, inputs, outputs = layer.matrix.shape
-        *rows, _ = layer.node.outputs[0].shape
-        is_exact = layer.node.inputs[1] in self._graph.exact_weights
-        return LayerSizes(
-            rows=tuple(estimate([size]) for size in rows),
-            taps=math.prod(kernel),
-            inputs=inputs,
-            outputs=outputs // layer.groups,
-            groups=layer.groups,
-            may_take_winograd=winograd and layer.suits_winograd and not is_exact,
-        )
+        return layer.sizes(winograd and layer.node.inputs[1] not in self._graph.exact_weights)
 
     def _arithmetic_of(self, layer: Layer) -> Arithmetic:
         sizes = self._sizes[layer]

@@ -7,6 +7,7 @@ from relay_frontend.transform.choose_layouts import choose_layouts
 from relay_frontend.transform.copy_aliased_outputs import copy_aliased_outputs
 from relay_frontend.transform.fold_into_weights import fold_into_weights
 from relay_frontend.transform.fuse import fuse_main, fuse_prepare
+from relay_frontend.transform.keep_own_scales import keep_own_scales
 from relay_frontend.transform.mark_exact_weights import mark_exact_weights
 from relay_frontend.transform.narrow_layers import narrow_layers
 from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
@@ -25,7 +26,7 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
         remove_dead_nodes,
     ],
     "layout": [choose_layouts, remove_dead_nodes],
-    "precision": [narrow_layers, remove_dead_nodes],
+    "precision": [narrow_layers, keep_own_scales, remove_dead_nodes],
     "fuse": [copy_aliased_outputs, write_in_place, mark_exact_weights, fuse_main],
     "plan": [plan_main, fuse_prepare, plan_prepare],
 }

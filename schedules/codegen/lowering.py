@@ -11,7 +11,7 @@ from tvm.target import Target
 
 from schedules.backends import BACKENDS
 from schedules.cuda.embedding import source_only
-from schedules.kernel.half_floats import lower_half_parameters
+from schedules.kernel.passes.half_floats import lower_half_parameters
 from schedules.llvm.passes.workspaces import catch_failed_allocations
 
 TRUSTS_CALLER = "topi_ext.trusts_caller"  # a function's attribute: only generated code calls it

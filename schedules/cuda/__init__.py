@@ -19,10 +19,10 @@ from schedules.cuda.rules import (
     thread_reduction,
     tiled_product,
 )
-from schedules.kernel.half_floats import lower_half_floats
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
-from schedules.kernel.shielding import shield_names
+from schedules.kernel.passes.half_floats import lower_half_floats
+from schedules.kernel.passes.shielding import shield_names
 from schedules.kernel.wrapping import wrap_signed
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.patterns.borders import write_inside

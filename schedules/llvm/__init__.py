@@ -7,10 +7,10 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from schedules.kernel.half_floats import lower_half_floats
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
-from schedules.kernel.shielding import shield_names
+from schedules.kernel.passes.half_floats import lower_half_floats
+from schedules.kernel.passes.shielding import shield_names
 from schedules.kernel.wrapping import wrap_signed, wrap_unsigned
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.gemm.arithmetics import arithmetics as gemm_arithmetics

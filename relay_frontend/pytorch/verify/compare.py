@@ -26,9 +26,9 @@ from relay_frontend.pytorch.internals import tree_map_only
 from relay_frontend.pytorch.nodes import ancestors, place_of
 from relay_frontend.pytorch.verify.detections import LEAST_SHARE, Agreement, Comparison
 from relay_frontend.pytorch.verify.narrow_limits import (
-    is_narrow_itself,
     norm_errors,
     norm_limit,
+    own_precision,
     typical_call,
 )
 from relay_frontend.pytorch.verify.reruns import Values, nudged_runs, plain_run, widen
@@ -134,7 +134,8 @@ def verify_with(
 
     mod, params = import_program(captured, custom_convert_map)
     model = _build(mod, params, options, (args, kwargs))
-    if limit := norm_limit(mod, model, options.precision):
+    own = own_precision(captured)
+    if limit := norm_limit(own, model, options.precision):
         args, kwargs = typical_call(model, options.precision) or (args, kwargs)
     ours = _tensors(model(*args, **kwargs))
     eager = module.module() if isinstance(module, ExportedProgram) else module
@@ -149,8 +150,8 @@ def verify_with(
     report = Report(norm_errors(model, ours, theirs), norm_limit=limit)
     if report.ok:
         return report
-    if is_narrow_itself(mod, model):  # so PyTorch's own values are too rough to find an operator by
-        return replace(report, cause="it is further off than the model's 16 bits explain")
+    if own != "float32":
+        return replace(report, cause=_cause(captured, inputs, run, limit))
     if _judge(captured, inputs, run(), theirs).ok:
         return replace(report, cause=_ROUNDS_TOO_MUCH)
     return replace(report, cause=_cause(captured, inputs, run))
@@ -213,18 +214,24 @@ def _judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: lis
     return report()
 
 
-def _cause(captured: Capture, inputs: Any, run: Callable[[list[Node]], list[torch.Tensor]]) -> str:
+def _cause(
+    captured: Capture,
+    inputs: Any,
+    run: Callable[[list[Node]], list[torch.Tensor]],
+    limit: float = LIMIT,
+) -> str:
+    """A wider `limit` is for a model whose own rounding would swallow a nudge."""
     results = set(outputs_of(captured).nodes.values())
     live = ancestors(results)
     expected = plain_run(captured, inputs, {node for node in live if node.op == "call_function"})
     nodes = list(expected)
     terms: Values = {}
-    for nudged in nudged_runs(captured, inputs, expected):
+    for nudged in nudged_runs(captured, inputs, expected) if limit == LIMIT else ():
         widen(terms, expected, nudged)
 
     def first_wrong(outputs: list[Node]) -> str | None:
         for node, value in zip(outputs, run(outputs), strict=True):
-            if (error := relative_error(value, expected[node], terms.get(node))) > LIMIT:
+            if (error := relative_error(value, expected[node], terms.get(node))) > limit:
                 return f"the first operator to disagree is {place_of(node)}, {_describe(error)}"
         return None
 

@@ -4,31 +4,35 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import tvm
-
-from relay_frontend.accuracy.asked_ceilings import own_rounding
 from relay_frontend.accuracy.output_error import OutputError
 from relay_frontend.accuracy.samples import SampleFiles
+from relay_frontend.pytorch.capture.program import Capture
+from relay_frontend.pytorch.importer.rounding import half_type_of
+from relay_frontend.pytorch.nodes import name_of
 from relay_frontend.runtime import arrays, structure
 from relay_frontend.runtime.model import Model, runner_of
 from schedules.planning.precision_request import MAX_ERRORS, PrecisionRequest, narrowest
 
 # `max_error` bounds the error on all the samples together, and one input may fare worse.
 _SLACK = 2
+_QUANTISERS = ("quantize_", "fake_quantize_")
 
 
-def norm_limit(mod: tvm.IRModule, model: Model, request: PrecisionRequest) -> float | None:
+def own_precision(captured: Capture) -> str:
+    """The narrowest to which the model itself rounds."""
+    nodes = captured.program.graph.nodes
+    if any(name_of(node.target).startswith(_QUANTISERS) for node in nodes if callable(node.target)):
+        return "int8"  # a sum in another order can cross a tie, and later layers spread that step
+    return narrowest(filter(None, map(half_type_of, nodes)))
+
+
+def norm_limit(own: str, model: Model, request: PrecisionRequest) -> float | None:
     """None if all is in float32, and so can be compared element by element."""
-    own = MAX_ERRORS[_own_precision(mod, model)]
     narrow = [layer.asked for layer in model.precision.layers if layer.arithmetic != "float32"]
     limit = MAX_ERRORS[narrowest(narrow)]
     if narrow and request.max_error is not None and request.max_error < math.inf:
         limit = request.max_error
-    return _SLACK * max(limit, own) or None
-
-
-def is_narrow_itself(mod: tvm.IRModule, model: Model) -> bool:
-    return _own_precision(mod, model) != "float32"
+    return _SLACK * max(limit, MAX_ERRORS[own]) or None
 
 
 def norm_errors(model: Model, ours: Sequence[Any], theirs: Sequence[Any]) -> dict[str, float]:
@@ -53,8 +57,3 @@ def typical_call(
             break
         args.append(named.pop(name))
     return tuple(args), named
-
-
-def _own_precision(mod: tvm.IRModule, model: Model) -> str:
-    edges = (info.dtype for info in (*model.inputs, *model.outputs))
-    return narrowest([*own_rounding(mod).values(), *filter(MAX_ERRORS.__contains__, edges)])

@@ -21,7 +21,6 @@ from relay_frontend.pytorch.importer.converters import (  # noqa: F401  (each re
     sampling,
     sizes,
 )
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import CONVERTERS
+from relay_frontend.pytorch.importer.converters.interface import CONVERTERS, Context
 
 __all__ = ["CONVERTERS", "Context"]

@@ -15,8 +15,7 @@ from relay_frontend.importing.windows import (
     window_options,
 )
 from relay_frontend.op import convolution as op
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Shape
 
 Ints = Sequence[int]

@@ -12,8 +12,7 @@ from relay_frontend.importing.windows import (
 )
 from relay_frontend.op import detection as op
 from relay_frontend.op import movement, sampling
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Size
 
 

@@ -14,8 +14,7 @@ from relay_frontend.importing.tensors import (
 )
 from relay_frontend.op import elementwise
 from relay_frontend.pytorch.dtypes import dtype_name
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.scalars.arithmetic import constant
 from topi_ext.scalars.functions import FROM_LIBM
 from topi_ext.tensor.elementwise import broadcast_shape

@@ -23,9 +23,8 @@ from relay_frontend.importing.windows import (
 )
 from relay_frontend.op import gradients as op
 from relay_frontend.op import indexing
-from relay_frontend.pytorch.importer.converters.context import Context
 from relay_frontend.pytorch.importer.converters.convolution import convolve, deformed_window
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Shape, Size
 
 Ints = Sequence[int]

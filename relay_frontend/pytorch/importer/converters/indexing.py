@@ -27,8 +27,7 @@ from relay_frontend.importing.tensors import (
     rank_of,
     shape_of,
 )
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Size, is_one
 from topi_ext.tensor.elementwise import broadcast_shape
 

@@ -12,8 +12,7 @@ from relay_frontend.importing.tensors import (
     shape_of,
 )
 from relay_frontend.op import matmul as op
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 
 converts("linear")(products.linear)
 converts("matmul", "mm", "bmm", "mv", "dot")(products.matmul)

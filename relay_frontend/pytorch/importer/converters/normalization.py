@@ -16,8 +16,7 @@ from relay_frontend.importing.tensors import (
     shape_of,
 )
 from relay_frontend.op import normalization
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Shape
 
 

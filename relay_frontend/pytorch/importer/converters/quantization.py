@@ -16,9 +16,8 @@ from relay_frontend.importing.tensors import (
     rank_of,
     shape_of,
 )
-from relay_frontend.op.quantization import dequantize, quantize
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.op.narrow import dequantize, quantize
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.dtypes import is_float_type
 
 _PT2E = "quantized_decomposed::"

@@ -8,8 +8,7 @@ from relay_frontend.importing import (
 )
 from relay_frontend.importing.reducing import Dims
 from relay_frontend.importing.tensors import Operand, Tensor, rank_of
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Size
 
 

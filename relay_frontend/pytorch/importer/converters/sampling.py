@@ -7,8 +7,7 @@ from relay_frontend.importing import size_arithmetic
 from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.tensors import Tensor, rank_of, shape_of
 from relay_frontend.op import sampling
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import converts
+from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Shape
 
 _MODES = {

@@ -8,8 +8,7 @@ from relay_frontend.importing.tensors import (
     axis_of,
     shape_of,
 )
-from relay_frontend.pytorch.importer.converters.context import Context
-from relay_frontend.pytorch.importer.converters.registry import CONVERTERS, converts
+from relay_frontend.pytorch.importer.converters.interface import CONVERTERS, Context, converts
 from topi_ext.language.sizes import Size
 
 

@@ -6,6 +6,8 @@ import torch.ao.quantization.fx._decomposed  # defines the operators
 from torch import nn
 
 import relay_frontend as relay
+from schedules import llvm
+from schedules.patterns.arithmetic import Arithmetic
 from tests.helpers import assert_matches_torch, kernels_of
 
 OPS = torch.ops.quantized_decomposed
@@ -105,5 +107,37 @@ def test_verify_allows_a_few_steps_and_no_more():
 def test_rounding_joins_the_layers_kernel():
     torch.manual_seed(0)
     model = assert_matches_torch(Quantized(), torch.randn(1, 3, 12, 12))
-    (layer,) = (kernel for kernel in kernels_of(model) if "conv" in kernel)
-    assert "dequantize" in layer.partition("conv")[2]
+    (layer,) = (kernel for kernel in kernels_of(model) if "conv" in kernel or "product" in kernel)
+    assert layer.endswith("dequantize") or "dequantize+" in layer.partition("relu")[2]
+
+
+class Dense(nn.Module):
+    """A strided convolution and a linear layer on its tokens, with every integer in use."""
+
+    def __init__(self, dtype, zero_point):
+        super().__init__()
+        limits = torch.iinfo(dtype)
+        self.steps = 0.125, zero_point, limits.min, limits.max, dtype
+        self.register_buffer("filters", torch.randint(-128, 128, (32, 32, 3, 3), dtype=torch.int8))
+        self.register_buffer("matrix", torch.randint(-128, 128, (256, 256), dtype=torch.int8))
+        self.register_buffer("scales", 2.0 ** -torch.randint(7, 10, (32,)))
+        self.register_buffer("bias", torch.randn(32))
+
+    def forward(self, x):
+        data = OPS.dequantize_per_tensor(OPS.quantize_per_tensor(x, *self.steps), *self.steps)
+        limits = -128, 127, torch.int8
+        filters = OPS.dequantize_per_channel(self.filters, self.scales, None, 0, *limits)
+        matrix = OPS.dequantize_per_tensor(self.matrix, 0.25, 0, *limits)
+        convolved = nn.functional.conv2d(data, filters, self.bias, stride=2, padding=1)
+        return convolved, nn.functional.linear(data.flatten(2), matrix)
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [(torch.uint8, 100), (torch.int8, -7)])
+@pytest.mark.parametrize("kind", ["uint8", "int8", "int16"])
+def test_layers_multiply_the_models_own_integers(dtype, zero_point, kind, monkeypatch):
+    offered = [Arithmetic("float32", 2), Arithmetic(kind.removeprefix("u"), 1, kind, terms=4)]
+    saturating = Arithmetic("int8", 0, "uint8", terms=4, needs_small_pairs=True)
+    monkeypatch.setattr(llvm, "arithmetics", lambda *_: [*offered, saturating])
+    torch.manual_seed(0)
+    model = assert_matches_torch(Dense(dtype, zero_point), torch.randn(1, 32, 16, 16) * 12)
+    assert sum("narrow_product" in kernel for kernel in kernels_of(model)) == 2

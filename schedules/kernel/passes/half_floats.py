@@ -12,8 +12,8 @@ from tvm import tirx
 from tvm.ir import Call, Expr, Op, PointerType, PrimType, TensorLoad, Var
 
 from schedules.kernel.code import nodes_in, substituted
-from schedules.kernel.half_conversions import BITS, Conversions, with_element
 from schedules.kernel.inlining import is_branch
+from schedules.kernel.passes.half_conversions import BITS, Conversions, with_element
 from topi_ext.language.dtypes import HALF_FLOATS
 from topi_ext.language.expressions import dtype_of
 

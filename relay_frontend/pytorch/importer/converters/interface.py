@@ -1,7 +1,7 @@
-"""What a converter can ask of PyTorch's trace, beyond reading its arguments."""
+"""What a converter is written against: its table, and what it can ask of PyTorch's trace."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.fx import Node, map_arg
@@ -11,6 +11,23 @@ from relay_frontend.importing.builder import Builder
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.nodes import layer_of
 from topi_ext.language.dtypes import arithmetic_type
+
+Converter = TypeVar("Converter", bound=Callable[..., Any])
+
+CONVERTERS: dict[str, Callable[..., Any]] = {}
+
+
+def converts(*overloads: str) -> Callable[[Converter], Converter]:
+    """Register a converter for "add.Tensor", "relu" (the default overload) or "lib::name"."""
+
+    def register(converter: Converter) -> Converter:
+        for overload in overloads:
+            namespace, _, name = overload.rpartition("::")
+            suffix = "" if "." in name else ".default"
+            CONVERTERS[f"{namespace or 'aten'}.{name}{suffix}"] = converter
+        return converter
+
+    return register
 
 
 class Context(Builder):

@@ -1,0 +1,1 @@
+"""Rewrites of the TIR that rules wrote, which every target needs."""
