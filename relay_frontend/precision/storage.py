@@ -1,5 +1,6 @@
 """How values lie in memory between narrow layers, and the nodes that round and widen them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -42,6 +43,8 @@ def rounded(
     Rounding goes before a maximum or a join, into the epilogues of the kernels that feed it.
     """
     maker = sole_makers.get(value)
+    if maker is not None and _clamps_in_vain(maker, storage):
+        return rounded(graph, maker.inputs[0], storage, layer, sole_makers)
     if maker is not None and (parts := _storage_of_parts(maker, storage)):
         inputs = [
             rounded(graph, part, own, layer, sole_makers) for part, own in zip(maker.inputs, parts)
@@ -58,6 +61,24 @@ def rounded(
 def widened(graph: Graph, stored: Value, storage: Storage, layer: str) -> Value:
     steps = storage.quantisation and constant(graph, storage.quantisation.steps)
     return graph.emit(narrow.widen, stored, steps, storage.zero_point, layer=layer)
+
+
+def _clamps_in_vain(maker: Node, storage: Storage) -> bool:
+    """Whether it is a ReLU or a clamp whose bounds lie beyond the integers' own."""
+    if maker.operator is not elementwise or storage.quantisation is None:
+        return False
+    function, numbers = maker.options["function"], maker.options["operands"]
+    if function == "relu":
+        numbers = (None, 0, math.inf)
+    elif function != "clamp" or not numbers or numbers[0] is not None:
+        return False
+    if maker.inputs[0].dtype != "float32" or not all(
+        isinstance(n, int | float) for n in numbers[1:]
+    ):
+        return False
+    limits = np.iinfo(storage.dtype)
+    low, high = (np.rint(n / storage.quantisation.steps) + storage.zero_point for n in numbers[1:])
+    return bool((low <= limits.min).all() and (high >= limits.max).all())
 
 
 def _storage_of_parts(maker: Node | KernelCall, storage: Storage) -> Sequence[Storage]:

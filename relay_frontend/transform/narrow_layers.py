@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from relay_frontend.graph.ir import Graph, LayerArithmetic, Node, Value
+from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.kinds import Kind
 from relay_frontend.precision import rewriting
 from relay_frontend.precision.ceilings import CEILINGS, ceiling_of, error_of, fastest
@@ -15,6 +17,7 @@ from schedules.backends import backend_of
 from schedules.kernel.estimate import estimate, typical_sizes
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.planning.options import BuildOptions
+from topi_ext.scalars.functions import FUNCTIONS
 
 _STORED_KINDS = ("int8", "bfloat16")  # their data is rounded by the kernel that makes it
 # Anchors that read narrow data as fast as float32.
@@ -41,6 +44,7 @@ class _Narrower:
         statistics = options.narrowing.statistics
         self._seen = {layers[place].data: seen for place, seen in statistics.items()}
         self._layers = {layer.node: layer for layer in layers}
+        self._makers = {layer.node.outputs[0]: layer for layer in layers}
         self._sizes = {layer: self._sizes_of(layer, options.winograd) for layer in layers}
         self._arithmetics = {layer: self._arithmetic_of(layer) for layer in layers}
         self._storages: dict[Value, dict[str, Storage]] = {}
@@ -68,10 +72,23 @@ class _Narrower:
         inputs = [self._as_float(graph, value, node.layer) for value in node.inputs]
         if layer is not None and (arithmetic := self._arithmetics[layer]).kind == "int16":
             return [rewriting.in_int16(graph, layer, arithmetic, inputs[0], self._cache_bytes)]
-        graph.nodes.append(kept := replace(node, inputs=inputs))
+        graph.nodes.append(kept := replace(node, inputs=inputs, options=self._options_of(node)))
         if all(len(self._readers[value]) == 1 and not value.is_constant for value in node.inputs):
             self._sole_makers[node.outputs[0]] = kept
         return node.outputs
+
+    def _options_of(self, node: Node) -> dict[str, Any]:
+        """An activation may be rough after a layer whose own rounding hides that."""
+        rough = f"rough_{node.options.get('function')}"
+        if node.operator is not elementwise or rough not in FUNCTIONS:
+            return node.options
+        layer = self._makers.get(node.inputs[0])
+        if layer is None or not self._row(layer).error or node.outputs[0].dtype != "float32":
+            return node.options
+        ceiling = min(CEILINGS[self._ceiling(name)] for name in (layer.name, node.layer))
+        return (
+            node.options | {"function": rough} if ceiling >= CEILINGS["bfloat16"] else node.options
+        )
 
     def _in_storage(self, graph: Graph, value: Value, storage: Storage, layer: str) -> Value:
         if (value, storage) not in self._stored:

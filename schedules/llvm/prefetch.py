@@ -6,7 +6,7 @@ from tvm.ir import Expr, TensorLoad, Var
 
 from schedules.kernel.code import Code, nodes_in
 from schedules.kernel.estimate import estimate
-from schedules.kernel.nest import Nest
+from schedules.kernel.nest import InnerNest, Nest
 from schedules.llvm.cpu import CACHE_LINE, Cpu
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, same
@@ -32,6 +32,8 @@ def fetch_reads(code: Code, value: Expr, count: int) -> None:
 
 def outgrows_cache(nest: Nest) -> bool:
     """Whether the result is too large to stay in the cores' own caches."""
+    while isinstance(nest, InnerNest):
+        nest = nest.outer
     cpu = Cpu.of(nest.kernel.target)
     itemsize = np.dtype(dtype_of(nest.output)).itemsize
     return estimate(nest.shape) * itemsize > cpu.cores * cpu.level2_bytes

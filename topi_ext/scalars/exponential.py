@@ -88,7 +88,7 @@ def erf(x: Expr) -> Expr:
             sign = Select(x < 0.0, -1.0, 1.0)
             return Select(square > _ERF_IS_ONE**2, sign, Select(tirx.abs(value) > 1.0, sign, value))
 
-        return let([x * _polynomial(_ERF_ABOVE, square) / _polynomial(_ERF_BELOW, square)], bounded)
+        return let([x * polynomial(_ERF_ABOVE, square) / polynomial(_ERF_BELOW, square)], bounded)
 
     return let([x], lambda x: let([x * x], lambda square: ratio(x, square)))
 
@@ -99,7 +99,7 @@ def _split(
     """`formula(n, rest)`, where exp(x) = 2^n * (1 + rest) and n is an int32."""
 
     def series(r: Expr) -> Expr:
-        return _polynomial(terms, r) * r
+        return polynomial(terms, r) * r
 
     def from_rounded(x: Expr, rounded: Expr) -> Expr:
         n = tirx.reinterpret("int32", rounded) - _ROUNDER_BITS
@@ -110,7 +110,7 @@ def _split(
     return let([x], lambda x: let([x * math.log2(math.e) + _ROUNDER], lambda r: from_rounded(x, r)))
 
 
-def _polynomial(coefficients: Sequence[float], x: Expr) -> Expr:
+def polynomial(coefficients: Sequence[float], x: Expr) -> Expr:
     return functools.reduce(lambda total, c: total * x + c, coefficients)
 
 

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from tvm.tirx import Select
 
 from topi_ext.language.expressions import dtype_of
-from topi_ext.scalars import activations, arithmetic, bits, division
+from topi_ext.scalars import activations, arithmetic, bits, division, rough
 from topi_ext.scalars.arithmetic import is_float, is_nan, like, not_equal
 from topi_ext.scalars.exponential import erf, exp, tanh
 
@@ -112,4 +112,8 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "silu": activations.silu,
     "gelu": activations.gelu,
     "gelu_tanh": activations.gelu_tanh,
+    # For float32 alone.
+    "rough_sigmoid": rough.sigmoid,
+    "rough_silu": rough.silu,
+    "rough_gelu": rough.gelu,
 }
