@@ -8,9 +8,10 @@ import numpy as np
 from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.movement import strided_slice
+from relay_frontend.precision.early_rounding import rounded
 from relay_frontend.precision.layers import Layer, layers_of
 from relay_frontend.precision.quantiser import quantisation_for
-from relay_frontend.precision.storage import Storage, rounded, widened
+from relay_frontend.precision.storage import Storage, widened
 from schedules.planning.narrowing import ChannelStatistics
 
 _BFLOAT16_NOISE = 1.66e-3  # the relative error of rounding to it, as a root mean square

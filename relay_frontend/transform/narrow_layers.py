@@ -7,11 +7,13 @@ from typing import Any
 from relay_frontend.graph.ir import Graph, LayerArithmetic, Node, Value
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.kinds import Kind
+from relay_frontend.op.movement import concat
 from relay_frontend.precision import rewriting
 from relay_frontend.precision.ceilings import CEILINGS, ceiling_of, error_of, fastest
+from relay_frontend.precision.early_rounding import rounded
 from relay_frontend.precision.layers import Layer, layers_of
 from relay_frontend.precision.quantiser import quantisation_for
-from relay_frontend.precision.storage import Storage, rounded, widened
+from relay_frontend.precision.storage import Storage, widened
 from relay_frontend.transform.mark_exact_weights import mark_exact_weights
 from schedules.backends import backend_of
 from schedules.kernel.estimate import estimate, typical_sizes
@@ -21,7 +23,10 @@ from topi_ext.scalars.functions import FUNCTIONS
 
 _STORED_KINDS = ("int8", "bfloat16")  # their data is rounded by the kernel that makes it
 # Anchors that read narrow data as fast as float32.
-_POOLS = ("max_pool", "avg_pool", "adaptive_avg_pool", "reduce")
+_POOLS = (
+    *("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "reduce"),
+    *("roi_align", "multi_scale_roi_align", "roi_pool"),
+)
 
 
 def narrow_layers(graph: Graph, options: BuildOptions) -> Graph:
@@ -73,9 +78,18 @@ class _Narrower:
         if layer is not None and (arithmetic := self._arithmetics[layer]).kind == "int16":
             return [rewriting.in_int16(graph, layer, arithmetic, inputs[0], self._cache_bytes)]
         graph.nodes.append(kept := replace(node, inputs=inputs, options=self._options_of(node)))
-        if all(len(self._readers[value]) == 1 and not value.is_constant for value in node.inputs):
+        if self._may_round_before(node):
             self._sole_makers[node.outputs[0]] = kept
         return node.outputs
+
+    def _may_round_before(self, node: Node) -> bool:
+        """Nothing may need its result wide. Shared inputs stay wide, so only a join gains then."""
+        result, *others = node.outputs
+        if others or any(value.is_constant for value in node.inputs):
+            return False
+        has_own_inputs = all(len(self._readers[value]) == 1 for value in node.inputs)
+        is_spent = len(self._readers[result]) == 1 or self._only_storage(result) is not None
+        return is_spent and (has_own_inputs or node.operator is concat)
 
     def _options_of(self, node: Node) -> dict[str, Any]:
         """An activation may be rough after a layer whose own rounding hides that."""

@@ -67,9 +67,9 @@ class Kernels(nn.Module):
         return torch.randn(1, 3, 58, 54), torch.randn(1, 2, 19, 20), boxes, torch.rand(40)
 
 
-def saved(module, inputs, target, path):
+def saved(module, inputs, target, path, **options):
     """Compile for `run_each`."""
-    model = relay.compile(module, inputs, target)
+    model = relay.compile(module, inputs, target, **options)
     model.save(path)
     np.savez(f"{path}.npz", **{info.name: x for info, x in zip(model.inputs, inputs, strict=True)})
     return model
@@ -210,3 +210,29 @@ def test_a_feature_needs_its_leaf_its_version_and_the_os(last_leaf, avx10, xcr0,
 
     lacking = cpu_features.lacking_on_x86(cpuid, lambda: xcr0)
     assert lacking >= set(lacked.split()) and lacking.isdisjoint(kept.split())
+
+
+@needs_aarch64
+@needs_aarch64_linker
+def test_narrow_instructions_on_aarch64(tmp_path):
+    """Each gives the error that its stand-in promised here."""
+    torch.manual_seed(0)
+    layers = nn.Conv2d(16, 42, 3, padding=1), nn.ReLU(), nn.Conv2d(42, 35, 1)
+    module, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(1, 16, 13, 11)
+    builds = {
+        "sdot": ("-mcpu=neoverse-n1", "int8"),
+        "smmla": ("-mcpu=neoverse-n1 -mattr=+i8mm", "int8"),
+        "bfmmla": ("-mcpu=neoverse-n1 -mattr=+bf16", "bfloat16"),
+    }
+    promised = {}
+    for name, (cpu, precision) in builds.items():
+        options = dict(precision=precision, calibration=[x], winograd=False)
+        model = saved(module, (x,), f"{AARCH64} {cpu}", tmp_path / name, **options)
+        assert {layer.arithmetic for layer in model.precision.layers} == {precision}
+        promised[tmp_path / name] = model.precision.error
+    assert run_each(python_on_aarch64, "max", *promised) == ["ran"] * 3
+    want = module(x).numpy()
+    for path, error in promised.items():
+        (got,) = np.load(f"{path}.out.npz").values()
+        assert np.linalg.norm(got - want) / np.linalg.norm(want) == pytest.approx(error, rel=0.01)
+        assert 0 < error < 0.03

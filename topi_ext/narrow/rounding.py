@@ -8,6 +8,7 @@ from topi_ext.language.expressions import dtype_of, let, over
 from topi_ext.language.sizes import Size, shape_of, volume
 from topi_ext.language.stage import Role, stage
 from topi_ext.scalars.arithmetic import constant, like
+from topi_ext.tensor.movement import broadcast_read
 
 # A float32 this large has no fraction, so adding it rounds, and leaves the integer in the low bits.
 _ROUNDER = 1.5 * 2**23
@@ -18,7 +19,7 @@ _LEAST_SQUARE = 1e-37  # smaller ones underflow, so each term counts for at leas
 
 
 def to_steps(data: te.Tensor, inverse_step: te.Tensor, zero_point: int, dtype: str) -> te.Tensor:
-    """The nearest number of each channel's steps, plus `zero_point`, clamped. NaN is the least."""
+    """The nearest number of steps, plus `zero_point`, clamped. NaN is the least."""
     limits = np.iinfo(dtype)
 
     def clamped(value: Expr) -> Expr:
@@ -27,7 +28,9 @@ def to_steps(data: te.Tensor, inverse_step: te.Tensor, zero_point: int, dtype: s
         return let([above], lambda v: tirx.Select(v < high, v, high))
 
     def element(*at: Expr) -> Expr:
-        steps = data(*at) * inverse_step(at[-1]) + constant(_ROUNDER + zero_point, "float32")
+        steps = data(*at) * broadcast_read(inverse_step, at) + constant(
+            _ROUNDER + zero_point, "float32"
+        )
         return _low_bits(let([steps], clamped), dtype)
 
     return stage(data.shape, element, "to_steps")

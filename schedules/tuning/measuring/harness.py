@@ -33,7 +33,8 @@ def library(
     function: str, args: tuple[TensorType | int | float, ...], weight: int | None, target: str
 ) -> bytes:
     """`kernel(*args)`; and with a weight, `rotating(*args, pool, cursor)`, which ignores it."""
-    functions = {"kernel": tvm.ir.load_json(function)}
+    # A call from generated code would pass 16-bit floats as integers, which the checks refuse.
+    functions = {"kernel": tvm.ir.load_json(function).with_attr(codegen.TRUSTS_CALLER, True)}
     if weight is not None:
         functions["rotating"] = _rotating(args, weight)
     return _linked(functions, Target(target))
