@@ -17,6 +17,7 @@ from topi_ext.tensor import reduction
 _MOST_OUTLIERS = 2  # samples, for each channel
 _SAMPLES_PER_OUTLIER = 4  # among fewer, it may be the small ones that are odd
 _MOST_EXCESS = 2  # of a channel's extreme over the widest without outliers: more is cut off
+_SECOND_OF_ONE = 0.8  # a guess at the share of one sample's extremes that another would reach
 _STATISTICS = 4  # outputs for each layer's data
 
 # Unlike `reduce`, it stands empty data.
@@ -84,4 +85,11 @@ class _Observer:
         usual = max(-self._lows[outliers].min(), self._highs[outliers].max())
         reach = _MOST_EXCESS * usual if usual > 0 else np.inf
         low, high = (np.clip(ends[0], -reach, reach) for ends in (self._lows, self._highs))
-        return ChannelStatistics(low, high, *(np.asarray(self._sums) / self.count))
+        seconds = (
+            np.clip(ends[1], -reach, reach) if self.count > 1 else ends[0] * _SECOND_OF_ONE
+            for ends in (self._lows, self._highs)
+        )
+        second_low, second_high = seconds
+        return ChannelStatistics(
+            low, high, second_low, second_high, self.count, *(np.asarray(self._sums) / self.count)
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_frontend.precision.layers import Layer
+from schedules.kernel.estimate import estimate
 from schedules.planning.narrowing import ChannelStatistics
 
 _LEVELS = 255
@@ -13,6 +14,9 @@ _LARGEST_WEIGHT = 127
 _LARGEST_PAIR = 128  # times 255, it still fits 16 bits
 # How far each channel's step follows its own range, and not the widest: the rest is its margin.
 _SMOOTHINGS = (0, 0.25, 0.5, 0.75)
+_MARGINS = (1, 1.2, 1.5, 2)  # of the steps, beyond what the samples need
+# An extreme value has large neighbours, and clamping errs one way while rounding averages out.
+_CLAMPED_TOGETHER = 16
 _NARROWEST_SHARE = 1 / 256  # of the widest range: a channel that calibration left idle may wake
 _TINY = 1e-30
 
@@ -37,17 +41,26 @@ class Int8Weights:
 
 
 def quantisation_for(seen: ChannelStatistics, readers: Sequence[Layer], dtype: str) -> Quantisation:
-    """Steps that cover each channel's range, and share the error between data and weights."""
-    below = np.maximum(-seen.low, 0).astype("float64")
-    above = np.maximum(seen.high, 0).astype("float64")
-    zero = _zero_point(below, above)
-    needed = np.maximum(above / (_LEVELS - zero), below / max(zero, 1))
-    widest = needed.max() if needed.max() > _TINY else 1 / _LEVELS
-    shares = np.maximum(needed / widest, _NARROWEST_SHARE)
-    candidates = [widest * shares**smoothing for smoothing in _SMOOTHINGS]
-    errors = [_errors(candidates, seen, layer) for layer in readers]
-    steps = candidates[int(np.argmin(np.sum(errors, 0)))]
-    return Quantisation(steps.astype("float32"), zero + np.iinfo(dtype).min, dtype, seen.mean)
+    """Steps that cover each channel's range, with the least error from rounding and clamping."""
+    zero = _zero_point(np.maximum(-seen.low, 0), np.maximum(seen.high, 0))
+    needed = _needed_steps(seen.low, seen.high, zero)
+    held_out = _needed_steps(seen.second_low, seen.second_high, zero)
+    models = [_ErrorModel(seen, layer) for layer in readers]
+    gains = sum(model.gains for model in models)
+    values = seen.samples * max(estimate(readers[0].data.shape[:-1]), 1)
+    errors = {}
+    for smoothing in _SMOOTHINGS:
+        steps = _smoothed(needed, smoothing)
+        of_weights = sum(model.of_weights(steps) for model in models)
+        for margin in _MARGINS:
+            # What a new sample would lose is told by what the most extreme one would have lost.
+            excess = np.maximum(needed - margin * _smoothed(held_out, smoothing), 0)
+            clamping = np.square(excess * max(zero, _LEVELS - zero)) * _CLAMPED_TOGETHER / values
+            of_data = gains @ (np.square(margin * steps) / 12 + clamping)
+            errors[smoothing, margin] = of_weights + of_data
+    smoothing, margin = min(errors, key=errors.__getitem__)
+    steps = (margin * _smoothed(needed, smoothing)).astype("float32")
+    return Quantisation(steps, zero + np.iinfo(dtype).min, dtype, seen.mean)
 
 
 def int8_weights(layer: Layer, data: Quantisation, small_pairs: bool) -> Int8Weights:
@@ -88,21 +101,35 @@ def _zero_point(below: np.ndarray, above: np.ndarray) -> int:
     return int(np.clip(round(_LEVELS * share), 1, _LEVELS - 1))
 
 
-def _errors(candidates: Sequence[np.ndarray], seen: ChannelStatistics, layer: Layer) -> list[float]:
-    """For each choice of steps, the energy of the layer's error, up to a factor."""
-    inputs, outputs = layer.matrix.shape[-2:]
-    by_tap = layer.matrix.reshape(-1, inputs, outputs)
-    energies = np.square(by_tap).sum(0)
-    peaks = np.abs(by_tap).max(0)
-    variances = np.maximum(seen.mean_square - np.square(seen.mean), 0)
+def _needed_steps(low: np.ndarray, high: np.ndarray, zero: int) -> np.ndarray:
+    """The least that cover each channel's range."""
+    reach = np.maximum(high.astype("float64") / (_LEVELS - zero), -low / max(zero, 1))
+    return np.maximum(reach, 0)
 
-    def error(steps: np.ndarray) -> float:
-        shares = (steps / steps.max()).astype("float32")
-        of_data = (energies * layer.by_channel(np.square(shares))).sum()
+
+def _smoothed(needed: np.ndarray, smoothing: float) -> np.ndarray:
+    widest = needed.max() if needed.max() > _TINY else 1 / _LEVELS
+    return widest * np.maximum(needed / widest, _NARROWEST_SHARE) ** smoothing
+
+
+class _ErrorModel:
+    """The energy of the error in one row of a layer's result."""
+
+    def __init__(self, seen: ChannelStatistics, layer: Layer) -> None:
+        inputs, outputs = layer.matrix.shape[-2:]
+        by_tap = layer.matrix.reshape(-1, inputs, outputs)
+        energies = np.square(by_tap).sum(0).reshape(inputs, layer.groups, -1)
+        self.gains = energies.sum(2, dtype="float64").T.reshape(-1)  # of each channel's own error
+        self._layer = layer
+        self._peaks = np.abs(by_tap).max(0)
+        self._variances = np.maximum(seen.mean_square - np.square(seen.mean), 0) * len(by_tap)
+
+    def of_weights(self, steps: np.ndarray) -> float:
+        """From rounding them, once they have taken in the data's steps."""
+        layer = self._layer
         if layer.is_depthwise:  # its weights stay in float32
-            return float(of_data)
-        scales = (peaks * layer.by_channel(shares)).max(0) / _LARGEST_WEIGHT
-        spread = layer.by_channel(variances / np.square(steps)).sum(0) * len(by_tap)
-        return float(of_data + (np.square(scales) * spread).sum())
-
-    return [error(steps) * steps.max() ** 2 for steps in candidates]
+            return 0
+        shares = (steps / steps.max()).astype("float32")
+        scales = (self._peaks * layer.by_channel(shares)).max(0) / _LARGEST_WEIGHT
+        spread = layer.by_channel(self._variances / np.square(shares)).sum(0)
+        return float((np.square(scales, dtype="float64") * spread).sum() / 12)

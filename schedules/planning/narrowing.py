@@ -13,6 +13,9 @@ class ChannelStatistics:
 
     low: np.ndarray  # this and `high` leave outliers out
     high: np.ndarray
+    second_low: np.ndarray  # these two leave out each channel's most extreme sample
+    second_high: np.ndarray
+    samples: int
     mean: np.ndarray
     mean_square: np.ndarray
 
