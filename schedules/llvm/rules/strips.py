@@ -34,7 +34,10 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
     )
     # A product packs its matrix again for each strip, so its strips are longer.
     has_product = any(role_of(s) == Role.PRODUCT for s in kept)
-    room = cpu.level2_bytes // knobs.choose("cache_share", 2 if has_product else 16, _SHARES)
+    # Rows that are rounded to int16 pass through the cache as floats too.
+    rounds_rows = any(dtype_of(s) == "int16" for s in kept)
+    share = 16 if not has_product else 4 if rounds_rows else 2
+    room = cpu.level2_bytes // knobs.choose("cache_share", share, _SHARES)
     rows = max(min(room // max(row_bytes, 1), estimate(sizes) // cpu.cores), 1)
     axis = len(sizes) - 1
     while axis > 0 and isinstance(sizes[axis], int) and sizes[axis] <= rows:
