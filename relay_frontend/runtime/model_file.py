@@ -20,7 +20,7 @@ from schedules.host import typed_json
 from schedules.host.atomic_write import atomic_write
 from schedules.host.destinations import Kind
 
-FORMAT_VERSION = 2  # the newest
+FORMAT_VERSION = 1
 LONGEST_METADATA = 32 << 20  # bytes
 
 _METADATA = "model.json"
@@ -89,16 +89,6 @@ def _tvm_version() -> str:
     return importlib.metadata.version("apache-tvm")
 
 
-def _version_of(artifact: Artifact) -> int:
-    """The oldest that serves. A reader of version 1 knows no 16-bit floats, and would run narrow
-    instructions without checking that the CPU has them.
-    """
-    signature = artifact.signature
-    dtypes = {info.dtype for info in (*signature.inputs, *signature.outputs)}
-    dtypes |= {weight.dtype.name for weight in artifact.weights}
-    return 2 if artifact.precision or dtypes & {"float16", "bfloat16"} else 1
-
-
 def _aligned_member(name: str, file: BinaryIO) -> zipfile.ZipInfo:
     """A member whose data, if it is written next, starts at an aligned offset in `file`."""
     header = _LOCAL_HEADER.size + len(name) + _PADDING_EXTRA.size + _ZIP64_EXTRA_SIZE
@@ -110,7 +100,7 @@ def _aligned_member(name: str, file: BinaryIO) -> zipfile.ZipInfo:
 
 def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, Any]:
     return {
-        "format_version": _version_of(artifact),
+        "format_version": FORMAT_VERSION,
         "tvm_version": _tvm_version(),
         "machine": dataclasses.asdict(artifact.machine),
         "signature": dataclasses.asdict(artifact.signature),
@@ -158,10 +148,10 @@ def _stored(contents: np.ndarray, info: zipfile.ZipInfo) -> np.ndarray:
 
 
 def _require_known_versions(metadata: dict[str, Any]) -> None:
-    if metadata["format_version"] not in range(1, FORMAT_VERSION + 1):
+    if metadata["format_version"] != FORMAT_VERSION:
         raise ValueError(
             f"it has format version {metadata['format_version']}, and this release reads "
-            f"versions 1 to {FORMAT_VERSION}; upgrade topi-ext"
+            f"version {FORMAT_VERSION}; upgrade topi-ext"
         )
     if metadata["tvm_version"] != _tvm_version():
         raise ValueError(

@@ -144,6 +144,14 @@ def detectors_page(patch, cleanup):
     return dict(detector=detectors.detector(detectors.ssd), image=torch.rand(3, 48, 40))
 
 
+def precision(patch, cleanup):
+    shrink_libraries(patch)
+    Path("photographs").mkdir()
+    Image.radial_gradient("L").save("photographs/one.png")
+    samples = torch.rand(2, 1, 3, 8, 8)
+    return dict(module=Classifier().eval(), x=samples[0], samples=samples)
+
+
 def pytorch(patch, cleanup):
     x, weight = torch.rand(1, 3, 8, 8), torch.rand(4, 3, 3, 3)
     unsupported = named(edge=Apply(lambda x: x.view(torch.int32).float()), stats=Apply(torch.histc))
@@ -197,6 +205,7 @@ PREAMBLES = {
     "docs/cuda.md": cuda,
     "docs/deploying.md": deploying,
     "docs/detectors.md": detectors_page,
+    "docs/precision.md": precision,
     "docs/pytorch.md": pytorch,
     "docs/relay.md": relay_page,
     "docs/shapes.md": shapes,

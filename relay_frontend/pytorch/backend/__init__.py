@@ -27,6 +27,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """The entry point. `options` are some of `relay.compile`'s keywords."""
     checked = BackendOptions.of(options or {}, mode)
+    checked.require_whole_model(graph)
     refuse_unguarded_copies(graph.graph)
     weights: set[str] = set()  # of both graphs, by their placeholders' names
     returned: list[int] = []  # how many outputs of the forward graph are not just saved
@@ -42,8 +43,8 @@ def compile_graph(
     def for_forward(graph: GraphModule, _: Any) -> Stage:
         if returned and checked.build.precision.is_narrow:
             raise ValueError(
-                f"precision={checked.build.precision.ceilings['']!r} is for inference, but this "
-                "call needs gradients; call it under torch.no_grad(), or leave the option out"
+                "a narrow precision is for inference, but this call needs gradients; "
+                "call it under torch.no_grad(), or leave the option out"
             )
         weights.update(_weights_of(graph))
         return Stage(graph, weights, checked, "forward" if returned else "inference", *returned)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from torch.fx import GraphModule
+
 from relay_frontend.pytorch.importer.graph_converter import CustomConverters
 from schedules.planning.options import BuildOptions
 
@@ -25,22 +27,15 @@ class BackendOptions:
             raise ValueError(f"mode={mode!r} is for Inductor; this backend's options are {known}")
         if unknown := sorted(options.keys() - _KEYWORDS):
             raise ValueError(f"unknown option {unknown[0]!r}; there are {known}")
-        _refuse_what_needs_a_whole_model(options)
         keywords = {name: options[name] for name in options.keys() & _BUILD_KEYWORDS}
         return cls(BuildOptions.of(**keywords), options.get("custom_convert_map"))
 
-
-def _refuse_what_needs_a_whole_model(options: Mapping[str, Any]) -> None:
-    """The backend sees only pieces of a model, with neither its arguments nor its layers' names."""
-    precision = options.get("precision")
-    refused = {
-        'precision="int8"': precision == "int8",
-        "a precision for each layer": isinstance(precision, Mapping),
-        "calibration": options.get("calibration") is not None,
-    }
-    for what, is_given in refused.items():
-        if is_given:
+    def require_whole_model(self, graph: GraphModule) -> None:
+        """A piece has neither the model's arguments nor all of its layers."""
+        request = self.build.precision
+        is_piece = getattr(getattr(graph, "compile_subgraph_reason", None), "graph_break", False)
+        if is_piece and (request.calibration is not None or request.ceilings.keys() - {""}):
             raise ValueError(
-                f"{what} needs the whole model, which torch.compile does not show its backend; "
-                "use relay.compile"
+                "calibration, and a precision for each layer, need the whole model as one graph; "
+                "fullgraph=True shows where it breaks"
             )

@@ -57,6 +57,8 @@ class Stage:
         ]
         graph.output_node().args = (list(self._results),)
         forget_strides(graph)
+        if options.build.precision.is_narrow:
+            _name_layers(graph)
         self._module = GraphModule(module, graph)
         self._variants: list[Variant] = []
         self._one_at_a_time = threading.Lock()
@@ -154,9 +156,18 @@ def _naming_layers(graph: Graph) -> Iterator[None]:
         raise
 
 
+def _name_layers(graph: Graph) -> None:
+    """As export would, which keeps these notes of a graph that is interpreted."""
+    for node in graph.nodes:
+        if node.meta.get("nn_module_stack"):
+            node.meta["nn_module_stack"] = {"": ("", ""), "layer": (_layer(node), "")}
+
+
 def _layer(node: Node) -> str:
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     source = list(stack.values())[-1][0] if stack else ""  # such as "L['self']._modules['head']"
+    if "[" not in source:  # `_name_layers` has been here
+        return str(source)
     return ".".join(w for w in re.findall(r"\w+", source)[2:] if w != "_modules")
 
 

@@ -1,16 +1,19 @@
 """A graph compiled for the way its inputs lie in memory, by the pipeline of `relay.compile`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import Dim
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Interpreter
+from torch.fx.traceback import preserve_node_meta
 
 from relay_frontend.build_module import build_artifact, build_unprepared
 from relay_frontend.pytorch.api import import_model
+from relay_frontend.pytorch.backend import calibration
 from relay_frontend.pytorch.backend.frozen_weights import are_unchanged
 from relay_frontend.pytorch.backend.layouts import formula, memory_order
 from relay_frontend.pytorch.backend.options import BackendOptions
@@ -43,14 +46,18 @@ class Variant:
         if foreign := devices - {"cpu", "cuda"}:
             raise ValueError(f"cannot compile for the device {foreign.pop()}")
         is_gpu = "cuda" in devices  # whose kernels pack weights, since `prepare` is the CPU's
-        self._edge = edge = _Edge(module, args, [] if is_gpu else weights, orders)
+        is_narrow = options.build.precision.is_narrow
+        self._edge = edge = _Edge(module, args, [] if is_gpu else weights, orders, is_narrow)
         mod, params = import_model(
             edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),), options.converters
         )
         build = replace(options.build, target=parse_target("cuda")) if is_gpu else options.build
         has_weights = bool(edge.weight_places)
-        self._frozen = params if has_weights and build.precision.is_narrow else None  # our copies
+        self._frozen = params if has_weights and is_narrow else None  # our copies
         if self._frozen is not None:
+            if (samples := build.precision.calibration) is not None:
+                calls = ((edge.inputs(call),) for call in edge.calls_on(samples, args))
+                build = replace(build, precision=replace(build.precision, calibration=calls))
             artifact = build_artifact(mod, params, build, ((edge.inputs(args),), {}))
             self._runner = Runner(artifact, torch.get_num_threads())
             return
@@ -96,6 +103,12 @@ class Variant:
         ]
 
 
+def _with_layers(module: GraphModule, *args: Any) -> Any:
+    """A trace of this keeps each node's layer."""
+    with preserve_node_meta():
+        return Interpreter(module).run(*args)
+
+
 class _Edge(torch.nn.Module):
     """The graph as export takes it: weights as buffers, and each integer as a tensor's size."""
 
@@ -105,8 +118,10 @@ class _Edge(torch.nn.Module):
         args: Sequence[Any],
         weights: Sequence[int],
         orders: Sequence[Order],
+        keeps_layers: bool,
     ) -> None:
         super().__init__()
+        self._run = partial(_with_layers, module) if keeps_layers else module.forward
         self.graph = module
         self.orders = orders
         inputs = module.graph.find_nodes(op="placeholder")
@@ -131,6 +146,9 @@ class _Edge(torch.nn.Module):
         numbers = [torch.empty(0, abs(args[place]), device="cpu") for place in self.signs]
         return numbers + [self.as_it_lies(args, place) for place in self._data]
 
+    def calls_on(self, samples: Iterable[Any], args: Sequence[Any]) -> Iterator[list[Any]]:
+        return calibration.calls_on(samples, args, self._traced, self._data)
+
     def dynamic_shapes(self) -> list[dict[int, Any]]:
         open_axes = [[1]] * len(self.signs) + list(map(self._open_axes, self._data))
         return [dict.fromkeys(axes, Dim.AUTO) for axes in open_axes]
@@ -143,7 +161,7 @@ class _Edge(torch.nn.Module):
         }
         args |= {place: x.permute(inverse(self._lie[place])) for place, x in tensors.items()}
         self._equate_sizes(args)
-        results = self.graph(*map(args.get, range(len(self._traced))))
+        results = self._run(*map(args.get, range(len(self._traced))))
         return [x if order is None else x.permute(order) for x, order in zip(results, self.orders)]
 
     def _open_axes(self, place: int) -> list[int]:

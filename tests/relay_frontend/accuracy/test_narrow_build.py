@@ -99,7 +99,6 @@ def test_the_table_is_saved(widened, tmp_path):
         assert str(again.precision) == str(widened.precision)
         assert again.precision.error == widened.precision.error
         assert torch.equal(again(X), widened(X))
-    assert b'"format_version": 2' in (tmp_path / "model.tvm").read_bytes()
 
 
 def test_the_table_given_back_gives_the_same_kernels_to_tune(widened, imported):
@@ -223,19 +222,31 @@ def test_torch_compile_builds_again_when_weights_change():
         for _ in range(2):
             assert 1e-5 < measured(fast, module, [image]) < 0.01
             module.weight.data.neg_()
-    with pytest.raises(RuntimeError, match="precision='bfloat16' is for inference"):
+    with pytest.raises(RuntimeError, match="narrow precision is for inference"):
         fast(image)
 
 
-@pytest.mark.parametrize(
-    ("options", "name"),
-    [
-        ({"precision": "int8"}, 'precision="int8"'),
-        ({"precision": {"head": "high"}}, "a precision for each layer"),
-        ({"calibration": SAMPLES}, "calibration"),
-    ],
-)
-def test_torch_compile_refuses_what_needs_a_whole_model(options, name):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_torch_compile_calibrates_and_names_layers(dynamic, capsys):
     torch._dynamo.reset()
-    with pytest.raises(RuntimeError, match=f"{name} needs the whole model"):
-        torch.compile(torch.cos, backend="topi_ext", options=options)(X)
+    samples = [SAMPLES[1][:50], (SAMPLES[2],)] if dynamic else SAMPLES
+    options = dict(precision={"": "int8", "head": "float32"}, calibration=samples)
+    fast = torch.compile(network(), backend="topi_ext", dynamic=dynamic, options=options)
+    assert 1e-3 < measured(fast, network(), [X]) < 0.1
+    printed = capsys.readouterr().err
+    assert "1 in float32" in printed and "1 in int8" in printed and "widened weak to" in printed
+
+
+def test_torch_compile_refuses_what_needs_a_whole_model():
+    def in_pieces(x):
+        x = x.cos()
+        torch._dynamo.graph_break()
+        return x.sin()
+
+    torch._dynamo.reset()
+    options = dict(precision="int8", calibration=SAMPLES)
+    with pytest.raises(RuntimeError, match="need the whole model as one graph"):
+        torch.compile(in_pieces, backend="topi_ext", options=options)(X)
+    module = network()
+    with pytest.raises(ValueError, match="a model of one tensor, not of 2"):
+        torch.compile(lambda x, y: module(x) + y, backend="topi_ext", options=options)(X, X + 1)

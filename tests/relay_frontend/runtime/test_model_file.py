@@ -66,7 +66,7 @@ def test_any_damage_is_refused(scaling, path, no_code_loads):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("_version_of", lambda _: 3, "format version 3, and this release reads versions 1 to 2"),
+        ("FORMAT_VERSION", 2, "format version 2, and this release reads version 1"),
         ("_tvm_version", lambda: "0.99", r"compiled with TVM 0\.99"),
         ("_METADATA", "other.json", "malformed"),
     ],
