@@ -17,7 +17,7 @@ from schedules.planning.precision_request import PrecisionRequest, did_you_mean
 @dataclass(frozen=True)
 class Asked:
     by_user: Mapping[str, str]  # by the beginnings of names
-    by_model: Mapping[str, str]  # by whole names, in a model that is narrow already
+    by_model: Mapping[str, str]  # likewise, in a model that is narrow already
     names: frozenset[str]  # of all the model's operators, before any is folded away
 
     def ceilings(self, layers: Mapping[str, str]) -> dict[str, str]:
@@ -28,7 +28,7 @@ class Asked:
         each = {
             name: ceiling_of(name, self.by_user)
             if self._is_given(name)
-            else self.by_model.get(in_model, "float32")
+            else ceiling_of(in_model, self.by_model)
             for name, in_model in layers.items()
         }
         return {**others, **self.by_user, **each}

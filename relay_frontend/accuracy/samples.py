@@ -93,7 +93,13 @@ def _has_nan(tensor: np.ndarray) -> bool:
 
 def _is_varied(tensors: Sequence[np.ndarray]) -> bool:
     many = [tensor for tensor in tensors if tensor.size > 1]
-    return not many or any((tensor != tensor.flat[0]).any() for tensor in many)
+    return not many or any((tensor != _first_of(tensor)).any() for tensor in many)
+
+
+def _first_of(tensor: np.ndarray) -> np.ndarray:
+    """Of each plane, since a blank photograph's channels differ once they are normalised."""
+    is_image = tensor.ndim > 2 and min(tensor.shape[-2:]) > 1
+    return tensor[..., :1, :1] if is_image else tensor.flat[:1]
 
 
 def _warn_of_constants(what: str) -> None:

@@ -87,7 +87,14 @@ def _photographed(
     def read(info: TensorInfo) -> np.ndarray:
         place = next(places)
         show_progress("reading photographs", min(place + 1, len(files)), len(files))
-        return Photograph.read(files[place % len(files)], info, preprocessing, is_detector).pixels
+        pixels = Photograph.read(files[place % len(files)], info, preprocessing, is_detector).pixels
+        made, wanted = pixels.shape[-2:], tuple(info.shape[-2:])
+        if any(isinstance(size, int) and size != own for size, own in zip(wanted, made)):
+            raise ValueError(
+                f"the model's preprocessing gives photographs the size {made}, but input "
+                f"{info.name!r} has {wanted}; change --input-shapes, or give --preprocess"
+            )
+        return pixels
 
     counts = [
         (_batch_of(info, signature) or 1) if len(info.shape) == _BATCH_RANK else 1

@@ -161,6 +161,9 @@ def _require_known_versions(metadata: dict[str, Any]) -> None:
 
 
 def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
+    for info in (*metadata.signature.inputs, *metadata.signature.outputs):
+        if info.dtype == "bfloat16":
+            arrays.numpy_type(info.dtype)  # so that NumPy knows it by name
     settings = metadata.preprocessing
     return Artifact(
         library=members[_LIBRARY].tobytes(),

@@ -27,7 +27,7 @@ class PrecisionRecord:
 
     def summary(self) -> str:
         if not self.basis:
-            return "no layer was narrowed"
+            return "no narrow precision was asked for"
         counts = collections.Counter(layer.arithmetic.split()[0] for layer in self.layers)
         kinds = ", ".join(f"{count} in {kind}" for kind, count in counts.most_common())
         lines = [f"layers: {kinds or 'none that can be narrowed'}; {self._error_text()}"]

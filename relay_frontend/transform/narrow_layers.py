@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from relay_frontend.graph.fragile_values import fragile_values
 from relay_frontend.graph.ir import Graph, LayerArithmetic, Node, Value
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.kinds import Kind
@@ -41,6 +42,7 @@ class _Narrower:
         assert options.narrowing
         self._graph = graph
         self._readers = graph.readers()
+        self._fragile = fragile_values(graph)
         self._ceilings = options.narrowing.ceilings
         self._target = options.narrowing.chosen_for or options.target
         self._backend = backend_of(self._target)
@@ -88,7 +90,7 @@ class _Narrower:
         if others or any(value.is_constant for value in node.inputs):
             return False
         has_own_inputs = all(len(self._readers[value]) == 1 for value in node.inputs)
-        is_spent = len(self._readers[result]) == 1 or self._only_storage(result) is not None
+        is_spent = len(self._readers.get(result, ())) == 1 or self._only_storage(result) is not None
         return is_spent and (has_own_inputs or node.operator is concat)
 
     def _options_of(self, node: Node) -> dict[str, Any]:
@@ -121,17 +123,24 @@ class _Narrower:
     def _only_storage(self, value: Value) -> Storage | None:
         """That in which all its readers take it, so that it is never stored as float32."""
         storages = self._storages.get(value, {})
-        if len(storages) != 1 or value in self._graph.inputs:
+        if len(storages) != 1 or value in self._graph.inputs or value in self._fragile:
             return None
         ((kind, storage),) = storages.items()
-        return storage if all(self._may_read(node, kind) for node in self._readers[value]) else None
+        return (
+            storage
+            if all(self._may_read(node, value, kind) for node in self._readers[value])
+            else None
+        )
 
-    def _may_read(self, node: object, kind: str) -> bool:
+    def _may_read(self, node: object, value: Value, kind: str) -> bool:
         if not isinstance(node, Node) or CEILINGS[self._ceiling(node.layer)] < CEILINGS[kind]:
             return False
         if layer := self._layers.get(node):
             return layer.is_depthwise or self._arithmetics[layer].kind == kind
-        return node.kind is not Kind.ANCHOR or node.operator.name in _POOLS
+        if node.kind is not Kind.ANCHOR:
+            return True
+        is_map = len(value.shape) > 2 or len(node.inputs) == 1  # and not the boxes
+        return node.operator.name in _POOLS and is_map and self._fragile.isdisjoint(node.outputs)
 
     def _storage_read_by(self, layer: Layer) -> Storage | None:
         if layer.is_depthwise:

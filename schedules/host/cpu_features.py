@@ -94,9 +94,17 @@ def offers_amx() -> bool:
     if platform.machine() != "x86_64":
         return False
     states = ctypes.c_uint64()
-    numbers = map(ctypes.c_long, (ARCH_PRCTL, _OFFERED_STATES))
-    ctypes.CDLL(None).syscall(*numbers, ctypes.byref(states))
+    _arch_prctl(_OFFERED_STATES, ctypes.addressof(states))
     return bool(states.value >> AMX_DATA & 1)
+
+
+def grants_amx() -> bool:
+    """Asks for it, which a sandbox may refuse."""
+    return offers_amx() and _arch_prctl(REQUEST_STATE, AMX_DATA) == 0
+
+
+def _arch_prctl(*arguments: int) -> int:
+    return int(ctypes.CDLL(None).syscall(*map(ctypes.c_long, (ARCH_PRCTL, *arguments))))
 
 
 def lacking_on_aarch64(getauxval: Callable[[int], int]) -> frozenset[str]:

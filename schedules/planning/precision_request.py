@@ -71,7 +71,7 @@ def _check_calibration(calibration: Any) -> None:
     if not can_iterate or isinstance(calibration, str | bytes | os.PathLike | Mapping):
         raise TypeError(
             "calibration is an iterable of samples, each a tuple of the model's arguments, "
-            f"not a {type(calibration).__name__}"
+            f"not {type(calibration).__name__}"
         )
 
 

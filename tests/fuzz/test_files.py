@@ -18,7 +18,7 @@ from PIL import Image
 from torch import nn
 
 import relay_frontend as relay
-from relay_frontend.cli.compile import _read_labels, _read_preprocessing
+from relay_frontend.cli.settings_files import read_labels, read_preprocessing
 from relay_frontend.pytorch.sources import load_source
 from relay_frontend.runtime.model import Model, runner_of
 from relay_frontend.vision.preprocessing import Preprocessing
@@ -115,7 +115,7 @@ SETTINGS = json.dumps(dataclasses.asdict(PREPROCESSING))
 def test_damaged_preprocessing_gives_numbers_or_is_refused(folder, contents):
     (path := folder / "preprocess.json").write_bytes(contents)
     try:
-        preprocessing = _read_preprocessing(path)
+        preprocessing = read_preprocessing(path)
     except ValueError as error:
         assert str(path) in str(error)
     else:
@@ -129,7 +129,7 @@ def test_damaged_preprocessing_gives_numbers_or_is_refused(folder, contents):
 def test_damaged_labels_are_lines_or_are_refused(folder, contents):
     (path := folder / "labels.txt").write_bytes(contents)
     try:
-        labels = _read_labels(path)
+        labels = read_labels(path)
     except ValueError as error:
         assert str(path) in str(error)
     else:

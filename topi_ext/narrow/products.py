@@ -48,8 +48,8 @@ def int16_product(
 ) -> te.Tensor:
     """Floats, times each channel's `balance`, times an int16 matrix, as float32.
 
-    Each row is first rounded to int16 in a step of its own. No total overflows if no column of the
-    matrix is longer than `longest_column`.
+    Each row is first rounded to int16 in a step of its own. No total overflows if each column's
+    length, times `ROW_LENGTH`, fits 32 bits.
     """
     windows = _rows(input, matrix, stride, padding, dilation, fill=0)
     rows = stage(windows.shape, lambda *at: windows(*at) * balance(at[-1]), "balanced")

@@ -1,12 +1,18 @@
 """The user's samples of the model's argument, as calls of the graph that TorchDynamo made of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from relay_frontend.accuracy.output_error import OutputError
 from relay_frontend.pytorch.backend.layouts import formula
+from relay_frontend.runtime import arrays
+from relay_frontend.runtime.runner import Runner
+from schedules.tuning.closeness import LIMIT
+
+_SLACK = 2  # one input may fare worse than all the samples together
 
 
 def calls_on(
@@ -32,3 +38,21 @@ def calls_on(
         ]
         call[place] = torch.as_tensor(tensor)
         yield call
+
+
+def require_typical(
+    runner: Runner, graph: Callable[[list[Tensor]], Sequence[Any]], inputs: list[Tensor]
+) -> None:
+    """Code that TorchDynamo skips may stand between the model's argument and the graph's."""
+    record = runner.artifact.precision
+    if record is None or record.max_error is None:
+        return
+    error = OutputError(runner.artifact.signature)
+    with torch.no_grad():
+        sides = runner.run(inputs), map(torch.as_tensor, graph(inputs))
+        error.add(*(list(map(arrays.to_numpy, side)) for side in sides))
+    if (worst := error.worst() or 0) > max(_SLACK * record.max_error, LIMIT):
+        raise ValueError(
+            f"this call's error is {worst:.2g}, far past max_error={record.max_error:g}, so the "
+            "calibration is unlike what the captured graph is given; calibrate on such inputs"
+        )

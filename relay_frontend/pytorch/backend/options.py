@@ -1,7 +1,7 @@
 """The `options` of `torch.compile`, which are those keywords of `relay.compile` that apply."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,8 @@ class BackendOptions:
             raise ValueError(f"mode={mode!r} is for Inductor; this backend's options are {known}")
         if unknown := sorted(options.keys() - _KEYWORDS):
             raise ValueError(f"unknown option {unknown[0]!r}; there are {known}")
+        if isinstance(options.get("calibration"), Iterator):
+            raise TypeError("torch.compile reads calibration at each compile, so give it as a list")
         keywords = {name: options[name] for name in options.keys() & _BUILD_KEYWORDS}
         return cls(BuildOptions.of(**keywords), options.get("custom_convert_map"))
 

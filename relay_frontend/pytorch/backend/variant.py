@@ -60,6 +60,8 @@ class Variant:
                 build = replace(build, precision=replace(build.precision, calibration=calls))
             artifact = build_artifact(mod, params, build, ((edge.inputs(args),), {}))
             self._runner = Runner(artifact, torch.get_num_threads())
+            if samples is not None:
+                calibration.require_typical(self._runner, edge, edge.inputs(args))
             return
         artifact, preparation = build_unprepared(mod, params, build, do_weights_change=has_weights)
         self._runner = Runner(artifact, torch.get_num_threads())

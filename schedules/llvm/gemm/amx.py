@@ -152,8 +152,8 @@ class StandIn(Registers):
             self._arrays[register] = self._code.allocate(rows * width, self._dtypes[register])
 
     def zero(self, register: int) -> None:
-        with self._code.loops(self._shapes[register]) as at:
-            self._write(register, *at, constant(0, self._dtypes[register]))
+        with self._code.loops(self._shapes[register]) as (row, column):
+            self._write(register, row, column, constant(0, self._dtypes[register]))
 
     def load(self, register: int, source: Matrix) -> None:
         with self._code.loops(self._shapes[register]) as (row, column):

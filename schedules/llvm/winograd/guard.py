@@ -34,6 +34,8 @@ from topi_ext.tensor.panels import unpack_panels
 # this, a pixel's error is at most about 1e-4 of its largest channel. In pretrained networks on
 # photographs, 0 to 0.6% of the patches exceed 256, and none 1,024.
 _MOST_CONTRAST = {2: 16384, 4: 2048, 6: 256}
+# In int16 a pixel's error then stays within about three times the layer's.
+_MOST_INT16_CONTRAST = 256
 # Outside these, squares lose their precision or overflow.
 _LEAST_ENERGY, _MOST_ENERGY = 1e-30, 1e30
 _TOTALS = 4  # vectors, so that the multiply-adds do not wait for each other
@@ -204,7 +206,10 @@ class Guard:
                 brightest.set(tirx.Select(energy > brightest.value, energy, brightest.value))
         way = code.variable(constant(_Way.DIRECT.value, "int32"))
         with code.branch(total.value < _MOST_ENERGY):  # as NaN is not
-            is_even = total.value < faintest.value * _MOST_CONTRAST[size]
+            most = (
+                _MOST_INT16_CONTRAST if self.transforms.stages.is_integer else _MOST_CONTRAST[size]
+            )
+            is_even = total.value < faintest.value * most
             with code.branch(tirx.all(is_even, faintest.value > _LEAST_ENERGY)):
                 way.set(constant(_Way.WINOGRAD.value, "int32"))
             with code.branch(brightest.value <= faintest.value):

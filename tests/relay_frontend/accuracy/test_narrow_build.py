@@ -189,7 +189,7 @@ def test_constant_data_warns_and_builds(imported):
         (dict(precision={"haed": "float32"}), ValueError, "'haed', which.*did you mean 'head'"),
         (dict(precision={"he": "high"}), ValueError, "'he', which the model lacks"),
         (dict(calibration=None), ValueError, "int8 needs calibration"),
-        (dict(calibration="photographs/"), TypeError, "iterable of samples.*not a str"),
+        (dict(calibration="photographs/"), TypeError, "iterable of samples.*not str"),
         (dict(calibration=iter(())), ValueError, "calibration has no samples"),
         (dict(calibration=[X, X[:5]]), ValueError, r"sample 1: .*\(96, 64\), got \(5, 64\)"),
         (dict(calibration=[X.double()]), TypeError, "sample 0: .*float32, got float64"),
@@ -234,7 +234,7 @@ def test_torch_compile_calibrates_and_names_layers(dynamic, capsys):
     fast = torch.compile(network(), backend="topi_ext", dynamic=dynamic, options=options)
     assert 1e-3 < measured(fast, network(), [X]) < 0.1
     printed = capsys.readouterr().err
-    assert "1 in float32" in printed and "1 in int8" in printed and "widened weak to" in printed
+    assert "1 in int8" in printed and "widened weak to" in printed
 
 
 def test_torch_compile_refuses_what_needs_a_whole_model():
@@ -250,3 +250,37 @@ def test_torch_compile_refuses_what_needs_a_whole_model():
     module = network()
     with pytest.raises(ValueError, match="a model of one tensor, not of 2"):
         torch.compile(lambda x, y: module(x) + y, backend="topi_ext", options=options)(X, X + 1)
+    with pytest.raises(RuntimeError, match="give it as a list"):
+        once = options | dict(calibration=iter(SAMPLES))
+        torch.compile(torch.cos, backend="topi_ext", options=once)(X)
+
+
+def test_torch_compile_notices_a_graph_that_gets_other_data():
+    torch._dynamo.reset()
+    layer, scaled = network().head, torch.compiler.disable(lambda x: x * 50)
+    options = dict(precision="int8", calibration=SAMPLES)
+    with pytest.raises(ValueError, match="calibration is unlike what the captured graph is given"):
+        torch.compile(lambda x: layer(scaled(x)), backend="topi_ext", options=options)(X)
+
+
+def test_a_comparison_never_reads_the_rounded_copy_of_a_layers_data():
+    layer = network().head
+
+    def function(x):
+        shares = (x * 3).softmax(1)
+        return layer(shares), shares.T * 2 > 0.002
+
+    model = relay.compile(function, (X,), precision="int8", calibration=SAMPLES)
+    assert model.precision.layers[0].arithmetic == "int8"
+    assert torch.equal(model(X)[1], function(X)[1])
+
+
+def test_a_model_that_is_all_bfloat16_gives_its_layers_that_precision():
+    model = relay.compile(network()[2:].bfloat16(), (X.bfloat16(),))
+    assert [layer.asked for layer in model.precision.layers] == ["bfloat16"]
+
+
+def test_a_blank_photograph_is_constant_data():
+    blank = torch.tensor([-2.1, -2.0, -1.8]).view(1, 3, 1, 1).expand(1, 3, 4, 4)
+    with pytest.warns(UserWarning, match="calibration data is constant"):
+        relay.compile(torch.relu, (blank,), precision="int8", calibration=[blank])

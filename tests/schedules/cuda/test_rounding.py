@@ -7,7 +7,7 @@ from relay_frontend.runtime.arrays import to_numpy, to_torch
 from tests.schedules.cuda import jobs
 from tests.schedules.cuda.kernels import OnGpu, assert_on_gpu
 from tests.schedules.cuda.test_runtime import saved
-from tests.schedules.kernel.test_half_floats import assert_same, every_value
+from tests.schedules.kernel.passes.test_half_floats import assert_same, every_value
 from tests.schedules.kernel.test_long_sums import COLUMNS, GRAM, SERIAL, assert_exact
 from tests.topi_ext.scalars.test_numerics import doubles_are_equal, extremes
 

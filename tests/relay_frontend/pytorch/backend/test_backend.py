@@ -217,7 +217,7 @@ def test_the_options_are_those_of_compile():
     assert BackendOptions.of({}, None).build.winograd
     for name in ("target", "dump_ir", "winnograd"):
         with pytest.raises(
-            ValueError, match=f"unknown option '{name}'; there are custom.*winograd"
+            ValueError, match=f"unknown option '{name}'; there are calibration.*winograd"
         ):
             BackendOptions.of({name: None}, None)
 

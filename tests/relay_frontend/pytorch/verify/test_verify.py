@@ -38,7 +38,7 @@ def test_a_fault_in_mid_graph_is_named():
 def test_a_fault_that_shows_only_when_fused_is_found(monkeypatch):
     import_program = verifying.import_program
 
-    def faulty_unless_relu_is_returned(captured, _, outputs):
+    def faulty_unless_relu_is_returned(captured, _, outputs=None):
         returned = outputs and any("relu" in node.name for node in outputs.nodes.values())
         return import_program(captured, None if returned else {"aten::tanh": wrong_tanh}, outputs)
 
