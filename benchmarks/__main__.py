@@ -18,6 +18,7 @@ _CASES = (
     *(*_NETWORKS, "startup", "overhead"),
     *("roi_align", "adaptive_roi_align", "roi_pool", "deform_conv2d", "nms", "unfold", "fold"),
     *("conv2d", "meta_conv2d", "meta_grouped_conv2d"),
+    *("correlation", "flow", "rotated_roi_align", "deformable_attention", "plain_roi_align"),
 )
 
 

@@ -20,6 +20,9 @@ NETWORKS = {
     **dict.fromkeys(("mobilenet_v2", "efficientnet_b0", "vit_b_16"), 1.1),
     **dict.fromkeys(("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn"), 2),
 }
+OWN_OPERATORS = (
+    *("correlation", "flow", "rotated_roi_align", "deformable_attention", "plain_roi_align"),
+)
 # For torchvision's families whose preprocessing gives no one shape.
 _SHAPES = {
     "segmentation": [(3, 520, 520)],
@@ -64,6 +67,10 @@ def load(name: str, batch: int) -> Case:
                 args = torch.randn(batch, 64, 56, 56), torch.randn(64, 64 // groups, 3, 3)
                 plain = "topi_ext.conv2d"
                 return Case(_Conv2d(), args, 0.5, plain, "meta-operators", (plain,))
+            case _ if name in OWN_OPERATORS:
+                from . import own_operators
+
+                return Case(*own_operators.load(name, batch), "PyTorch", peers=("PyTorch",))
             case "conv2d":
                 args = torch.randn(batch, 128, 56, 56), torch.randn(128, 128, 3, 3)
                 return Case(_Conv2d(), args, 0.8, "PyTorch", engine="topi_ext.conv2d")

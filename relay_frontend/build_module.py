@@ -74,12 +74,14 @@ def build_artifact(
 
 def narrowed_graph(
     mod: tvm.IRModule, params: Params, options: BuildOptions, example: Call | None = None
-) -> Graph:
+) -> tuple[Graph, Signature]:
     """The graph that `build_artifact` compiles, after the phase "precision"."""
     graph, signature = _read(mod, params, IrDump(None))
     if asked := asked_of(mod, graph, options.precision):
-        return NarrowBuild(graph, signature, asked, options, IrDump(None), example).graph()
-    return run_phases(graph, options, last="precision")
+        return NarrowBuild(
+            graph, signature, asked, options, IrDump(None), example
+        ).graph(), signature
+    return run_phases(graph, options, last="precision"), signature
 
 
 def build_unprepared(

@@ -1,5 +1,6 @@
 """Each example checks its own result."""
 
+import importlib
 import runpy
 from pathlib import Path
 
@@ -16,7 +17,10 @@ EXAMPLES = sorted(set(FOLDER.glob("*.py")) - {FOLDER / "detr.py"})
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_example(path, capsys):
-    runpy.run_path(str(path), run_name="__main__")
+    if "def main(" in path.read_text():  # other tests import it, and an operator is defined once
+        importlib.import_module(f"examples.{path.stem}").main()
+    else:
+        runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out
 
 

@@ -45,6 +45,12 @@ def calibration_samples(calibration: Iterable[Any] | SampleFiles, signature: Sig
     return samples
 
 
+def first_sample(samples: Iterable[Any] | SampleFiles, signature: Signature) -> list[np.ndarray]:
+    if isinstance(samples, SampleFiles):
+        return _checked(next(samples.read(signature))[1], signature)
+    return _checked(_flat(next(iter(samples)), signature), signature)
+
+
 def example_samples(example: Call | None, signature: Signature) -> Spool:
     """Empty if there is no example, or if it gives only shapes, as `torch.empty` may."""
     samples = Spool()

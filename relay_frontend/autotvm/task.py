@@ -2,18 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relax
+from tvm.ir import Var
 from tvm.target import Target
 
-from relay_frontend.accuracy.samples import Call
+from relay_frontend.accuracy.samples import Call, SampleFiles, first_sample
+from relay_frontend.autotvm.real_inputs import real_inputs
 from relay_frontend.build_module import narrowed_graph
-from relay_frontend.graph.ir import KernelCall
+from relay_frontend.graph.ir import KernelCall, Value
 from relay_frontend.transform.pipeline import run_phases
 from relay_frontend.transform.plan_kernels import allows_winograd
 from schedules.planning.options import BuildOptions
@@ -31,6 +33,7 @@ def extract_from_program(
     params: Mapping[str, Any] | None = None,
     *,
     sizes: Mapping[str, int] | None = None,
+    example_args: Sequence[Any] | None = None,
     winograd: bool = True,
     precision: Precision | None = None,
     calibration: Iterable[Any] | None = None,
@@ -39,7 +42,8 @@ def extract_from_program(
     """A task for each distinct kernel that `relay.build` makes of the same arguments.
 
     `mod` may be its `main` function, as in AutoTVM. `sizes` gives, by name, the values that
-    symbolic sizes are timed at.
+    symbolic sizes are timed at. `example_args` gives them too, and then users' operators are
+    timed on the tensors that reach them.
     """
     if isinstance(params, str | Target):
         raise TypeError("the target comes before the weights here: pass target= and params=")
@@ -55,7 +59,13 @@ def extract_from_program(
         calibration=calibration,
         max_error=max_error,
     )
-    return tasks_of(mod, params or {}, options, sizes or {})
+    if example_args is None:
+        return tasks_of(mod, params or {}, options, sizes or {})
+    if not isinstance(example_args, tuple | list):
+        raise TypeError("example_args must be a tuple of the model's arguments, such as (x,)")
+    return tasks_of(
+        mod, params or {}, options, sizes or {}, (example_args, {}), [tuple(example_args)]
+    )
 
 
 def tasks_of(
@@ -64,12 +74,27 @@ def tasks_of(
     options: BuildOptions,
     sizes: Mapping[str, int],
     example: Call | None = None,
+    real: Iterable[Any] | SampleFiles | None = None,
 ) -> list[Task]:
-    graph = narrowed_graph(mod, params, options, example)
+    """`real` has a sample to time on, as calibration does. `example` may be made up."""
+    unfused, signature = narrowed_graph(mod, params, options, example)
     options = replace(options, precision=PrecisionRequest())  # a task has no use for the samples
-    values = sizes_for([value.shape for value in graph.inputs], sizes)
-    graph = run_phases(graph, options, first="fuse", last="fuse")
+    graph = run_phases(unfused, options, first="fuse", last="fuse")
     calls = [node for node in graph.nodes if isinstance(node, KernelCall)]
+    tensors: dict[Value, np.ndarray] = {}
+    if real is not None:
+        sample = first_sample(real, signature)
+        shown = _sizes_shown(zip(graph.inputs, sample))
+        if differing := [name for name in sizes if shown.get(name, sizes[name]) != sizes[name]]:
+            name = differing[0]
+            raise ValueError(
+                f"the size {name!r} is {shown[name]} in the example, not {sizes[name]}"
+            )
+        sizes = {**sizes, **shown}
+        tensors = real_inputs(unfused, signature, calls, sample, options)
+    values = sizes_for([value.shape for value in graph.inputs], sizes) | _sizes_shown(
+        tensors.items()
+    )
     weights = {value for call in calls for value in call.inputs if value.is_constant}
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)
     keys = [(call.workload.key, allows_winograd(call, graph, options)) for call in calls]
@@ -81,6 +106,17 @@ def tasks_of(
             {name: evaluated(size, values) for name, size in call.sizes.items()},
             counts[key, is_allowed],
             weight_bytes,
+            examples=_examples_of(call, tensors),
         )
         for (key, is_allowed), call in dict(zip(keys, calls)).items()
     ]
+
+
+def _sizes_shown(tensors: Iterable[tuple[Value, np.ndarray]]) -> dict[str, int]:
+    pairs = (pair for value, array in tensors for pair in zip(value.shape, array.shape))
+    return {size.name: number for size, number in pairs if isinstance(size, Var)}
+
+
+def _examples_of(call: KernelCall, tensors: Mapping[Value, np.ndarray]) -> dict[int, np.ndarray]:
+    is_own = any(step.own for step in call.workload.steps)
+    return {i: tensors[value] for i, value in enumerate(call.inputs) if is_own and value in tensors}

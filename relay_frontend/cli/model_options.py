@@ -13,7 +13,7 @@ from relay_frontend.runtime.signature import Signature
 from relay_frontend.vision.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
-    from relay_frontend.accuracy.samples import Call
+    from relay_frontend.accuracy.samples import Call, SampleFiles
     from relay_frontend.pytorch.sources import Source
     from schedules.planning.options import BuildOptions
 
@@ -131,18 +131,27 @@ def load_job(arguments: argparse.Namespace) -> Job:
     options = _build_options(arguments, files)
     source, examples = load_model(arguments)
     preprocessing = own_steps or source.preprocessing
-    from relay_frontend.accuracy.samples import SampleFiles
     from relay_frontend.pytorch.api import example_of
+
+    if files:
+        request = replace(
+            options.precision, calibration=samples_in(files, arguments, preprocessing)
+        )
+        options = replace(options, precision=request)
+    example = example_of(source.module, examples["example_args"], examples["example_kwargs"])
+    return Job(source, examples, example, options, preprocessing)
+
+
+def samples_in(
+    files: list[Path], arguments: argparse.Namespace, preprocessing: Preprocessing | None
+) -> "SampleFiles":
+    from relay_frontend.accuracy.samples import SampleFiles
 
     def read(signature: Signature) -> Iterator[calibration_files.Sample]:
         named = with_typed_names(signature, arguments)
         return calibration_files.samples_in(files, named, preprocessing)
 
-    if files:
-        request = replace(options.precision, calibration=SampleFiles(read))
-        options = replace(options, precision=request)
-    example = example_of(source.module, examples["example_args"], examples["example_kwargs"])
-    return Job(source, examples, example, options, preprocessing)
+    return SampleFiles(read)
 
 
 def with_typed_names(signature: Signature, arguments: argparse.Namespace) -> Signature:

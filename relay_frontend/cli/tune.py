@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from relay_frontend.cli import model_options
+from relay_frontend.cli import calibration_files, model_options
 from schedules.host import destinations
 
 EXAMPLE = (
@@ -23,6 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=N",
         help="the value to time a symbolic size at, such as batch=8",
+    )
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="FILE",
+        help="an example, as for run: your own operators are timed on the tensors that reach them",
     )
     parser.add_argument(
         "--timeout",
@@ -50,15 +56,17 @@ def main(arguments: argparse.Namespace) -> int:
     names = ("trials", "minutes", "rpc_tracker", "rpc_key", "timeout", "plot")
     options = {name: getattr(arguments, name) for name in names} | {"log_file": arguments.output}
     written = [(arguments.output, None), (arguments.plot, None)]
-    destinations.check(written, model_options.files_read(arguments))
+    destinations.check(written, [*model_options.files_read(arguments), arguments.inputs])
     check_options(**options)
 
+    files = arguments.inputs and calibration_files.files_in(arguments.inputs)
     job = model_options.load_job(arguments)
     from relay_frontend.autotvm.task import tasks_of
     from relay_frontend.pytorch.api import import_model
 
     mod, params = import_model(job.source.module, **job.examples)
-    tasks = tasks_of(mod, params, job.options, dict(arguments.size), job.example)
+    real = files and model_options.samples_in(files, arguments, job.preprocessing)
+    tasks = tasks_of(mod, params, job.options, dict(arguments.size), job.example, real)
     tune(tasks, **options)
     print(f"to use it, compile with --tuning-records {arguments.output}")
     return 0

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import tvm
 from tvm import relax
@@ -55,6 +55,16 @@ def library_of(
         _log.debug(activity, extra={"progress": (activity, done, len(function.kernels))})
 
     return codegen.link(executable.mod, function.kernels, target, report, extras)
+
+
+def sources_of(function: Function, target: Target) -> Iterator[tuple[str, str]]:
+    """A file's name for each kernel, and its assembly or its CUDA source."""
+    for symbol, kernel in function.kernels.items():
+        module = codegen.generate({symbol: kernel}, target)
+        if target.kind.name == "llvm":
+            yield f"{symbol}.s", str(module.inspect_source("asm"))
+        else:
+            yield f"{symbol}.cu", "".join(str(x.inspect_source("cuda")) for x in module.imports)
 
 
 def probes_for(target: Target) -> codegen.ObjectFile:

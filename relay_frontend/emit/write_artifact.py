@@ -10,7 +10,7 @@ from tvm.target import Target
 
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.kernel_costs import kernel_info
-from relay_frontend.emit.library import library_of, probes_for
+from relay_frontend.emit.library import library_of, probes_for, sources_of
 from relay_frontend.emit.write_relax import Function, write_relax
 from relay_frontend.graph.ir import Graph, Value
 from relay_frontend.runtime.artifact import Artifact, Preparation
@@ -68,6 +68,7 @@ def write_unprepared(
         kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
         faults=tuple(main.faults),
     )
+    dump.kernels(sources_of(main, target))
     probes = [probes_for(target)]
     library = library_of(main, target, probes, "compiling", dump, artifact.replays)
     preparing = options.preparing if lowered.do_weights_change else _unoptimised(options.preparing)

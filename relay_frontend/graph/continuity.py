@@ -8,6 +8,7 @@ from tvm.ir import Call, Expr, PrimType, Var
 
 from schedules.kernel.code import nodes_in
 from schedules.kernel.inlining import is_branch, is_read
+from topi_ext.language.expressions import mapped
 from topi_ext.language.stage import stages_of
 from topi_ext.scalars.arithmetic import is_float
 
@@ -69,4 +70,4 @@ def _unhinged(term: Expr) -> Expr:
         found = as_maximum(*call.args) if is_branch(call) else None
         return call if found is None else found
 
-    return tvm_ffi.structural_map(term, [(tirx.Select, on_select), (Call, on_call)])
+    return mapped(term, [(tirx.Select, on_select), (Call, on_call)])

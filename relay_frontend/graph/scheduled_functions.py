@@ -1,24 +1,14 @@
 """A function that its author scheduled for a CPU, as a declaration that keeps those loops."""
 
-from collections.abc import Mapping, Sequence
-
 import tvm
 import tvm_ffi
-from tvm import s_tir, te, tirx
-from tvm.ir import Call, Expr, Var
+from tvm import s_tir, tirx
+from tvm.ir import Call
 
-from schedules.kernel.code import nodes_in, substituted
-from topi_ext.language.sizes import Shape, as_index, same
+from schedules.kernel.code import nodes_in
+from schedules.kernel.scheduled_loops import plain_loops
+from topi_ext.language.sizes import same
 
-# From blocks to plain loops.
-_LOWERING = (
-    s_tir.transform.LowerInitBlock,
-    s_tir.transform.PlanAndUpdateBufferAllocationLocation,
-    s_tir.transform.ConvertBlocksToOpaque,
-    s_tir.transform.CompactBufferAllocation,
-    s_tir.transform.LowerMatchBuffer,
-    s_tir.transform.LowerOpaqueBlock,
-)
 _FOREIGN_CALLS = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_extern")
 
 
@@ -66,27 +56,4 @@ def lowered_body(function: tirx.PrimFunc) -> tirx.Stmt | None:
         return None
     if any(not isinstance(c.op, tvm.ir.Op) or c.op.name in _FOREIGN_CALLS for c in calls):
         return None
-    with tvm.transform.PassContext():
-        passes = tvm.transform.Sequential([make() for make in _LOWERING])
-        return passes(tvm.IRModule({"main": function}))["main"].body
-
-
-def as_extern(
-    name: str,
-    body: tirx.Stmt,
-    buffers: Sequence[tirx.Buffer],
-    sizes: Mapping[Var, Expr],
-    inputs: Sequence[te.Tensor],
-    shapes: Sequence[Shape],
-) -> list[te.Tensor]:
-    """The results of `body`, whose `buffers` are the inputs and then results of these shapes."""
-
-    def write(read: Sequence[tirx.Buffer], written: Sequence[tirx.Buffer]) -> tirx.Stmt:
-        own = substituted(body, dict(zip(buffers, [*read, *written], strict=True)))
-        named = [tirx.Bind(var, size) for var, size in sizes.items()]
-        return tirx.SeqStmt([*named, own]) if named else own
-
-    dtypes = [str(buffer.dtype) for buffer in buffers[len(inputs) :]]
-    extents = [[as_index(size) for size in shape] for shape in shapes]
-    results = te.extern(extents, list(inputs), write, name, dtypes)
-    return [results] if isinstance(results, te.Tensor) else list(results)
+    return plain_loops(function)

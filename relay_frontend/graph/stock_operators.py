@@ -10,9 +10,10 @@ import tvm_ffi
 from tvm import s_tir, te, tirx
 from tvm.ir import Expr, TensorLoad, Var
 
-from relay_frontend.graph.scheduled_functions import as_extern, is_scheduled, lowered_body
+from relay_frontend.graph.scheduled_functions import is_scheduled, lowered_body
 from relay_frontend.op.registry import Operator
 from schedules.kernel.code import nodes_in, substituted
+from schedules.kernel.scheduled_loops import as_extern
 from topi_ext.language.sizes import Shape, as_index
 from topi_ext.tensor.reduction import REDUCERS
 

@@ -21,6 +21,7 @@ class Held:
     shape: Shape
     order: Order
     is_constant: bool
+    dtype: str
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from tvm.ir import Expr, Op, is_prim_expr, register_op_attr
 
 from relay_frontend.op.kinds import Kind, kind_of
 from relay_frontend.op.layouts import LayoutRule
-from schedules.planning.workload import apply, signature_of
+from schedules.planning.arguments import apply, signature_of
+from schedules.records.spelling import OWN_PREFIX
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.requirements import Requirement
 from topi_ext.language.sizes import Shape, as_index, shape_of, simplified
-from topi_ext.language.stage import key_of, requirements_of, stages_of
+from topi_ext.language.stage import requirements_of, stages_of
 
 _PREFIX = "relax.topi_ext."
-_USERS = "custom."  # so that no name of a user's can replace an operator of ours
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Operator:
     def infer(self, types: Sequence[tuple[Shape, str]], options: Mapping[str, Any]) -> Result:
         """Read the result off the declaration, so that each size formula is written once."""
         frozen = tuple((tuple(shape), dtype) for shape, dtype in types), tuple(options.items())
-        if self.name.startswith(_USERS) or not _is_static(frozen):
+        if self.name.startswith(OWN_PREFIX) or not _is_static(frozen):
             return self._result(types, options)
         result = _static_result(self, *frozen, repr(frozen))
         return replace(result, types=[(list(shape), dtype) for shape, dtype in result.types])
@@ -136,36 +136,9 @@ def register(
     return operator
 
 
-def register_op(name: str, compute: Callable[..., Any]) -> Operator:
-    """Make a graph operator of `compute`, a function from `te.Tensor`s and options to `te.Tensor`s.
-
-    Call the result with Relax tensors in place of the `te` ones, in a converter or on a
-    `BlockBuilder`. Registering a name again replaces its declaration.
-    """
-    if not isinstance(name, str) or not name or not callable(compute):
-        raise TypeError(f"register_op takes a name and a function, not {name!r} and {compute!r}")
-    return register(_with_own_outputs(compute), None, name=_USERS + name)
-
-
-def _with_own_outputs(compute: Callable[..., Any]) -> Callable[..., Any]:
-    """Copy a result that is an input or an earlier result, since each needs a buffer of its own."""
-
-    @functools.wraps(compute)
-    def declare(*args: Any, **kwargs: Any) -> Any:
-        taken = {key_of(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, te.Tensor)}
-
-        def own(tensor: Any) -> Any:
-            if not isinstance(tensor, te.Tensor):
-                return tensor
-            if key_of(tensor) in taken:
-                return te.compute(tensor.shape, lambda *at: tensor(*at), "copy")
-            taken.add(key_of(tensor))
-            return tensor
-
-        result = compute(*args, **kwargs)
-        return list(map(own, result)) if isinstance(result, Sequence) else own(result)
-
-    return declare
+def latest(operator: Operator) -> Operator:
+    """A user may have registered its name again."""
+    return _OPERATORS[_PREFIX + operator.name]
 
 
 def relax_names() -> list[str]:

@@ -71,6 +71,28 @@ def is_composite(operator: Any) -> bool:
     return bool(operator._can_decompose())
 
 
+def has_fake_kernel(operator: Any) -> bool:
+    """Whether a trace can tell its results' shapes. A `custom_op` has one that may only raise."""
+    from torch._library import custom_ops, simple_registry
+
+    if definition := custom_ops._maybe_get_opdef(operator):
+        return definition._abstract_fn is not None
+    keys = torch._C.DispatchKey.Meta, torch._C.DispatchKey.CompositeImplicitAutograd
+    has_kernel = any(map(operator.has_kernel_for_dispatch_key, keys))
+    return has_kernel or simple_registry.singleton.find(operator._name).fake_impl.kernel is not None
+
+
+@contextlib.contextmanager
+def with_autograd() -> Iterator[None]:
+    """Inside an operator's kernel, which PyTorch runs with autograd shut out."""
+    keys = torch._C.DispatchKey
+    with contextlib.ExitStack() as stack:
+        for key in (keys.AutogradFunctionality, keys.ADInplaceOrView):
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        stack.enter_context(torch.enable_grad())
+        yield
+
+
 def is_view(tensor: torch.Tensor) -> bool:
     return bool(tensor._is_view())
 

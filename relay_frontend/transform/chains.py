@@ -17,6 +17,7 @@ from relay_frontend.op.movement import in_strips
 from relay_frontend.op.narrow import narrow_product, widen
 from relay_frontend.op.normalization import layer_norm
 from schedules.backends import backend_of
+from schedules.planning.own_declaration import SCHEDULED
 from topi_ext.language.sizes import per_axis, volume
 
 Group = Sequence[Node]  # first to last
@@ -90,6 +91,8 @@ def _is_cheap(group: Group) -> bool:
         if inputs > 1 or outputs != anchor.options["groups"] or anchor.options["layout"] != "NHWC":
             return False
     elif anchor is not None and (anchor.operator is not layer_norm or anchor.options["axes"] > 1):
+        return False
+    if SCHEDULED in group[0].options:
         return False
     arithmetic = [node for node in group if node.kind is not Kind.VIEW]
     return bool(arithmetic) and _is_plain(arithmetic, anchor)

@@ -28,7 +28,10 @@ class _Layouts:
         self._copies: dict[Value, dict[Order, Value]] = {}  # the first is the original
 
     def place(self, node: Node) -> None:
-        held = [Held(v.shape, next(iter(self._copies_of(v))), v.is_constant) for v in node.inputs]
+        held = [
+            Held(v.shape, next(iter(self._copies_of(v))), v.is_constant, v.dtype)
+            for v in node.inputs
+        ]
         if node.operator is permute:
             copies = self._copies_of(node.inputs[0]).items()
             renamed = {tuple(map(node.options["axes"].index, order)): v for order, v in copies}

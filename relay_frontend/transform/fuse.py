@@ -13,6 +13,7 @@ from relay_frontend.op.kinds import Kind
 from relay_frontend.op.movement import pad, permute, place, reshape
 from relay_frontend.transform.chains import chained
 from schedules.planning.options import BuildOptions
+from schedules.planning.own_declaration import SCHEDULED
 from topi_ext.language.sizes import is_one, same, volume
 
 _MOST_OPERATORS = 48  # past this, one expression gets slow to compile
@@ -78,6 +79,8 @@ def _calls(graph: Graph, groups: Sequence[Sequence[Node]]) -> Graph:
 def _may_join(node: Node, users: Sequence[Node], group: _Group) -> bool:
     kind = node.kind
     if len(group.nodes) >= _MOST_OPERATORS or len(node.outputs) > 1:
+        return False
+    if any(SCHEDULED in member.options for member in (node, *group.nodes)):
         return False
     if kind is Kind.VIEW:
         reads_many_times = any(u not in group.direct for u in users) and group.anchor is not None

@@ -13,6 +13,7 @@ from relay_frontend.precision import rewriting
 from relay_frontend.precision.ceilings import CEILINGS, ceiling_of, error_of, fastest
 from relay_frontend.precision.early_rounding import rounded
 from relay_frontend.precision.layers import Layer, layers_of
+from relay_frontend.precision.own_layers import as_layer
 from relay_frontend.precision.quantiser import quantisation_for
 from relay_frontend.precision.storage import Storage, widened
 from relay_frontend.transform.mark_exact_weights import mark_exact_weights
@@ -28,6 +29,12 @@ _POOLS = (
     *("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "reduce"),
     *("roi_align", "multi_scale_roi_align", "roi_pool"),
 )
+
+
+def expose_own_layers(graph: Graph, options: BuildOptions) -> Graph:
+    """Before the layouts are chosen. A GPU has no narrow arithmetic to offer them."""
+    is_narrow = options.precision.is_narrow and options.target.kind.name == "llvm"
+    return graph.rewritten(lambda new, node: as_layer(new, node, is_narrow))
 
 
 def narrow_layers(graph: Graph, options: BuildOptions) -> Graph:

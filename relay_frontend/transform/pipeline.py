@@ -9,7 +9,8 @@ from relay_frontend.transform.fold_into_weights import fold_into_weights
 from relay_frontend.transform.fuse import fuse_main, fuse_prepare
 from relay_frontend.transform.keep_own_scales import keep_own_scales
 from relay_frontend.transform.mark_exact_weights import mark_exact_weights
-from relay_frontend.transform.narrow_layers import narrow_layers
+from relay_frontend.transform.mark_own_schedules import mark_own_schedules
+from relay_frontend.transform.narrow_layers import expose_own_layers, narrow_layers
 from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
 from relay_frontend.transform.remove_dead_nodes import remove_dead_nodes
 from relay_frontend.transform.split_batch_norms import split_batch_norms
@@ -19,7 +20,9 @@ from schedules.planning.options import BuildOptions
 
 GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
     "simplify": [
+        mark_own_schedules,
         remove_dead_nodes,
+        expose_own_layers,
         split_joins,
         split_batch_norms,
         fold_into_weights,

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
@@ -13,6 +12,7 @@ from schedules.backends import BACKENDS
 from schedules.cuda.embedding import source_only
 from schedules.kernel.passes.half_floats import lower_half_parameters
 from schedules.llvm.passes.workspaces import catch_failed_allocations
+from topi_ext.language.expressions import mapped
 
 TRUSTS_CALLER = "topi_ext.trusts_caller"  # a function's attribute: only generated code calls it
 
@@ -36,7 +36,7 @@ def _trust_caller(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
 
     if not func.attrs.get(TRUSTS_CALLER, False):
         return func
-    return func.with_body(tvm_ffi.structural_map(func.body, (tirx.AssertStmt, kept_if_ours)))
+    return func.with_body(mapped(func.body, (tirx.AssertStmt, kept_if_ours)))
 
 
 def _finish_host() -> tvm.transform.Pass:

@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Range, Var
 
+from topi_ext.language.expressions import mapped
 from topi_ext.language.sizes import (
     Shape,
     Size,
@@ -246,4 +247,4 @@ def mutated(ir: Any, rewrites: Sequence[tuple[Any, Any]]) -> Any:
 
 
 def substituted(ir: Any, values: Mapping[Var, Expr]) -> Any:
-    return tvm_ffi.structural_map(ir, (Var, lambda var: values.get(var, var)))
+    return mapped(ir, (Var, lambda var: values.get(var, var)))

@@ -31,7 +31,11 @@ def _on_the_host(body: tirx.Stmt) -> tirx.Stmt:
     def unless_launch(statement: tirx.AttrStmt, mutator: Any) -> tirx.Stmt:
         return tirx.Evaluate(0) if _is_launch(statement) else mutator.default_mutate(statement)
 
-    return tvm_ffi.structural_mutate(body, [(tirx.AttrStmt, unless_launch)])
+    def without_view(*_: Any) -> tirx.Stmt:
+        return tirx.Evaluate(0)
+
+    rewrites = [(tirx.AttrStmt, unless_launch), (tirx.DeclBuffer, without_view)]
+    return tvm_ffi.structural_mutate(body, rewrites)
 
 
 def _touches_memory(body: tirx.Stmt) -> bool:

@@ -10,7 +10,7 @@ from tvm.ir import Call, Expr, TensorLoad, Var
 from schedules.kernel.code import Code, mutated, nodes_in, substituted
 from schedules.kernel.wrapping import with_wrapped_dividends
 from topi_ext.language.empty_reductions import bare
-from topi_ext.language.expressions import dtype_of, is_read
+from topi_ext.language.expressions import dtype_of, is_read, mapped
 from topi_ext.language.sizes import Shape, Size, as_index
 from topi_ext.language.stage import Key, key_of
 
@@ -73,7 +73,7 @@ class Inliner:
             if is_read(call):
                 tensor, *at = call.args
                 index = (with_wrapped_dividends(mutator.mutate(i)) for i in at)
-                return self._read(bare(tensor), list(map(_widened, index)))
+                return self._read(bare(tensor), list(map(widened_index, index)))
             if is_branch(call):
                 return self._branch(mutator.mutate(call.args[0]), call.args[1:], names)
             return mutator.default_mutate(call)
@@ -118,20 +118,20 @@ class Inliner:
         return self._lets[-1][0]
 
 
-def _widened(index: Size) -> Expr:
+def widened_index(index: Size) -> Expr:
     """An index in int64 throughout: a cast around a sum would hide that it is contiguous."""
     if isinstance(index, int) or dtype_of(index) == "int64":
         return as_index(index)
     if isinstance(index, tirx.Cast) and dtype_of(index.value) == "int64":
         return index.value
     if isinstance(index, _ARITHMETIC):
-        return type(index)(_widened(index.a), _widened(index.b))
+        return type(index)(widened_index(index.a), widened_index(index.b))
     return as_index(index)
 
 
 def _widened_test(condition: Expr) -> Expr:
     def widen(test: Expr) -> Expr:
         is_narrow = dtype_of(test.a) == "int32" and not nodes_in(test, TensorLoad)
-        return type(test)(_widened(test.a), _widened(test.b)) if is_narrow else test
+        return type(test)(widened_index(test.a), widened_index(test.b)) if is_narrow else test
 
-    return tvm_ffi.structural_map(condition, ((tirx.LT, tirx.LE, tirx.GT, tirx.GE), widen))
+    return mapped(condition, ((tirx.LT, tirx.LE, tirx.GT, tirx.GE), widen))

@@ -12,7 +12,7 @@ from schedules.kernel.code import substituted
 from schedules.kernel.inlining import is_branch
 from schedules.kernel.nest import is_reduction
 from topi_ext.language.dtypes import HALF_FLOATS, arithmetic_type
-from topi_ext.language.expressions import dtype_of, is_read
+from topi_ext.language.expressions import dtype_of, is_read, mapped
 from topi_ext.language.stage import Key, key_of, stages_of
 from topi_ext.language.widening import converted
 
@@ -55,7 +55,7 @@ def _redeclared(stage: te.Tensor, new: Mapping[Key, te.Tensor]) -> Any:
             return new[key_of(call.args[0])](*call.args[1:])
         return call
 
-    bodies = [tvm_ffi.structural_map(body, (Call, on_call)) for body in op.body]
+    bodies = [mapped(body, (Call, on_call)) for body in op.body]
     if is_reduction(stage):
         bodies = _wide_reductions(bodies[0])
     return _new_compute(op.name, op.tag, op.attrs, op.axis, bodies)

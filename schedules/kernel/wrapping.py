@@ -8,12 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from schedules.kernel.code import mutated, nodes_in
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.expressions import dtype_of, mapped
 
 _SIGNED = ("int32", "int64")
 _UNSIGNED = ("uint32", "uint64")
@@ -33,7 +32,7 @@ def with_wrapped_dividends(index: Expr) -> Expr:
 
     if not nodes_in(index, TensorLoad):
         return index
-    return tvm_ffi.structural_map(index, (_DIVISIONS, on_division))
+    return mapped(index, (_DIVISIONS, on_division))
 
 
 def _outside_loads(rewrite: Callable[[Expr], Expr]) -> list[tuple[Any, Any]]:
@@ -62,7 +61,7 @@ def wrap_unsigned(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
 
     if not _has_integer_data(func):
         return func
-    return func.with_body(tvm_ffi.structural_map(func.body, (_OPERATIONS, widened)))
+    return func.with_body(mapped(func.body, (_OPERATIONS, widened)))
 
 
 def _has_integer_data(func: tirx.PrimFunc) -> bool:
@@ -104,9 +103,7 @@ def _unsigned_data(body: tirx.Stmt) -> tirx.Stmt:
         condition = mutated(branch.condition, rules)
         return tirx.IfThenElse(condition, branch.then_case, branch.else_case)
 
-    return tvm_ffi.structural_map(
-        body, [(tirx.BufferStore, on_store), (tirx.IfThenElse, on_branch)]
-    )
+    return mapped(body, [(tirx.BufferStore, on_store), (tirx.IfThenElse, on_branch)])
 
 
 def _makes_integers(cast: tirx.Cast) -> bool:

@@ -12,7 +12,7 @@ from tvm.ir import Expr, Var
 from schedules.kernel.access import uses
 from schedules.kernel.inlining import Given, bind_axes
 from schedules.kernel.writer import Kernel
-from topi_ext.language.expressions import dtype_of, is_read
+from topi_ext.language.expressions import dtype_of, is_read, mapped
 from topi_ext.language.matching import is_declared_by
 from topi_ext.language.sizes import (
     Shape,
@@ -212,7 +212,7 @@ class Product:
             is_group = quotient.a.same_as(column) and same(quotient.b, self.columns)
             return Var("group", "int64") if is_group else quotient
 
-        index = (tvm_ffi.structural_map(i, (tirx.FloorDiv, hidden)) for i in self._left.args[1:])
+        index = (mapped(i, (tirx.FloorDiv, hidden)) for i in self._left.args[1:])
         return same(self.columns, 1) or not any(uses(i, [column]) for i in index)
 
 

@@ -47,6 +47,16 @@ class Computation:
         return json.dumps({"operands": operands, "stages": stages}, sort_keys=True)
 
 
+def formula_text(outputs: Sequence[te.Tensor]) -> str:
+    """It changes with any edit of the formulas that could change their best schedule."""
+    stages = stages_of(outputs, bare)
+    words = _Words(stages)
+    computed = (stage for stage in stages if not isinstance(stage.op, te.PlaceholderOp))
+    lines = [f"{list(map(words, stage.shape))}{words.formula(stage)}" for stage in computed]
+    starts = (k.dom.min for stage in stages for k in getattr(stage.op, "reduce_axis", ()))
+    return "\n".join([*lines, *map(words, starts)])
+
+
 class _Words:
     """Writes expressions, with tensors and variables numbered as they come."""
 

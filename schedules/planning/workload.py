@@ -1,7 +1,6 @@
 """A workload: what one kernel computes, as plain data."""
 
 import functools
-import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,9 @@ from typing import Any
 from tvm import te
 from tvm.ir import Var
 
-from schedules.records.spelling import Options, without_defaults
+from schedules.planning.arguments import apply, arguments_for, signature_of
+from schedules.planning.own_declaration import OwnDeclaration
+from schedules.records.spelling import DIGEST, Options, without_defaults
 from topi_ext.language.sizes import as_index
 
 _FREE_OPERATORS = ("reshape", "place", "in_strips")  # they cost nothing, so names leave them out
@@ -39,6 +40,11 @@ class Step:
     inputs: tuple[int, ...]
     options: Options
     compute: Callable[..., Any] = field(compare=False, repr=False)
+
+    @property
+    def own(self) -> OwnDeclaration | None:
+        """Its declaration, if that is a user's."""
+        return self.compute if isinstance(self.compute, OwnDeclaration) else None
 
     @property
     def defaults(self) -> Options:
@@ -91,12 +97,31 @@ class Workload:
         operands = [
             [o.dtype, o.shape, "weight" if o.is_constant else "data"] for o in self.operands
         ]
-        steps = [[step.operator, step.inputs, step.options] for step in self.steps]
+        digests = self._digests() if any(step.own for step in self.steps) else {}
+        steps = [
+            [step.operator, step.inputs, {**step.options, **digests.get(place, {})}]
+            for place, step in enumerate(self.steps)
+        ]
         in_full = json.dumps({"operands": operands, "steps": steps}, default=lambda s: s.name)
         return without_defaults(in_full, self.defaults)
 
+    def _digests(self) -> dict[int, Options]:
+        """By the places of users' operators, which may be edited between a tuning and a build."""
+        found: dict[int, Options] = {}
+
+        def note(place: int, inputs: Sequence[te.Tensor], options: Options) -> None:
+            if own := self.steps[place].own:
+                fresh = [te.placeholder(tensor.shape, tensor.dtype) for tensor in inputs]
+                args, keywords = arguments_for(own, fresh, options)
+                found[place] = {DIGEST: own.digest(*args, **keywords)}
+
+        self.declare(on_step=note)
+        return found
+
     def declare(
-        self, substitute: Callable[[int, te.Tensor], te.Tensor] = lambda _, t: t
+        self,
+        substitute: Callable[[int, te.Tensor], te.Tensor] = lambda _, t: t,
+        on_step: Callable[[int, Sequence[te.Tensor], Options], None] = lambda *_: None,
     ) -> Declared:
         """The declaration, over `substitute(position, placeholder)` for each operand."""
         variables: dict[Symbol, Var] = {}
@@ -112,32 +137,10 @@ class Workload:
         ]
         values = [substitute(i, operand) for i, operand in enumerate(operands)]
         results: list[te.Tensor] = []
-        for step in self.steps:
+        for place, step in enumerate(self.steps):
             options = {name: resolved(value) for name, value in step.options.items()}
-            results = apply(step.compute, [values[i] for i in step.inputs], options)
+            inputs = [values[i] for i in step.inputs]
+            on_step(place, inputs, options)
+            results = apply(step.compute, inputs, options)
             values += results
         return Declared(operands, [resolved(symbol) for symbol in self.scalars], results)
-
-
-def apply(
-    compute: Callable[..., Any], tensors: Sequence[te.Tensor], options: Options
-) -> list[te.Tensor]:
-    """Call a declaration: the tensors fill, in order, the parameters that no option names."""
-    remaining = iter(tensors)
-    keywords = dict(options)
-    args: list[Any] = []
-    for name, parameter in signature_of(compute).parameters.items():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            args += remaining
-        elif parameter.kind is parameter.KEYWORD_ONLY and name not in keywords:
-            keywords[name] = next(remaining)
-        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-            args.append(keywords.pop(name) if name in keywords else next(remaining))
-    result = compute(*args, **keywords)
-    results = list(result) if isinstance(result, Sequence) else [result]
-    if not results or not all(isinstance(tensor, te.Tensor) for tensor in results):
-        raise TypeError(f"a declaration must return te.Tensors, but {compute!r} gave {result!r}")
-    return results
-
-
-signature_of = functools.cache(inspect.signature)

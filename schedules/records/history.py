@@ -16,7 +16,7 @@ from tvm.target import Target
 from schedules.records import log_file
 from schedules.records.log_file import LogPath
 from schedules.records.record import Key, Record, by_outline, matching, winner, winners
-from schedules.records.spelling import Keyed
+from schedules.records.spelling import Keyed, lacks_digest
 
 Logs = LogPath | Iterable[LogPath]
 
@@ -63,7 +63,13 @@ class History:
         """Say how many of a build's distinct kernels had a record."""
         count = f"{matched} of {total} kernels matched"
         _log.info("%s a tuning record", count)
-        if self.given and total and not matched:
+        if stale := sum(lacks_digest(key.workload) for key in self.best) if self.given else 0:
+            warnings.warn(
+                f"{stale} of the records were not applied: they are for operators of your own, "
+                "and do not say for which formula; tune those again",
+                stacklevel=2,
+            )
+        elif self.given and total and not matched:
             logs = ", ".join(self.given)
             warnings.warn(f"{count} a record in {logs}: {self._why_not(target)}", stacklevel=2)
 

@@ -9,6 +9,9 @@ from typing import Any, Protocol
 
 Options = Mapping[str, Any]
 
+OWN_PREFIX = "custom."  # of users' operators, so that none can replace one of ours
+DIGEST = "#formula"  # among such an operator's options in a key
+
 
 class Keyed(Protocol):
     """What a record can be about."""
@@ -46,6 +49,12 @@ def may_be_alike(key: str, other: str) -> bool:
         for (_, _, first), (_, _, second) in steps
         for name in first.keys() & second.keys()
     )
+
+
+def lacks_digest(key: str) -> bool:
+    """As a key with a user's operator did in the first release."""
+    steps = json.loads(key).get("steps", ())
+    return any(name.startswith(OWN_PREFIX) and DIGEST not in options for name, _, options in steps)
 
 
 def _text(value: Any) -> str:

@@ -3,15 +3,19 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tabulate import tabulate
 
 from schedules.host.atomic_write import atomic_write
+from schedules.kernel.knobs import Setting
 from schedules.records.log_file import LogPath
 from schedules.records.record import Key, Record, Status, winner
-from schedules.tuning.task import label
+from schedules.tuning.task import Task, label
+
+_OF_TASKS = ("rule", "space", "knobs")  # columns that a log alone cannot fill
+_WORDS = ("kernel", "rule", "knobs")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,16 @@ class Row:
     label: str
     records: Sequence[Record]
     calls: int = 1
+    rules: Sequence[str] = ()
+    space_size: int = 0
+    default_knobs: Mapping[str, Setting] = field(default_factory=dict)  # those with a choice
+
+    @classmethod
+    def of(cls, task: Task, records: Sequence[Record]) -> "Row":
+        plan = task.default
+        knobs = {name: value for name, value in plan.knobs.items() if len(plan.space[name]) > 1}
+        name = label(task.workload.name, task.key.workload)
+        return cls(name, records, task.calls, plan.rules, task.space_size, knobs)
 
     @functools.cached_property
     def before(self) -> float:
@@ -38,7 +52,14 @@ class Row:
         trials = sum(record.is_trial for record in self.records)
         failed = sum(record.status is Status.FAILED for record in self.records)
         counts = map(str, (self.calls, trials, failed))
-        return [self.label, *counts, *_timings(self.before, self.after, bool(winner(self.records)))]
+        best = winner(self.records)
+        knobs = {
+            name: (best.knobs if best else {}).get(name, x)
+            for name, x in self.default_knobs.items()
+        }
+        settings = " ".join(f"{name.rpartition('.')[2]}={value}" for name, value in knobs.items())
+        search = "+".join(dict.fromkeys(self.rules)), f"{self.space_size:,}", settings
+        return [self.label, *counts, *_timings(self.before, self.after, bool(best)), *search]
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,13 +87,13 @@ class Report:
         rows = sorted(self._timed(), key=lambda row: -row.calls * row.before)
         rows += [row for row in self.rows if math.isnan(row.before)]
         table = [
-            ["kernel", "calls", "trials", "failed", "before us", "after us", "gain"],
+            ["kernel", "calls", "trials", "failed", "before us", "after us", "gain", *_OF_TASKS],
             *(row.cells() for row in rows),
-            ["total", "", "", "", *_timings(self.before or math.nan, self.after, True)],
+            ["total", "", "", "", *_timings(self.before or math.nan, self.after, True), "", "", ""],
         ]
         if not self.knows_calls:
-            table = [[name, *cells] for name, _calls, *cells in table[:-1]]
-        alignment = ["left", *["right"] * (len(table[0]) - 1)]
+            table = [[name, *cells[: -len(_OF_TASKS)]] for name, _calls, *cells in table[:-1]]
+        alignment = ["left" if name in _WORDS else "right" for name in table[0]]
         return tabulate(table, tablefmt="plain", colalign=alignment, disable_numparse=True)
 
     def plot(self, path: LogPath) -> None:

@@ -2,9 +2,11 @@
 
 import functools
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from tvm import te
 from tvm.ir import Var
 from tvm.target import Target
@@ -33,6 +35,7 @@ class Task:
     calls: int = 1  # in one run of its model
     model_weight_bytes: int = 0  # all that passes through the caches between two runs
     start: Mapping[str, Setting] = field(default_factory=dict)  # the first knobs to try
+    examples: Mapping[int, np.ndarray] = field(default_factory=dict, compare=False)  # by operand
 
     @property
     def target(self) -> Target:
@@ -55,6 +58,11 @@ class Task:
 
     def __repr__(self) -> str:
         return f"Task({label(self.workload.name, self.workload.key)}, calls={self.calls})"
+
+    @property
+    def space_size(self) -> int:
+        """The sets of knobs that the default offers. Another algorithm may offer more."""
+        return math.prod(map(len, self.default.space.values()))
 
 
 def create(

@@ -20,7 +20,7 @@ from schedules.tuning.job import Budget, Job
 from schedules.tuning.measuring.runners import Runners
 from schedules.tuning.measuring.stations import Tracker
 from schedules.tuning.report import Report, Row
-from schedules.tuning.task import Task, label
+from schedules.tuning.task import Task
 
 _LONGEST = 1e6  # minutes or seconds: more is a mistake, and would overflow a timer
 
@@ -74,12 +74,7 @@ def tune(
             bar.set_description_str(f"confirming {done + 1}/{len(tasks)}")
             job.confirm(search)
             _show(job, bar)
-    report = Report(
-        [
-            Row(label(s.task.workload.name, s.task.key.workload), s.records, s.task.calls)
-            for s in job.searches
-        ]
-    )
+    report = Report([Row.of(search.task, search.records) for search in job.searches])
     if untried := sum(not search.trials for search in job.searches):
         message = f"the budget left {untried} of {len(tasks)} kernels untried; raise it to go on"
         warnings.warn(message, stacklevel=2)

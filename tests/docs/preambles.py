@@ -152,6 +152,11 @@ def precision(patch, cleanup):
     return dict(module=Classifier().eval(), x=samples[0], samples=samples)
 
 
+def own_operators(patch, cleanup):
+    cleanup.callback(torch._dynamo.reset)
+    return {}
+
+
 def pytorch(patch, cleanup):
     x, weight = torch.rand(1, 3, 8, 8), torch.rand(4, 3, 3, 3)
     unsupported = named(edge=Apply(lambda x: x.view(torch.int32).float()), stats=Apply(torch.histc))
@@ -205,6 +210,7 @@ PREAMBLES = {
     "docs/cuda.md": cuda,
     "docs/deploying.md": deploying,
     "docs/detectors.md": detectors_page,
+    "docs/own-operators.md": own_operators,
     "docs/precision.md": precision,
     "docs/pytorch.md": pytorch,
     "docs/relay.md": relay_page,

@@ -1,11 +1,13 @@
 import dataclasses
 
 import pytest
+import tvm
 from tvm import te
 
 import topi_ext
 from relay_frontend import autotvm
 from schedules.records.record import Record, Status
+from tests.schedules.cuda.machines import Emulator, Machine
 
 
 @pytest.fixture
@@ -33,3 +35,22 @@ def record():
         return dataclasses.replace(made, **changes)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    machine = Emulator(tmp_path_factory.mktemp("emulator"))
+    yield machine
+    machine.close()
+
+
+@pytest.fixture(scope="session", params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, tmp_path_factory):
+    if request.param == "emulated":
+        yield request.getfixturevalue("emulator")
+        return
+    if not tvm.cuda().exist:
+        pytest.skip("this machine has no CUDA GPU")
+    machine = Machine(tmp_path_factory.mktemp("gpu"))
+    yield machine
+    machine.close()

@@ -1,9 +1,9 @@
 """Stock TVM starts a reduction at its first term, and so leaves one with no terms unwritten."""
 
-import tvm_ffi
 from tvm import te
 from tvm.ir import Expr, Var
 
+from topi_ext.language.expressions import mapped
 from topi_ext.language.matching import is_declared_by
 from topi_ext.language.stage import Role, stage
 
@@ -18,7 +18,7 @@ def or_identity(reduction: te.Tensor) -> te.Tensor:
     def element(*at: Expr) -> Expr:
         names = {axis.var: i for axis, i in zip(op.axis, at, strict=True)}
         has_terms = te.all(*(k.dom.extent > 0 for k in op.reduce_axis))
-        has_terms = tvm_ffi.structural_map(has_terms, (Var, lambda var: names.get(var, var)))
+        has_terms = mapped(has_terms, (Var, lambda var: names.get(var, var)))
         return te.if_then_else(has_terms, reduction(*at), identity)
 
     return stage(reduction.shape, element, op.name, Role.OR_IDENTITY)

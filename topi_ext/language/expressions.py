@@ -1,11 +1,15 @@
 """The pieces of a formula that TVM's `te` lacks, or spells at length."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Call, Expr, Op
 
 from topi_ext.language.sizes import Size, as_index
+
+Rewrite = tuple[Any, Callable[[Any], Any]]  # a kind of node or several, and what replaces one
 
 _READ = Op.get("te.tensor_load")
 
@@ -22,6 +26,24 @@ def let(values: Sequence[Expr], formula: Callable[..., Expr]) -> Expr:
     for name, value in zip(names, values, strict=True):
         result = tirx.Let(name, value, result)
     return result
+
+
+def mapped(ir: Any, rewrites: Rewrite | list[Rewrite]) -> Any:
+    """`structural_map`, which on an error or Ctrl-C would free a rebuilt node and then use it."""
+    failed = []
+
+    def keeping(rewrite: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def run(node: Any) -> Any:
+            try:
+                return rewrite(node)
+            except BaseException:
+                failed.append(node)
+                raise
+
+        return run
+
+    listed = rewrites if isinstance(rewrites, list) else [rewrites]
+    return tvm_ffi.structural_map(ir, [(kind, keeping(f)) for kind, f in listed])  # noqa: TID251
 
 
 def is_read(expr: Expr) -> bool:

@@ -6,7 +6,7 @@ import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Call, Expr
 
-from topi_ext.language.expressions import dtype_of, is_read
+from topi_ext.language.expressions import dtype_of, is_read, mapped
 from topi_ext.language.stage import Role, key_of, role_of
 
 
@@ -51,4 +51,4 @@ def _definition(tensor: te.Tensor) -> list[object]:
 
     # The axes come first, which pairs their variables off.
     formula = tvm_ffi.Array([op.axis, op.reduce_axis, op.body])
-    return [op.attrs, tvm_ffi.structural_map(formula, (Call, numbered))]
+    return [op.attrs, mapped(formula, (Call, numbered))]

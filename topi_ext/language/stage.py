@@ -1,6 +1,8 @@
 """A stage is one `te.compute`, with notes that tell the schedules and the host about it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import StrEnum
 from typing import Any
 
@@ -11,6 +13,8 @@ from topi_ext.language.requirements import Requirement
 from topi_ext.language.sizes import Shape, as_index, simplified
 
 Key = tuple[int, int]  # see `key_of`
+
+_noted: ContextVar[dict[Key, te.Tensor] | None] = ContextVar("noted", default=None)
 
 
 class Role(StrEnum):
@@ -52,7 +56,21 @@ def stage(
     notes |= {"role": role and role.value, "requires": list(requires) or None}
     attrs = {key: value for key, value in notes.items() if value is not None}
     sizes = [as_index(simplified(size)) for size in shape]
-    return te.compute(sizes, lambda *index: formula(*index), name, attrs=attrs)
+    result = te.compute(sizes, lambda *index: formula(*index), name, attrs=attrs)
+    if (noted := _noted.get()) is not None:
+        noted[key_of(result)] = result
+    return result
+
+
+@contextmanager
+def noting_stages() -> Iterator[dict[Key, te.Tensor]]:
+    """Those that are made in the block, which tells them from a user's own `te.compute`."""
+    noted: dict[Key, te.Tensor] = {}
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
 
 
 def table_of(tensor: te.Tensor) -> te.Tensor:

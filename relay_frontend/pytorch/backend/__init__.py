@@ -15,6 +15,7 @@ from relay_frontend.pytorch.backend.restating import save_draws
 from relay_frontend.pytorch.backend.stage import Stage
 from relay_frontend.pytorch.internals import TracingContext, aot_autograd, default_partition
 from relay_frontend.pytorch.nodes import operator_name
+from relay_frontend.pytorch.own.routes import with_own_gradients
 
 _PRODUCTS = {"aten.convolution", "aten.addmm", "aten.mm"}
 
@@ -29,6 +30,7 @@ def compile_graph(
     checked = BackendOptions.of(options or {}, mode)
     checked.require_whole_model(graph)
     refuse_unguarded_copies(graph.graph)
+    with_own_gradients(graph)
     weights: set[str] = set()  # of both graphs, by their placeholders' names
     returned: list[int] = []  # how many outputs of the forward graph are not just saved
 

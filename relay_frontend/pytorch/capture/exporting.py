@@ -30,6 +30,7 @@ from relay_frontend.pytorch.internals import (
     get_proxy_mode,
     without_stack_traces,
 )
+from relay_frontend.pytorch.own.functions import opaque_functions
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,12 @@ def export(
     def trace(watcher: _Watcher, *contexts: contextlib.AbstractContextManager[Any]) -> Trace:
         with contextlib.ExitStack() as stack:
             holders = stack.enter_context(preserved(module)).holders
-            modes = helping_older_torch(), IgnoreLayoutGuards(), ProtectOuterTensors()
+            modes = (
+                helping_older_torch(),
+                IgnoreLayoutGuards(),
+                ProtectOuterTensors(),
+                opaque_functions(),
+            )
             tracing = torch.no_grad(), quietly(), without_stack_traces(), _traceable_detectors()
             for context in (watcher.watching(module, holders), *tracing, *modes, *contexts):
                 stack.enter_context(context)

@@ -32,6 +32,7 @@ from relay_frontend.pytorch.nodes import (
     operator_name,
     place_of,
 )
+from relay_frontend.pytorch.own.stand_in import CONVERSIONS, Call
 from relay_frontend.runtime import arrays
 from topi_ext.language.dtypes import arithmetic_type
 
@@ -98,6 +99,10 @@ class GraphConverter:
         if custom := self._custom.get(key) or self._custom.get(operator_name(target)):
             inputs = [*args, *kwargs.values()]
             result = custom(inputs, [_dtype_or_none(value) for value in inputs])
+        elif key in CONVERSIONS:
+            result = CONVERSIONS[key].operator(*args, **kwargs)
+        elif key == str(torch.ops.topi_ext.own.default):
+            result = _own_call(Call.of(*args))
         elif key in CONVERTERS:
             result = CONVERTERS[key](self._context, *args, **kwargs)
         elif target is torch.ops.higher_order.cond:
@@ -161,7 +166,8 @@ class GraphConverter:
         if isinstance(traced, tuple | list):
             if isinstance(result, relax.Expr):
                 whole = self._context.emit(result)
-                result = [relax.TupleGetItem(whole, index) for index in range(len(traced))]
+                parts = (relax.TupleGetItem(whole, index) for index in range(len(traced)))
+                result = [whole] if is_tensor(whole) and len(traced) == 1 else list(parts)
             return [self._checked(part, value) for part, value in zip(result, traced, strict=True)]
         if isinstance(traced, torch.SymInt):
             self._symbols.bind(traced, result)
@@ -196,10 +202,16 @@ class _Kept:
     """The operators that must reach a converter whole."""
 
     def __init__(self, custom: CustomConverters) -> None:
-        self._names = {*CONVERTERS, *custom}
+        self._names = {*CONVERTERS, *CONVERSIONS, *custom}
 
     def __contains__(self, overload: object) -> bool:
         return overload in self._names or str(overload).rpartition(".")[0] in self._names
+
+
+def _own_call(call: Call) -> relax.Call:
+    if own := call.operator():
+        return call.conversion.call(own, call.args)
+    raise Refused(f"as the gradient of {call.key}, whose register_op has no gradient=")
 
 
 def traced_value(node: Node) -> Any:

@@ -27,6 +27,7 @@ from relay_frontend.pytorch.internals import (
     pop_mode_temporarily,
 )
 from relay_frontend.pytorch.nodes import name_of
+from relay_frontend.pytorch.own.functions import opaque_functions
 from relay_frontend.pytorch.shapes.nests import (
     Blank,
     blanks,
@@ -87,6 +88,7 @@ class DryRun(TorchFunctionMode):
             with (
                 preserved(self._original, kwargs),
                 quietly(),
+                opaque_functions(),
                 torch.no_grad(),
                 enable_python_dispatcher(),
                 self._fake_mode,

@@ -1,10 +1,9 @@
 """Keep the declarations' arithmetic as it is on its way to C++."""
 
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr
 
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.expressions import dtype_of, mapped
 
 _PROMOTED = ("uint8", "int8", "int16")
 _C_NAMES = {"float32": "float", "float64": "double"}
@@ -13,7 +12,7 @@ _C_NAMES = {"float32": "float", "float64": "double"}
 @tirx.transform.prim_func_pass(opt_level=0)
 def keep_arithmetic(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
     operations = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div)
-    return func.with_body(tvm_ffi.structural_map(func.body, (operations, _kept)))
+    return func.with_body(mapped(func.body, (operations, _kept)))
 
 
 def _kept(operation: Expr) -> Expr:

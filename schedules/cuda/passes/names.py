@@ -2,9 +2,10 @@
 
 import re
 
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Var
+
+from topi_ext.language.expressions import mapped
 
 _NOT_IN_IDENTIFIERS = re.compile(r"^\d|[^\w.]", re.ASCII)  # TVM itself replaces dots
 
@@ -17,4 +18,4 @@ def name_as_identifiers(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
         name = _NOT_IN_IDENTIFIERS.sub("_", var.name)
         return var if name == var.name else renamed.setdefault(var, Var(name, var.ty))
 
-    return tvm_ffi.structural_map(func, (Var, on_var))
+    return mapped(func, (Var, on_var))

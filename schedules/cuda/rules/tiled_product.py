@@ -6,7 +6,6 @@ padded image.
 
 from collections.abc import Callable
 
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Expr, TensorLoad, Var
 
@@ -20,6 +19,7 @@ from schedules.kernel.inlining import is_branch
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.patterns.product import PanelFormat, Product
+from topi_ext.language.expressions import mapped
 from topi_ext.language.sizes import (
     Shape,
     Size,
@@ -150,7 +150,7 @@ def _with_quad_loads(code: Code, value: Expr, lane: Var) -> Expr:
     names = [let.var for let in nodes_in(value, tirx.Let)]
     if any(map(is_branch, nodes_in(value, Call))):  # a load may be safe only in its branch
         return value
-    return tvm_ffi.structural_map(value, (TensorLoad, fetched))
+    return mapped(value, (TensorLoad, fetched))
 
 
 def _add_parts(nest: Nest, parts: tirx.Buffer, splits: int, gpu: Gpu) -> None:

@@ -15,7 +15,7 @@ from schedules.kernel.code import nodes_in, substituted
 from schedules.kernel.inlining import is_branch
 from schedules.kernel.passes.half_conversions import BITS, Conversions, with_element
 from topi_ext.language.dtypes import HALF_FLOATS
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.expressions import dtype_of, mapped
 
 _WAS_LOWERED = "topi_ext.has_half_floats"  # a function's attribute
 _REINTERPRET = Op.get("tirx.reinterpret")
@@ -45,7 +45,7 @@ def lower_half_parameters(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
     declared = (declaration.buffer for declaration in nodes_in(func.body, tirx.DeclBuffer))
     buffers = {buffer: _buffer_of(buffer, BITS) for buffer in declared if _half_type(buffer)}
     body = substituted(func.body, buffers)
-    return func.with_body(tvm_ffi.structural_map(body, (Call, _address_of_bits)))
+    return func.with_body(mapped(body, (Call, _address_of_bits)))
 
 
 def _address_of_bits(call: Call) -> Call:

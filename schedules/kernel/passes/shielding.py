@@ -5,12 +5,12 @@ and the quotient of an index that runs backwards.
 """
 
 import numpy as np
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 from tvm.ir.prim.expr import BitwiseXor
 
 from schedules.kernel.code import nodes_in
+from topi_ext.language.expressions import mapped
 
 _INDICES = {"int32", "int64"}
 
@@ -27,7 +27,7 @@ def shield_names(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
     rules = [(tirx.Let, _name), (tirx.Div, _quotient), (tirx.Sub, _difference), (tirx.Cast, _cast)]
     rules += [(tirx.FloorDiv, floored), (tirx.FloorMod, floored)]
     rules += [((tirx.LT, tirx.LE, tirx.GT, tirx.GE), _comparison)]
-    return func.with_body(tvm_ffi.structural_map(func.body, rules))
+    return func.with_body(mapped(func.body, rules))
 
 
 def _may_fall(index: Expr, loops: list[Var]) -> bool:

@@ -5,14 +5,13 @@ with a busy sibling, say. A thread works forwards through its own share, which i
 cached, and then backwards through others'. Each iteration runs once, whichever thread runs it.
 """
 
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, StringImm
 
 from schedules.host.threads import MOST_THREADS
 from schedules.kernel.code import Code
 from schedules.llvm.cpu import CACHE_LINE
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.expressions import dtype_of, mapped
 from topi_ext.language.sizes import as_index, least
 
 _PIECES_A_SHARE = 32  # small enough to even the threads out, and each costs an atomic addition
@@ -73,7 +72,7 @@ def steal_work(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
     def on_loop(loop: tirx.For) -> tirx.Stmt:
         return _shared(loop) if loop.kind == tirx.ForKind.PARALLEL else loop
 
-    return func.with_body(tvm_ffi.structural_map(func.body, (tirx.For, on_loop)))
+    return func.with_body(mapped(func.body, (tirx.For, on_loop)))
 
 
 def _shared(loop: tirx.For) -> tirx.Stmt:

@@ -4,9 +4,10 @@ TVM's allocator throws a C++ exception, which nothing catches in a parallel loop
 would abort. The generated code already returns an error for a null pointer.
 """
 
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Call, Expr, Op, StringImm
+
+from topi_ext.language.expressions import mapped
 
 _ALLOCATE = Op.get("tirx.TVMBackendAllocWorkspace")
 _KIND = "MemoryError"
@@ -47,7 +48,7 @@ def catch_failed_allocations(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
             return call
         return tirx.call_extern(call.ty, "topi_ext_try_allocate", *call.args)
 
-    body = tvm_ffi.structural_map(func.body, (Call, on_call))
+    body = mapped(func.body, (Call, on_call))
     if body.same_as(func.body):
         return func
     return func.with_body(tirx.AttrStmt(0, "pragma_import_llvm", StringImm(_TRY_ALLOCATE), body))

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import tvm
 from tvm import te
 
+from schedules.planning.own_declaration import SCHEDULED
+from schedules.planning.planner import plain_plan
 from schedules.planning.plans import Packing, Plan
 from schedules.planning.workload import Workload
-from schedules.tuning.measuring.inputs import Input, concrete_shape, evaluated, inputs_of
+from schedules.tuning.measuring.inputs import Input, RealInput, concrete_shape, evaluated, inputs_of
 from schedules.tuning.task import Task
 from topi_ext.language.expressions import dtype_of
 
@@ -54,14 +56,22 @@ class Contest:
 
     target: str
     threads: int
-    inputs: Mapping[int, Input]
+    inputs: Mapping[int, Input | RealInput]
     model_weight_bytes: int
     candidates: tuple[Candidate, ...]
     rounds: int
+    has_reference: bool = False  # if so, it comes before them all, and gives the values untimed
 
     @classmethod
     def of(cls, task: Task, challengers: list[Plan], rounds: int) -> "Contest":
-        candidates = tuple(Candidate.of(task, plan) for plan in [task.default, *challengers])
+        plans = [task.default, *challengers]
+        workload = task.workload
+        if (
+            has_reference := isinstance(workload, Workload)
+            and SCHEDULED in workload.steps[0].options
+        ):
+            plans.insert(0, plain_plan(workload, task.target))  # type: ignore[arg-type]
+        candidates = tuple(Candidate.of(task, plan) for plan in plans)
         return cls(
             target=str(task.target),
             threads=task.key.threads,
@@ -69,4 +79,5 @@ class Contest:
             model_weight_bytes=task.model_weight_bytes,
             candidates=candidates,
             rounds=rounds,
+            has_reference=has_reference,
         )

@@ -44,7 +44,17 @@ class Input:
         return np.asarray(values, self.dtype)
 
 
-def inputs_of(task: Task) -> dict[int, Input]:
+@dataclass(frozen=True, eq=False)
+class RealInput:
+    """What reached the kernel when its model ran on an example."""
+
+    array: np.ndarray
+
+    def make(self, _: np.random.Generator) -> np.ndarray:
+        return self.array
+
+
+def inputs_of(task: Task) -> dict[int, Input | RealInput]:
     """The recipe for each placeholder, by its position among the arguments, before packing."""
     if isinstance(task.workload, Workload):
         declared = task.workload.declare()
@@ -74,7 +84,8 @@ def inputs_of(task: Task) -> dict[int, Input]:
         bound = max(math.prod(shape[1:]), 1) ** -0.5 if position in weights else 1
         return Input(shape, dtype, -bound, bound)
 
-    return {position: recipe(position, args[position]) for position in shapes}
+    made_up = {position: recipe(position, args[position]) for position in shapes}
+    return made_up | {position: RealInput(array) for position, array in task.examples.items()}
 
 
 def concrete_shape(tensor: te.Tensor, sizes: Mapping[str, float]) -> tuple[int, ...]:

@@ -68,6 +68,7 @@ def measure(
             timers.append(_timer(module, "kernel", device, args))
         else:
             timers.append(_timer(module, "rotating", device, [*args, *_pool(contest, station)]))
+    timers = timers[contest.has_reference :]
     seconds = np.empty((len(timers), contest.rounds))
     for number in range(contest.rounds):
         for index in np.roll(range(len(timers)), number):
@@ -123,7 +124,7 @@ def _check(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> Non
         if wrong := np.count_nonzero(errors > limit):
             raise ValueError(
                 f"wrong values: {wrong} of {theirs.size} in output {number} differ from "
-                f"the default's by more than {limit:.0e} of their scale"
+                f"the expected ones by more than {limit:.0e} of their scale"
             )
 
 

@@ -94,9 +94,10 @@ def test_a_file_of_the_same_kind_may_be_replaced(folder):
 
 
 def test_a_dump_of_ir_replaces_only_another(tmp_path):
-    relay.compile(torch.neg, (torch.ones(3),), dump_ir=tmp_path)
+    for _ in range(2):
+        relay.compile(torch.neg, (torch.ones(3),), dump_ir=tmp_path)
     dump = IrDump(tmp_path)
-    for path in sorted(tmp_path.iterdir(), key=lambda path: int(path.name.partition("-")[0])):
+    for path in sorted(tmp_path.glob("*.txt"), key=lambda path: int(path.name.partition("-")[0])):
         dump(path.stem.partition("-")[2], "notes")
         assert path.read_text() == "notes"
     with pytest.raises(ValueError, match="not a dump of IR"):

@@ -39,8 +39,16 @@ def test_a_users_where_is_kept_or_refused():
 
     x, operator = np.float32([[1, -2, 4], [-8, 16, -32]]), relay.register_op("positives", positives)
     mod = module(lambda _, x: operator(x), x.shape)
+    assert relay.build(mod)(x).tolist() == by_tvm(mod, x).tolist() == [5, 16]
+
+    def both(x):
+        k = te.reduce_axis((0, x.shape[1]))
+        sums = te.comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *_: (0.0, 0.0))
+        return te.compute(x.shape[:1], lambda i: sums((x[i, k], -x[i, k]), k, where=x[i, k] > 0))[0]
+
+    mod = module(lambda _, x: relay.register_op("both", both)(x), x.shape)
     assert relay.build(mod)(x).tolist() == [5, 16]
-    with pytest.raises(ValueError, match=r"positives.*would drop the where="):
+    with pytest.raises(ValueError, match=r"both.*would drop the where="):
         by_tvm(mod, x)
 
 

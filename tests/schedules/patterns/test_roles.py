@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import tvm
+from tests.schedules.cuda.conftest import emulator, gpu  # noqa: F401
 from tvm import te, tirx
 
 import schedules
@@ -11,7 +12,6 @@ from schedules.kernel.knobs import Knobs
 from schedules.planning.planner import plan_tensors
 from schedules.targets import parse_target
 from tests.helpers import assert_declares, placeholders
-from tests.schedules.cuda.conftest import emulator, gpu  # noqa: F401
 from tests.schedules.cuda.kernels import assert_on_gpu
 from topi_ext.language.empty_reductions import or_identity
 from topi_ext.language.expressions import over

@@ -40,9 +40,10 @@ def task_of(compute, **options):
 
 
 def in_full(task):
-    """Its key as release 0.1.0 wrote it."""
-    steps = [[step.operator, step.inputs, step.options] for step in task.workload.steps]
-    fields = json.loads(task.workload.key) | {"steps": steps}
+    """Its key with every option spelled out, as release 0.1.0 wrote them."""
+    fields = json.loads(task.workload.key)
+    for (_, _, options), step in zip(fields["steps"], task.workload.steps, strict=True):
+        options.update(step.options)
     return task.key._replace(workload=json.dumps(fields, sort_keys=True))
 
 

@@ -1,0 +1,1 @@
+"""Users' operators in PyTorch: what stands for them in a trace, with shapes and gradients."""
