@@ -67,6 +67,7 @@ def write_unprepared(
         machine=machine_of(target),
         kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
         faults=tuple(main.faults),
+        reads_unaligned=target.kind.name == "llvm",
     )
     dump.kernels(sources_of(main, target))
     probes = [probes_for(target)]

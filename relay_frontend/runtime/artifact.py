@@ -42,6 +42,7 @@ class Artifact:
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
     precision: PrecisionRecord | None = None  # None: a plain float32 build
+    reads_unaligned: bool = False  # whether an input need only be aligned to its elements
 
     @property
     def replays(self) -> bool:

@@ -109,6 +109,7 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
         "faults": artifact.faults,
         "preprocessing": artifact.preprocessing and dataclasses.asdict(artifact.preprocessing),
         "labels": artifact.labels,
+        **({"reads_unaligned": True} if artifact.reads_unaligned else {}),
         **({"random_weights": True} if artifact.random_weights else {}),
         **({"precision": dataclasses.asdict(artifact.precision)} if artifact.precision else {}),
     }
@@ -176,6 +177,7 @@ def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
         labels=metadata.labels,
         random_weights=metadata.random_weights,
         precision=metadata.precision,
+        reads_unaligned=metadata.reads_unaligned,
     )
 
 

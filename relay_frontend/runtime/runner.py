@@ -37,7 +37,11 @@ class Runner:
         self._check = functools.lru_cache(_REMEMBERED_SHAPES)(
             functools.partial(_check, artifact.signature, self._limit)
         )
-        self._device = Gpu() if artifact.machine.kind == "cuda" else Cpu(self.threads)
+        self._device = (
+            Gpu()
+            if artifact.machine.kind == "cuda"
+            else Cpu(self.threads, artifact.reads_unaligned)
+        )
         self._executor: Executor | None = None
 
     def load_code(self) -> None:

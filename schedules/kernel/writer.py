@@ -125,9 +125,16 @@ class Kernel:
     def _parameter(self, tensor: te.Tensor) -> tirx.Buffer:
         if key_of(tensor) in self.memory:
             raise ValueError(f"{tensor.op.name!r} is among the arguments twice")
-        shaped = tirx.decl_buffer(tensor.shape, dtype_of(tensor), tensor.op.name, layout=None)
+        is_input = isinstance(tensor.op, te.PlaceholderOp)
+        dtype = dtype_of(tensor)
+        # A CPU reads a caller's array where it lies: a copy can take as long as the kernel.
+        is_anywhere = is_input and self.target.kind.name == "llvm"
+        alignment = tvm.DataType(dtype).itemsize if is_anywhere else -1
+        shaped = tirx.decl_buffer(
+            tensor.shape, dtype, tensor.op.name, data_alignment=alignment, layout=None
+        )
         self.memory[key_of(tensor)] = self._view(shaped, [volume(shape_of(tensor))])
-        if isinstance(tensor.op, te.PlaceholderOp):
+        if is_input:
             self._written[key_of(tensor)] = tensor
         for size in tensor.shape:
             if isinstance(size, Var) and not self.code.analyzer.const_int_bound_is_bound(size):
@@ -136,7 +143,9 @@ class Kernel:
 
     def _view(self, buffer: tirx.Buffer, shape: Shape) -> tirx.Buffer:
         sizes = [as_index(size) for size in shape]
-        view = tirx.decl_buffer(sizes, buffer.dtype, buffer.name, layout=None)
+        view = tirx.decl_buffer(
+            sizes, buffer.dtype, buffer.name, data_alignment=buffer.data_alignment, layout=None
+        )
         self._top.append(tirx.DeclBuffer(view, data=tirx.buffer_data(buffer)))
         return view
 

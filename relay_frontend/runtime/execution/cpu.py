@@ -14,7 +14,8 @@ T = TypeVar("T")
 class Cpu:
     id = library.CPU
 
-    def __init__(self, thread_count: int | None) -> None:
+    def __init__(self, thread_count: int | None, reads_unaligned: bool = False) -> None:
+        self._reads_unaligned = reads_unaligned
         self._threads = thread_count
 
     @property
@@ -41,7 +42,7 @@ class Cpu:
         return without_statuses(threads.run(job, self._threads), faults)
 
     def lend(self, tensor: Any) -> Any:
-        return library.lend(arrays.to_numpy(tensor))
+        return arrays.to_tvm(arrays.for_kernels(arrays.to_numpy(tensor), self._reads_unaligned))
 
     def synchronize(self) -> None:
         """A kernel has ended when its call returns."""
