@@ -46,7 +46,7 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
         with started(folders, case.args, threads, [case.engine]) as (workers, outputs):
             if not is_right(outputs[case.engine], expected):
                 return False
-            errors = {name: _error(outputs[name], expected) for name in workers}
+            errors = {name: error_of(outputs[name], expected) for name in workers}
             times = time_in_turns(workers, errors, case.engine)
     baseline = case.baseline or min(times.keys() & case.peers, key=times.__getitem__, default=None)
     if baseline is not None:  # or no peer could run it
@@ -56,14 +56,21 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
 
 @contextmanager
 def started(
-    folders: dict[str, Path], args: tuple[Any, ...], threads: int, ours: Collection[str]
+    folders: dict[str, Path],
+    args: tuple[Any, ...],
+    threads: int,
+    ours: Collection[str],
+    engine: str | None = None,
 ) -> Iterator[tuple[Workers, dict[str, list[np.ndarray]]]]:
-    """A process for each engine that can run its folder's model, and its flat outputs."""
+    """A process for each engine that can run its folder's model, and its flat outputs.
+
+    Each goes by its own name, unless all are the one `engine`.
+    """
     inputs = list(pytree.tree_map(torch.Tensor.numpy, args))
     with ExitStack() as stack:
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, _SPAWN)) for name in folders}
         outputs = {
-            name: worker.submit(engines.start, name, folders[name], inputs, threads)
+            name: worker.submit(engines.start, engine or name, folders[name], inputs, threads)
             for name, worker in workers.items()
         }
         for name, output in outputs.items():
@@ -84,7 +91,7 @@ def report_failure(engine: str, failure: BaseException) -> None:
 
 def is_right(outputs: list[np.ndarray], expected: Any) -> bool:
     """Whether a float32 build matches PyTorch. If not, it says so."""
-    error = _error(outputs, expected)
+    error = error_of(outputs, expected)
     is_close = error <= (1 - LEAST_SHARE if detects(expected) else LIMIT)
     if not is_close:
         print(f"  WRONG: the error in float32 is {error:.1e}")
@@ -115,7 +122,7 @@ def print_lead(times: dict[str, float], ours: str, baseline: str, target: float 
     print(f"  {times[baseline] / times[ours]:.2f}x the speed of {baseline}{aim}")
 
 
-def _error(outputs: list[Any], expected: Any) -> float:
+def error_of(outputs: list[Any], expected: Any) -> float:
     """As a share of the output's scale or, for a detector, of its detections."""
     leaves, tree = pytree.tree_flatten(expected)
     if detects(expected):

@@ -1,4 +1,4 @@
-"""Compile PyTorch vision models with TVM, and run them without PyTorch.
+"""Compile PyTorch and ONNX models with TVM, and run them without PyTorch.
 
 The names in `__init__.pyi` are imported on first use: loading a saved model needs neither torch
 nor the compiler.

@@ -2,11 +2,11 @@ from . import autotvm as autotvm
 from . import frontend as frontend
 from . import graph_executor as graph_executor
 from . import op as op
+from .api import compile as compile
+from .api import verify as verify
 from .build_module import build as build
 from .errors import UnsupportedOperatorError as UnsupportedOperatorError
-from .pytorch.api import compile as compile
 from .pytorch.shapes import output_shape_for as output_shape_for
 from .pytorch.shapes import register_output_shape as register_output_shape
-from .pytorch.verify.compare import verify as verify
 from .registration import register_op as register_op
 from .runtime.model import load as load

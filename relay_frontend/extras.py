@@ -7,6 +7,7 @@ _OF_TORCH = ("torch", "torchvision", "packaging", "platformdirs", "safetensors",
 _REQUIREMENTS = {
     **dict.fromkeys(_OF_TORCH, "'topi-ext[torch]'"),
     **dict.fromkeys(("xgboost", "matplotlib"), "'topi-ext[tune]'"),
+    **dict.fromkeys(("onnx", "onnxruntime"), "'topi-ext[onnx]'"),
     "timm": "timm",
     "transformers": "transformers",
 }

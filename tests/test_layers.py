@@ -29,7 +29,7 @@ LAYERS = {
         "tuning",
     ],
     "relay_frontend": [
-        "errors extras vision",
+        "errors extras layer_table vision",
         "runtime op",
         "graph graph_executor importing own_operators",
         "precision",
@@ -37,8 +37,8 @@ LAYERS = {
         "emit",
         "accuracy",
         "build_module",
-        "autotvm pytorch",
-        "frontend registration",
+        "autotvm onnx pytorch",
+        "api frontend registration",
         "cli",
     ],
     "relay_frontend/pytorch": [
@@ -49,6 +49,7 @@ LAYERS = {
         "importer shapes sources",
         "api summary",
         "verify functional backend",
+        "subject",
         "demo",
     ],
 }
@@ -64,6 +65,7 @@ DOES_WITHOUT = {
     "relay_frontend/runtime": (*TORCH, *COMPILER),
     "relay_frontend/importing": TORCH,
     "relay_frontend/autotvm": TORCH,
+    "relay_frontend/onnx": TORCH,
     "relay_frontend/build_module.py": TORCH,
 }
 

@@ -64,7 +64,7 @@ class _Version(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="topi-ext",
-        description="Compile a PyTorch model into one fast file, and run it.",
+        description="Compile a PyTorch or ONNX model into one fast file, and run it.",
         epilog="example:\n" + "\n".join(module.EXAMPLE for module in (compile, run)),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

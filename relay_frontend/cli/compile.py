@@ -1,4 +1,4 @@
-"""Compile a PyTorch model into one file."""
+"""Compile a PyTorch or ONNX model into one file."""
 
 import argparse
 import dataclasses
@@ -47,13 +47,10 @@ def main(arguments: argparse.Namespace) -> int:
     labels = arguments.labels and settings_files.read_labels(arguments.labels)
 
     job = model_options.load_job(arguments)
-    source = job.source
+    source = job.model
     from relay_frontend.build_module import build_artifact
-    from relay_frontend.pytorch.api import import_model
 
-    artifact = build_artifact(
-        *import_model(source.module, **job.examples), job.options, job.example
-    )
+    artifact = build_artifact(*source.subject.imported(), job.options, source.subject.example)
     if artifact.precision is None and (arguments.calibrate or arguments.max_error is not None):
         warnings.warn(
             "--calibrate and --max-error do nothing in float32; give --precision", stacklevel=1

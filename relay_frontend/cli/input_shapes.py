@@ -19,7 +19,7 @@ def parse(shapes: str | None, dtypes: str | None = None) -> list[TensorInfo] | N
             raise ValueError("--input-dtypes needs --input-shapes")
         return None
     shape_of = _entries("--input-shapes", shapes, _SHAPE, "x:[1,3,224,224] rois:[?,5]")
-    dtype_of = {} if dtypes is None else _entries("--input-dtypes", dtypes, _DTYPE, "ids:int64")
+    dtype_of = named_dtypes(dtypes)
     for name, dtype in dtype_of.items():
         if name not in shape_of:
             raise ValueError(f"--input-dtypes: {name!r} is not among the inputs {list(shape_of)}")
@@ -29,6 +29,10 @@ def parse(shapes: str | None, dtypes: str | None = None) -> list[TensorInfo] | N
         TensorInfo(name, _shape(name, index, sizes), dtype_of.get(name, "float32"))
         for index, (name, sizes) in enumerate(shape_of.items())
     ]
+
+
+def named_dtypes(text: str | None) -> dict[str, str]:
+    return {} if text is None else _entries("--input-dtypes", text, _DTYPE, "ids:int64")
 
 
 def _entries(option: str, text: str, entry: re.Pattern[str], example: str) -> dict[str, str]:

@@ -1,30 +1,38 @@
-"""The options of every subcommand that starts from a PyTorch model."""
+"""The options of every subcommand that starts from a PyTorch or ONNX model."""
 
 import argparse
 import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from relay_frontend.cli import calibration_files, input_shapes, settings_files
+from relay_frontend.cli import calibration_files, input_shapes, onnx_files, settings_files
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.vision.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
-    from relay_frontend.accuracy.samples import Call, SampleFiles
-    from relay_frontend.pytorch.sources import Source
+    from relay_frontend.accuracy.samples import SampleFiles
+    from relay_frontend.api import Subject
     from schedules.planning.options import BuildOptions
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model, with what its origin says of its inputs and classes."""
+
+    subject: "Subject"
+    preprocessing: Preprocessing | None = None
+    labels: tuple[str, ...] | None = None
+    random_weights: bool = False
 
 
 @dataclass(frozen=True)
 class Job:
     """A model, and how to build it."""
 
-    source: "Source"
-    examples: dict[str, Any]  # the keywords that describe its inputs
-    example: "Call | None"
+    model: Loaded
     options: "BuildOptions"
     preprocessing: Preprocessing | None
 
@@ -34,7 +42,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="a .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
+        help="an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
         "or package.module:function",
     )
     weights = parser.add_mutually_exclusive_group()
@@ -121,6 +129,7 @@ def files_read(arguments: argparse.Namespace) -> list[Path | None]:
         arguments.preprocess,
         arguments.calibrate,
         *logs,
+        *onnx_files.weight_files(arguments.model),
     ]
 
 
@@ -129,17 +138,14 @@ def load_job(arguments: argparse.Namespace) -> Job:
     own_steps = arguments.preprocess and settings_files.read_preprocessing(arguments.preprocess)
     files = arguments.calibrate and calibration_files.files_in(arguments.calibrate)
     options = _build_options(arguments, files)
-    source, examples = load_model(arguments)
-    preprocessing = own_steps or source.preprocessing
-    from relay_frontend.pytorch.api import example_of
-
+    model = load_model(arguments)
+    preprocessing = own_steps or model.preprocessing
     if files:
         request = replace(
             options.precision, calibration=samples_in(files, arguments, preprocessing)
         )
         options = replace(options, precision=request)
-    example = example_of(source.module, examples["example_args"], examples["example_kwargs"])
-    return Job(source, examples, example, options, preprocessing)
+    return Job(model, options, preprocessing)
 
 
 def samples_in(
@@ -156,12 +162,14 @@ def samples_in(
 
 def with_typed_names(signature: Signature, arguments: argparse.Namespace) -> Signature:
     typed = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
-    return signature.renamed([info.name for info in typed]) if typed else signature
+    is_renamed = typed and not onnx_files.is_onnx(arguments.model)
+    return signature.renamed([info.name for info in typed or ()]) if is_renamed else signature
 
 
 def _build_options(arguments: argparse.Namespace, calibration: list[Path] | None) -> "BuildOptions":
-    if not importlib.util.find_spec("torch"):  # said before TVM takes seconds to load
-        raise ModuleNotFoundError("No module named 'torch'", name="torch")
+    needed = "onnx" if onnx_files.is_onnx(arguments.model) else "torch"
+    if not importlib.util.find_spec(needed):  # said before TVM takes seconds to load
+        raise ModuleNotFoundError(f"No module named {needed!r}", name=needed)
     from schedules.planning.options import BuildOptions
 
     entries = (text.rpartition("=") for text in arguments.precision or ())
@@ -179,13 +187,18 @@ def _build_options(arguments: argparse.Namespace, calibration: list[Path] | None
     )
 
 
-def load_model(
-    arguments: argparse.Namespace, values_matter: bool = True
-) -> tuple["Source", dict[str, Any]]:
-    """The model, and the keywords that describe its inputs."""
+def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loaded:
     inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
     show_progress("loading the model", 0, 1)
+    if onnx_files.is_onnx(arguments.model):
+        if arguments.pretrained or arguments.weights:
+            raise ValueError(
+                "an ONNX file has its own weights: leave out --pretrained and --weights"
+            )
+        typed = input_shapes.named_dtypes(arguments.input_dtypes)
+        return Loaded(onnx_files.subject_in(arguments.model, inputs or (), typed))
     from relay_frontend.pytorch.sources import load_source
+    from relay_frontend.pytorch.subject import TorchSubject
 
     source = load_source(
         arguments.model,
@@ -193,9 +206,5 @@ def load_model(
         weights=arguments.weights,
         values_matter=values_matter,
     )
-    example_args, example_kwargs, dynamic_shapes = source.examples(inputs)
-    return source, {
-        "example_args": example_args,
-        "example_kwargs": example_kwargs,
-        "dynamic_shapes": dynamic_shapes,
-    }
+    subject = TorchSubject(source.module, *source.examples(inputs))
+    return Loaded(subject, source.preprocessing, source.labels, source.random_weights)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import relay_frontend as relay
-from relay_frontend.cli import photographs, tensor_files
+from relay_frontend.cli import onnx_files, photographs, tensor_files
 from relay_frontend.cli.photographs import Photograph
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.detection_outputs import detection_outputs
@@ -29,7 +29,12 @@ _NEED_A_RUN = ("inputs", "outputs", "draw", "print_top", "print_time", "profile"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a compiled model")
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="a compiled model, or an .onnx file to compile first",
+    )
     parser.add_argument(
         "-i",
         "--inputs",
@@ -75,8 +80,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     written = [(arguments.outputs, destinations.ARRAYS), (arguments.draw, destinations.PICTURE)]
-    destinations.check(written, (arguments.file, arguments.inputs))
-    model = relay.load(arguments.file, threads=arguments.threads)
+    destinations.check(
+        written, (arguments.file, arguments.inputs, *onnx_files.weight_files(arguments.file))
+    )
+    if onnx_files.is_onnx(arguments.file):
+        model = Model(runner_of(relay.compile(arguments.file)).artifact, arguments.threads)
+    else:
+        model = relay.load(arguments.file, threads=arguments.threads)
     runner = runner_of(model)
     if runner.artifact.random_weights:
         logging.getLogger("topi_ext").warning(

@@ -1,7 +1,6 @@
 """List a model's layers with their shapes, parameters and FLOPs, and whether it compiles."""
 
 import argparse
-import contextlib
 
 from relay_frontend.cli import model_options
 
@@ -13,14 +12,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    source, examples = model_options.load_model(arguments, values_matter=False)
-    from relay_frontend.pytorch.seeding import is_detector
-    from relay_frontend.pytorch.summary import summarize
-
-    with contextlib.ExitStack() as stack:
-        if is_detector(source.module):  # torchvision's own code needs the values of its tensors
-            from relay_frontend.pytorch.capture.detectors.swaps import traceable_detectors
-
-            stack.enter_context(traceable_detectors())
-        print(summarize(source.module, **examples))
+    print(model_options.load_model(arguments, values_matter=False).subject.summary())
     return 0

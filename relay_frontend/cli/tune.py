@@ -62,11 +62,11 @@ def main(arguments: argparse.Namespace) -> int:
     files = arguments.inputs and calibration_files.files_in(arguments.inputs)
     job = model_options.load_job(arguments)
     from relay_frontend.autotvm.task import tasks_of
-    from relay_frontend.pytorch.api import import_model
 
-    mod, params = import_model(job.source.module, **job.examples)
+    subject = job.model.subject
+    mod, params = subject.imported()
     real = files and model_options.samples_in(files, arguments, job.preprocessing)
-    tasks = tasks_of(mod, params, job.options, dict(arguments.size), job.example, real)
+    tasks = tasks_of(mod, params, job.options, dict(arguments.size), subject.example, real)
     tune(tasks, **options)
     print(f"to use it, compile with --tuning-records {arguments.output}")
     return 0

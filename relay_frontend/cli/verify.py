@@ -1,4 +1,4 @@
-"""Compare a compiled model with PyTorch, and name the first operator that disagrees."""
+"""Compare a compiled model with PyTorch or ONNX Runtime, and name the first wrong operator."""
 
 import argparse
 
@@ -14,8 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     job = model_options.load_job(arguments)
-    from relay_frontend.pytorch.verify.compare import verify_with
-
-    report = verify_with(job.options, job.source.module, **job.examples)
+    report = job.model.subject.verify(job.options)
     print(report)
     return 0 if report.ok else 1

@@ -11,6 +11,7 @@ import numpy as np
 from relay_frontend.graph.ir import Graph, KernelCall, Node, Value
 from relay_frontend.op import movement
 from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.narrow import dequantize, quantize
 from relay_frontend.op.normalization import norm_scale
 from relay_frontend.op.registry import Operator
 from topi_ext.language.dtypes import is_float_type
@@ -43,8 +44,26 @@ def _elementwise(*arrays: np.ndarray, function: str, dtype: str, operands: Any) 
     return _FUNCTIONS[function](*(np.asarray(operand, dtype) for operand in given))
 
 
+def _quantize(data: Any, scale: Any, zero_point: Any, **options: Any) -> Any:
+    real = np.dtype(options["arithmetic"]).type
+    steps = (
+        data.astype(real) / real(scale)
+        if options["divides"]
+        else data.astype(real) * real(1 / scale)
+    )
+    integers = np.clip(np.rint(steps) + real(zero_point), options["low"], options["high"])
+    return np.nan_to_num(integers, nan=options["if_nan"]).astype(options["dtype"])
+
+
+def _dequantize(*arrays: np.ndarray, arithmetic: str) -> Any:
+    data, scale, zero_point = (array.astype(arithmetic) for array in arrays)
+    return ((data - zero_point) * scale).astype("float32")
+
+
 _OPERATORS: dict[Operator, Callable[..., Any]] = {
     elementwise: _elementwise,
+    quantize: _quantize,
+    dequantize: _dequantize,
     norm_scale: lambda variance, weight, eps: weight / np.sqrt(variance + eps),
     movement.reshape: lambda data, shape: data.reshape(shape),
     movement.permute: lambda data, axes: data.transpose(axes),

@@ -1,4 +1,4 @@
-"""Layers whose data and weights the model itself has made integers, as PT2E's flow does."""
+"""Layers whose data and weights the model itself has made integers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,31 +33,40 @@ class QuantisedLayer:
     def of(
         cls, node: Node, makers: Mapping[Value, Node], constants: Constants
     ) -> "QuantisedLayer | None":
-        """With one scale for the data, and for the weights one for each output and no offset."""
+        """With one scale for the data, and for the weights one for each output."""
         if not may_be_layer(node):
             return None
-        views: list[Node] = []
-        data = makers.get(node.inputs[0])
-        while data and data.operator in (permute, reshape):
-            views.insert(0, data)
-            data = makers.get(data.inputs[0])
-        weight = makers.get(node.inputs[1])
+        (data, views), (weight, moves) = (_behind_views(x, makers) for x in node.inputs[:2])
         if not (data and weight and data.operator is weight.operator is dequantize):
             return None
         operands = [*data.inputs[1:], *weight.inputs, *node.inputs[2:]]
         arrays = [constants.array(value) if value.is_constant else None for value in operands]
         known = [a for a in arrays if a is not None and a.size and np.isfinite(a).all()]
-        if len(known) < len(arrays) or data.inputs[0].dtype not in _BYTES:
+        if len(known) < len(arrays) or not {data.inputs[0].dtype, weight.inputs[0].dtype} <= set(
+            _BYTES
+        ):
             return None
-        step, zero, matrix, steps, offsets, *bias = known
+        step, zero, stored, steps, offsets, *bias = known
         limits = np.iinfo(data.inputs[0].dtype)
-        has_one_step = step.size == zero.size == 1 and limits.min <= zero.item() <= limits.max
-        is_by_output = steps.size == 1 or steps.shape == (len(matrix), *[1] * (matrix.ndim - 1))
-        is_plain = matrix.dtype == "int8" and list(matrix.shape) == node.inputs[1].shape
-        if not (has_one_step and is_by_output and is_plain) or offsets.any():
+        if not (step.size == zero.size == 1 and limits.min <= zero.item() <= limits.max):
             return None
-        scale = np.broadcast_to(step.item() * steps.reshape(-1), len(matrix)).astype("float32")
-        layer = layer_with(node, matrix, *bias)
+
+        def moved(array: np.ndarray) -> np.ndarray:
+            array = np.broadcast_to(array, weight.outputs[0].shape)
+            for move in moves:
+                array = (
+                    array.transpose(move.options["axes"])
+                    if move.operator is permute
+                    else array.reshape(move.options["shape"])
+                )
+            return array
+
+        matrix = moved(stored.astype("int16") - offsets)
+        by_output = moved(steps).reshape(len(matrix), -1)
+        if (by_output != by_output[:, :1]).any() or (matrix != matrix.astype("int8")).any():
+            return None
+        scale = (step.item() * by_output[:, 0]).astype("float32")
+        layer = layer_with(node, matrix.astype("int8"), *bias)
         return cls(layer, scale, data.inputs[0], int(zero.item()), views)
 
     def is_exact_in(self, arithmetic: Arithmetic) -> bool:
@@ -89,3 +98,13 @@ class QuantisedLayer:
         moved = graph.emit(elementwise, integers, **options, layer=name)
         data = graph.emit(elementwise, moved, function="cast", dtype=dtype, layer=name)
         return data, self.zero_point + shift
+
+
+def _behind_views(value: Value, makers: Mapping[Value, Node]) -> tuple[Node | None, list[Node]]:
+    """The node that makes its elements, and the views from there to it."""
+    views: list[Node] = []
+    maker = makers.get(value)
+    while maker and maker.operator in (permute, reshape):
+        views.insert(0, maker)
+        maker = makers.get(maker.inputs[0])
+    return maker, views

@@ -1,9 +1,8 @@
-"""From a PyTorch model to a Relax module, and on to a compiled model."""
+"""From a PyTorch model to a Relax module."""
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
-from os import PathLike
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,12 @@ import torch
 from torch.export import ExportedProgram
 
 from relay_frontend.accuracy.samples import Call
-from relay_frontend.build_module import build_artifact
 from relay_frontend.pytorch.capture.program import Capture, capture, examples
 from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
 from relay_frontend.pytorch.importer.graph_converter import CustomConverters
 from relay_frontend.pytorch.importer.to_relax import Imported, import_program
 from relay_frontend.pytorch.internals import tree_leaves
-from relay_frontend.runtime.model import Model
 from relay_frontend.runtime.signature import Signature
-from schedules.planning.options import BuildOptions
-from schedules.planning.precision_request import Precision
-from schedules.records.history import Logs
-from schedules.targets import TargetLike
 
 _log = logging.getLogger("topi_ext")
 
@@ -49,47 +42,6 @@ def from_pytorch(
     args = tuple(_example(name, info) for name, info in input_infos)
     captured = dataclasses.replace(capture(script_module, args), parameters=names)
     return _import(captured, custom_convert_map, args)
-
-
-def compile(
-    module: Any,
-    example_args: Sequence[Any] | None = None,
-    target: TargetLike = "llvm",
-    dynamic_shapes: Any = None,
-    tuning_records: Logs | None = None,
-    *,
-    example_kwargs: dict[str, Any] | None = None,
-    dump_ir: str | PathLike[str] | None = None,
-    winograd: bool = True,
-    custom_convert_map: CustomConverters | None = None,
-    precision: Precision | None = None,
-    calibration: Iterable[Any] | None = None,
-    max_error: float | None = None,
-) -> Model:
-    """Compile a module, a function, TorchScript or an `ExportedProgram`, which is left as it was.
-
-    `example_args` is a tuple of tensors or NumPy arrays, and `dynamic_shapes` is spelled as for
-    `torch.export.export`. `tuning_records` is a log's path or several; `None` means the shipped
-    logs and `()` none. `dump_ir` is a folder for the IR after each phase.
-
-    `precision` is how much a layer may round: "float32", "high", "float16", "bfloat16", "int8", or
-    a dict of those by the layers' names. `calibration` has typical arguments, which int8 needs.
-    Layers are widened until the error on those, or else on the example, is within `max_error`.
-    """
-    options = BuildOptions.of(
-        target,
-        tuning_records,
-        winograd=winograd,
-        dump_ir=dump_ir,
-        precision=precision,
-        calibration=calibration,
-        max_error=max_error,
-    )
-    mod, params = import_model(
-        module, example_args, example_kwargs, dynamic_shapes, custom_convert_map
-    )
-    example = example_of(module, example_args, example_kwargs)
-    return Model(build_artifact(mod, params, options, example))
 
 
 def example_of(

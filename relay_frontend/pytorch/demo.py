@@ -67,7 +67,7 @@ def model() -> tuple[nn.Module, tuple[torch.Tensor, torch.Tensor]]:
 
 def main() -> int:
     # Here, so that the model can be had where the compiler is not installed.
-    from relay_frontend.pytorch.api import compile
+    from relay_frontend import compile
     from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
 
     module, args = model()

@@ -12,6 +12,7 @@ from relay_frontend.transform.mark_exact_weights import mark_exact_weights
 from relay_frontend.transform.mark_own_schedules import mark_own_schedules
 from relay_frontend.transform.narrow_layers import expose_own_layers, narrow_layers
 from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
+from relay_frontend.transform.recompose import recompose
 from relay_frontend.transform.remove_dead_nodes import remove_dead_nodes
 from relay_frontend.transform.split_batch_norms import split_batch_norms
 from relay_frontend.transform.split_joins import split_joins
@@ -21,6 +22,8 @@ from schedules.planning.options import BuildOptions
 GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
     "simplify": [
         mark_own_schedules,
+        remove_dead_nodes,
+        recompose,
         remove_dead_nodes,
         expose_own_layers,
         split_joins,

@@ -9,6 +9,7 @@ import types
 from collections import OrderedDict
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -22,6 +23,7 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 import relay_frontend as relay
 import schedules
 import topi_ext
+from tests import onnx_models
 from tests.docs.pages import ROOT
 from tests.relay_frontend.pytorch.capture import detectors
 from tests.schedules.cuda import jobs
@@ -144,6 +146,13 @@ def detectors_page(patch, cleanup):
     return dict(detector=detectors.detector(detectors.ssd), image=torch.rand(3, 48, 40))
 
 
+def onnx_page(patch, cleanup):
+    text = "g (float[n, 3, h, w] x) => (float[n, 3] y) { a = GlobalMaxPool (x) y = Flatten (a) }"
+    Path("model.onnx").write_bytes(onnx_models.parsed(text).SerializeToString())
+    np.save("image.npy", image := onnx_models.noise(1, 3, 32, 32))
+    return dict(image=image)
+
+
 def precision(patch, cleanup):
     shrink_libraries(patch)
     Path("photographs").mkdir()
@@ -210,6 +219,7 @@ PREAMBLES = {
     "docs/cuda.md": cuda,
     "docs/deploying.md": deploying,
     "docs/detectors.md": detectors_page,
+    "docs/onnx.md": onnx_page,
     "docs/own-operators.md": own_operators,
     "docs/precision.md": precision,
     "docs/pytorch.md": pytorch,

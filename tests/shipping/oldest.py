@@ -8,7 +8,7 @@ def requirements():
     text = (Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8")
     project = tomllib.loads(text)["project"]
     extras = project["optional-dependencies"]
-    return [*project["dependencies"], *extras["torch"], *extras["tune"]]
+    return [*project["dependencies"], *extras["torch"], *extras["onnx"], *extras["tune"]]
 
 
 if __name__ == "__main__":

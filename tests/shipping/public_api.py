@@ -16,9 +16,9 @@ import textwrap
 from pathlib import Path
 
 from relay_frontend import cli
+from relay_frontend.accuracy.report import Report as VerifyReport
 from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.op.registry import Operator
-from relay_frontend.pytorch.verify.compare import Report as VerifyReport
 from relay_frontend.runtime.model import Model
 from relay_frontend.runtime.profile import KernelTime, Profile
 from relay_frontend.runtime.signature import TensorInfo

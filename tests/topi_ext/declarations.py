@@ -99,6 +99,17 @@ CALLS = {
     "attention": [
         call(floats(1, 3, 2), floats(1, 5, 2), floats(1, 5, 2), MATRIX > 0, 0.5),
         call(floats(1, 3, 2), floats(1, 16, 2), floats(1, 16, 2), None, 0.5, True),
+        call(
+            floats(1, 3, 2),
+            floats(1, 5, 2),
+            floats(1, 5, 2),
+            None,
+            0.5,
+            False,
+            MATRIX > 0,
+            -9.0,
+            "zero",
+        ),
     ],
     "pack_weight": [
         call(MATRIX, (1, 0), width=2),
@@ -137,6 +148,11 @@ CALLS = {
     "resize": [
         *(call(MATRIX, (0, 1), (4, 3), m) for m in ("nearest", "nearest-exact", "linear", "cubic")),
         call(MATRIX, (1,), (2,), "linear", antialias=True),
+    ],
+    "resample": [
+        call(MATRIX, (0, 1), (4, 3), (None, 0.7), "round_prefer_ceil"),
+        call(MATRIX, (1,), (2,), (None,), "cubic", antialias=True, excludes_outside=True),
+        call(MATRIX, (0, 1), (4, 3), (None, None), "linear", "tf_crop_and_resize"),
     ],
     "grid_sample": [
         call(IMAGE, floats(1, 2, 3, 2), *modes)

@@ -9,7 +9,7 @@ from topi_ext.language.expressions import dtype_of, over
 from topi_ext.language.requirements import check_rank, require_equal
 from topi_ext.language.sizes import Size, shape_of, static, volume
 from topi_ext.language.stage import Role, in_strips, stage
-from topi_ext.scalars.arithmetic import constant, like
+from topi_ext.scalars.arithmetic import constant, libm, like
 from topi_ext.scalars.exponential import exp
 from topi_ext.tensor.movement import broadcast_read, channels_last, in_layout
 from topi_ext.tensor.reduction import (
@@ -145,10 +145,21 @@ def softmax(data: te.Tensor, axis: int, log: bool = False) -> te.Tensor:
     def shifted(*at: Expr) -> Expr:
         return data(*at) - broadcast_read(peak, at)
 
-    powers = stage(shape, lambda *at: exp(shifted(*at)), "powers", None if log else Role.TABLE)
-    total = reduce(powers, "sum", [axis], keepdims=True)
-    finish = tirx.log if log else lambda x: like(1, x) / x
-    factor = stage(total.shape, lambda *at: finish(total(*at)), "factor", Role.TABLE)
+    def total(term: Callable[..., Expr], role: Role | None = None) -> tuple[te.Tensor, te.Tensor]:
+        terms = stage(shape, term, "powers", role)
+        return terms, reduce(terms, "sum", [axis], keepdims=True)
+
+    zero, one = (constant(number, dtype_of(data)) for number in (0, 1))
+    if log:  # a peak's term is 1, which would swallow small ones
+        _, peaks = total(lambda *at: tirx.Select(shifted(*at) >= zero, one, zero))
+        _, rest = total(lambda *at: tirx.Select(shifted(*at) >= zero, zero, exp(shifted(*at))))
+    else:
+        powers, rest = total(lambda *at: exp(shifted(*at)), Role.TABLE)
+
+    def finish(*at: Expr) -> Expr:
+        return libm("log1p", tirx.Add(peaks(*at) - one, rest(*at))) if log else one / rest(*at)
+
+    factor = stage(rest.shape, finish, "factor", Role.TABLE)
 
     def element(*at: Expr) -> Expr:
         own = broadcast_read(factor, at)

@@ -6,11 +6,17 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import Select
 
-from topi_ext.language.expressions import let
+from topi_ext.language.expressions import dtype_of, let
 from topi_ext.scalars.arithmetic import at_most, clamp, like
-from topi_ext.scalars.exponential import erf, exp, quick_exp, tanh
+from topi_ext.scalars.exponential import erf, exp, polynomial, quick_exp, tanh
 
 _MISH_IS_LINEAR = 20  # from here on, even in float64
+# The normal distribution's share below x is, within 1e-7, the sigmoid of x times this in x^2.
+_NORMAL = (
+    *(-5.40686028e-11, 6.46812688e-9, -3.20470345e-7, 8.37391722e-6),
+    *(-1.11988387e-4, -6.44209069e-5, 0.0726682433, 1.59576843),
+)
+_LARGEST_SQUARE = 30.25  # up to which that polynomial was fitted
 
 
 def leaky_relu(x: Expr, slope: Expr) -> Expr:
@@ -30,7 +36,12 @@ def hardsigmoid(x: Expr) -> Expr:
 
 
 def gelu(x: Expr) -> Expr:
-    return x * like(0.5, x) * (like(1, x) + erf(x * like(math.sqrt(0.5), x)))
+    """In float32 as a sigmoid, since 1 + erf leaves few digits of a negative input's result."""
+    if dtype_of(x) != "float32":
+        return x * like(0.5, x) * (like(1, x) + erf(x * like(math.sqrt(0.5), x)))
+    square = let([x * x], lambda s: Select(s > _LARGEST_SQUARE, _LARGEST_SQUARE, s))
+    falling = let([square], lambda s: polynomial([-term for term in _NORMAL], s))
+    return x / (quick_exp(x * falling) + 1.0)
 
 
 def gelu_tanh(x: Expr) -> Expr:

@@ -92,7 +92,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "reciprocal": lambda x: tirx.Div(like(1, x), x),
     "sqrt": tirx.sqrt,
     "rsqrt": lambda x: tirx.Div(like(1, x), tirx.sqrt(x)),
-    "pow": tirx.power,
+    "pow": lambda a, b: tirx.call_intrin(a.ty, "tirx.pow", a, b),  # TVM's prints a warning
     "exp": exp,
     "log": tirx.log,
     "sin": tirx.sin,

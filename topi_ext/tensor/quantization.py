@@ -27,8 +27,12 @@ def quantize(
     dtype: str,
     if_nan: int = 0,
     arithmetic: str = "float32",
+    divides: bool = False,
 ) -> te.Tensor:
-    """The nearest integer from `low` to `high`, both included; a tie goes to the even step."""
+    """The nearest integer from `low` to `high`, both included; a tie goes to the even step.
+
+    PyTorch multiplies by the scale's reciprocal, and ONNX `divides` by the scale.
+    """
 
     def bounded(number: Expr) -> Expr:
         inside = clamp(number, like(low, number), like(high, number))
@@ -36,7 +40,9 @@ def quantize(
 
     def formula(x: Expr, step: Expr, zero: Expr) -> Expr:
         factor = cast(tirx.Div(like(1, step), step), arithmetic)
-        steps = FUNCTIONS["round"](tirx.Mul(cast(x, arithmetic), factor))
+        real = cast(x, arithmetic)
+        steps = tirx.Div(real, cast(step, arithmetic)) if divides else tirx.Mul(real, factor)
+        steps = FUNCTIONS["round"](steps)
         number = let([tirx.Add(steps, cast(zero, arithmetic))], bounded)
         return let([number], lambda whole: cast(whole, dtype))
 

@@ -18,7 +18,7 @@ from relay_frontend.pytorch.sources.weights import load_weights
 __all__ = ["Source", "load_source"]
 
 _FORMS = (
-    "a .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
+    "an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
     "or package.module:function"
 )
 

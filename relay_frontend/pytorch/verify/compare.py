@@ -3,9 +3,8 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from os import PathLike
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,13 @@ import tvm
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from relay_frontend.accuracy.report import (
+    ROUNDS_TOO_MUCH,
+    Report,
+    describe,
+    norm_errors,
+    norm_limit,
+)
 from relay_frontend.accuracy.samples import Call
 from relay_frontend.build_module import Params, build_artifact
 from relay_frontend.pytorch.api import capture_with_progress
@@ -24,10 +30,8 @@ from relay_frontend.pytorch.importer.graph_converter import CustomConverters
 from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.pytorch.internals import tree_map_only
 from relay_frontend.pytorch.nodes import ancestors, place_of
-from relay_frontend.pytorch.verify.detections import LEAST_SHARE, Agreement, Comparison
+from relay_frontend.pytorch.verify.detections import Comparison
 from relay_frontend.pytorch.verify.narrow_limits import (
-    norm_errors,
-    norm_limit,
     own_precision,
     typical_call,
 )
@@ -36,79 +40,11 @@ from relay_frontend.runtime import arrays, structure
 from relay_frontend.runtime.detection_outputs import detection_outputs
 from relay_frontend.runtime.model import Model
 from schedules.planning.options import BuildOptions
-from schedules.planning.precision_request import Precision, PrecisionRequest
-from schedules.records.history import Logs
-from schedules.targets import TargetLike
+from schedules.planning.precision_request import PrecisionRequest
 from schedules.tuning.closeness import LIMIT, relative_errors
 from topi_ext.language.dtypes import arithmetic_type
 
 _LEAST_NUDGED_RUNS = 4  # fewer may leave a value's scale far too small, by chance
-_MOST_LISTED = 5
-_ROUNDS_TOO_MUCH = (
-    "it does in float32, so the narrow layers round too much; "
-    "lower max_error, or calibrate on inputs like this one"
-)
-
-
-@dataclass(frozen=True)
-class Report:
-    """Each output's largest error as a share of a value's scale, and where a wrong one starts."""
-
-    errors: dict[str, float]
-    cause: str | None = None
-    detections: list[Agreement] = field(default_factory=list)
-    """One for each dict of detections."""
-    norm_limit: float | None = None
-    """For a narrow model, whose `errors` are measured as its `max_error` is."""
-
-    @property
-    def ok(self) -> bool:
-        are_close = all(error <= (self.norm_limit or LIMIT) for error in self.errors.values())
-        return are_close and all(image.ok for image in self.detections)
-
-    def __str__(self) -> str:
-        verdict = "matches PyTorch" if self.ok else f"does not match PyTorch: {self.cause}"
-        if self.norm_limit:
-            rows = [f"  {name}: an error of {error:.1e}" for name, error in self.errors.items()]
-            nothing = "  neither finds anything, so this example shows little"
-            return "\n".join([f"{verdict} (limit {self.norm_limit:g})", *(rows or [nothing])])
-        rows = [f"  {name}: {_describe(error)}" for name, error in self.errors.items()]
-        limit = f" (limit {LIMIT:.0e})" if self.ok and rows else ""
-        rows += [
-            f"  image {number}: {_describe_detections(found)}"
-            for number, found in enumerate(self.detections)
-        ]
-        return "\n".join([verdict + limit, *rows])
-
-
-def verify(
-    module: Any,
-    example_args: Sequence[Any] | None = None,
-    target: TargetLike = "llvm",
-    dynamic_shapes: Any = None,
-    tuning_records: Logs | None = None,
-    *,
-    example_kwargs: dict[str, Any] | None = None,
-    dump_ir: str | PathLike[str] | None = None,
-    winograd: bool = True,
-    custom_convert_map: CustomConverters | None = None,
-    precision: Precision | None = None,
-    calibration: Iterable[Any] | None = None,
-    max_error: float | None = None,
-) -> Report:
-    """Compile as `compile` does, run the examples, and compare the outputs with PyTorch's."""
-    options = BuildOptions.of(
-        target,
-        tuning_records,
-        winograd=winograd,
-        dump_ir=dump_ir,
-        precision=precision,
-        calibration=calibration,
-        max_error=max_error,
-    )
-    return verify_with(
-        options, module, example_args, example_kwargs, dynamic_shapes, custom_convert_map
-    )
 
 
 def verify_with(
@@ -153,7 +89,7 @@ def verify_with(
     if own != "float32":
         return replace(report, cause=_cause(captured, inputs, run, limit))
     if _judge(captured, inputs, run(), theirs).ok:
-        return replace(report, cause=_ROUNDS_TOO_MUCH)
+        return replace(report, cause=ROUNDS_TOO_MUCH)
     return replace(report, cause=_cause(captured, inputs, run))
 
 
@@ -232,7 +168,7 @@ def _cause(
     def first_wrong(outputs: list[Node]) -> str | None:
         for node, value in zip(outputs, run(outputs), strict=True):
             if (error := relative_error(value, expected[node], terms.get(node))) > limit:
-                return f"the first operator to disagree is {place_of(node)}, {_describe(error)}"
+                return f"the first operator to disagree is {place_of(node)}, {describe(error)}"
         return None
 
     if nodes and (cause := first_wrong(nodes)):
@@ -265,25 +201,3 @@ def _leaves_like(tree: structure.Tree, result: Any) -> list[Any]:
     return structure.bind(
         {"keys": ["result"], "positional": ["result"], "items": [tree]}, [result], {}
     )
-
-
-def _describe_detections(image: Agreement) -> str:
-    if image.count == 0 and image.ok:
-        return "neither finds anything, so this example shows little"
-    parts = [
-        f"{image.share:.0%} of the detections agree (limit {LEAST_SHARE:.0%})",
-        f"PyTorch has {image.count}",
-    ]
-    for kind, places in (("the lack of PyTorch's", image.missing), ("our extra", image.extra)):
-        if places:
-            listed = ", ".join(map(str, places[:_MOST_LISTED])) + ", ..." * (
-                len(places) > _MOST_LISTED
-            )
-            parts.append(f"no tie or threshold explains {kind} [{listed}]")
-    return "; ".join(parts)
-
-
-def _describe(error: float) -> str:
-    if math.isinf(error):
-        return "with a different shape, NaN, infinity, zero or integer"
-    return f"off by {error:.1e} of its scale"

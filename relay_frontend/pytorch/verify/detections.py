@@ -16,6 +16,7 @@ _LIMITS = {"boxes": 0.1, "scores": 1e-3, "labels": 0, "masks": 1e-2, "keypoints_
 _SHARE_OF_LARGEST = 1e-3  # the limit where that is less: for low scores, and boxes from 0 to 1
 _SLACK_FOR_NUDGES = 10  # they move a box further than rounding does
 _NEARBY = 0.1  # of a box's longer side: a box that moves less has not come or gone
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,21 @@ class Agreement:
     @property
     def ok(self) -> bool:
         return self.share >= LEAST_SHARE and not self.missing and not self.extra
+
+    def __str__(self) -> str:
+        if self.count == 0 and self.ok:
+            return "neither finds anything, so this example shows little"
+        parts = [
+            f"{self.share:.0%} of the detections agree (limit {LEAST_SHARE:.0%})",
+            f"PyTorch has {self.count}",
+        ]
+        for kind, places in (("the lack of PyTorch's", self.missing), ("our extra", self.extra)):
+            if places:
+                listed = ", ".join(map(str, places[:_MOST_LISTED])) + ", ..." * (
+                    len(places) > _MOST_LISTED
+                )
+                parts.append(f"no tie or threshold explains {kind} [{listed}]")
+        return "; ".join(parts)
 
 
 class Comparison:

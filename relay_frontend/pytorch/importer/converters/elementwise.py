@@ -5,19 +5,18 @@ from typing import Any
 
 import torch
 
+from relay_frontend.importing import powers
 from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.tensors import (
     Operand,
     Tensor,
     dtype_of,
-    shape_of,
 )
 from relay_frontend.op import elementwise
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.scalars.arithmetic import constant
 from topi_ext.scalars.functions import FROM_LIBM
-from topi_ext.tensor.elementwise import broadcast_shape
 
 
 def _applying(function: str) -> Callable[..., Tensor]:
@@ -123,26 +122,7 @@ def divide(ctx: Context, a: Tensor, b: Operand, *, rounding_mode: str | None) ->
     return _dividing(f"{rounding_mode}_divide" if rounding_mode else "div")(ctx, a, b)
 
 
-@converts("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
-def power(ctx: Context, base: Operand, exponent: Operand) -> Tensor:
-    if isinstance(exponent, int | float):
-        if exponent < 0 and not ctx.dtype.startswith("float"):
-            raise ValueError("integers cannot be raised to a negative power")
-        if exponent in _POWERS:
-            return ctx.apply(_POWERS[exponent], base)
-        if exponent in (2, 3):
-            square = ctx.apply("mul", base, base)
-            return square if exponent == 2 else ctx.apply("mul", square, base)
-    if ctx.dtype.startswith("float"):
-        return ctx.apply("pow", base, exponent)
-    if ctx.dtype == "bool":
-        return ctx.apply("logical_or", base, ctx.apply("logical_not", exponent))
-    operands = [ctx.apply("cast", operand) for operand in (base, exponent)]
-    shape, _ = broadcast_shape([shape_of(operand) for operand in operands], "pow")
-    return elementwise.integer_power(*(ctx.expand(operand, shape) for operand in operands))
-
-
-_POWERS = {1: "cast", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+converts("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")(powers.power)
 
 
 @converts("nextafter")
