@@ -98,7 +98,8 @@ def _library_path(name):
 def _driver():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "versions").write_text("libcudart.so.13 { global: *; };")
-        command = ["g++", "-std=c++20", "-shared", "-fPIC", EMULATOR / "driver.cc", "-o", "driver"]
+        command = ["g++", "-std=c++20", "-O1", "-shared", "-fPIC", EMULATOR / "driver.cc"]
+        command += ["-fno-strict-aliasing", "-o", "driver"]
         command += ["-Wl,-soname,libcuda.so.1,--version-script,versions"]
         subprocess.run(command, cwd=folder, check=True)
         return Path(folder, "driver").read_bytes()

@@ -1,6 +1,6 @@
 // Enough of CUDA to compile generated kernels for the CPU.
 //
-// A kernel with barriers becomes a coroutine for each thread, and a barrier suspends it. The driver
+// A kernel with barriers or a warp's instructions becomes a coroutine for each thread. The driver
 // runs blocks one after another, so a static array stands in for shared memory.
 #pragma once
 
@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "launch.h"
+#include "warps.h"
 
 #define __global__
 #define __device__

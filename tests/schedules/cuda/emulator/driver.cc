@@ -4,7 +4,6 @@
 // happens at once, unless a stream is capturing. Tests read and set the `emulated_` variables.
 #include <dlfcn.h>
 
-#include <coroutine>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -12,11 +11,10 @@
 #include <string>
 #include <vector>
 
+#include "blocks.h"
 #include "launch.h"
 
 namespace {
-
-constexpr unsigned kMostThreads = 1024;  // in a block
 
 enum Status { kSuccess = 0, kInvalid = 1, kNoMemory = 2, kNoDevice = 100, kCapturing = 900 };
 
@@ -36,11 +34,6 @@ auto& allocations = *new std::map<const char*, size_t>;  // it outlives every de
 Graph* capture;
 void* capturing_stream;
 
-[[noreturn]] void fail(const char* why) {
-  fprintf(stderr, "emulated GPU: %s\n", why);
-  abort();
-}
-
 bool is_device_memory(const char* address) {
   auto after = allocations.upper_bound(address);
   if (!address || after == allocations.begin()) return !address;
@@ -57,24 +50,6 @@ std::vector<uint64_t> words_of(const Kernel* kernel, void** arguments) {
     }
   }
   return words;
-}
-
-// Each thread runs as far as it can before the next starts, forwards in one block and backwards in
-// the next, so a missing barrier gives a wrong value every time.
-void run_block(const Kernel* kernel, const uint64_t* words, unsigned count) {
-  auto enter = [&](unsigned turn) { return threadIdx.x = blockIdx.x % 2 ? count - 1 - turn : turn; };
-  void* coroutines[kMostThreads];
-  for (unsigned turn = 0; turn < count; ++turn) enter(turn), coroutines[turn] = kernel->start(words);
-  if (!coroutines[0]) return;
-  auto thread = [&](unsigned turn) { return std::coroutine_handle<>::from_address(coroutines[turn]); };
-  for (unsigned done = 0; done < count;) {
-    for (unsigned turn = 0; turn < count; ++turn) {
-      enter(turn), thread(turn).resume();
-      done += thread(turn).done();
-    }
-    if (0 < done && done < count) fail("only some threads reached a barrier");
-  }
-  for (unsigned turn = 0; turn < count; ++turn) thread(turn).destroy();
 }
 
 void run(const Node& node) {

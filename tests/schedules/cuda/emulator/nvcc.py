@@ -23,7 +23,7 @@ def for_the_cpu(source):
         kernel = re.sub(
             r"(?m)^( *)alignas\(\d+\) (.+) (\w+)\[(\d+)\];", r"\1Local<\2, \4> \3;", kernel
         )
-        has_barriers = "__syncthreads" in kernel
+        has_barriers = bool(re.search("__syncthreads|__shfl|topi_(swap|copy|ldmatrix|mma)", kernel))
         result = "Thread" if has_barriers else "void"
         lines.append(kernel.replace('extern "C" __global__ void', f"static {result}"))
         lines.append(exported(name, parameters, has_barriers))
