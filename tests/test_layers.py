@@ -20,7 +20,7 @@ LAYERS = {
         "targets",
         "kernel",
         "patterns records",
-        "restating",
+        "instructions restating",
         "llvm cuda",
         "backends",
         "codegen",

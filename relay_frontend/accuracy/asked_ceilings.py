@@ -10,7 +10,7 @@ import tvm
 
 from relay_frontend.graph.ir import Graph
 from relay_frontend.precision.ceilings import CEILINGS, ceiling_of, is_under
-from relay_frontend.precision.layers import layers_of
+from relay_frontend.precision.layers import attentions_of, layers_of
 from schedules.planning.precision_request import PrecisionRequest, did_you_mean
 
 
@@ -67,12 +67,13 @@ def _own_rounding(mod: tvm.IRModule) -> dict[str, str]:
     return dict(json.loads(str(notes["rounding"]))) if notes and "rounding" in notes else {}
 
 
-def with_own_names(graph: Graph) -> tuple[Graph, dict[str, str]]:
+def with_own_names(graph: Graph, with_attention: bool) -> tuple[Graph, dict[str, str]]:
     """The graph with a name for each layer that covers no other, and what each was called.
 
     The calls of a module that runs twice become "head.#1" and "head.#2", which "head" covers.
     """
     nodes = [layer.node for layer in layers_of(graph)]
+    nodes += attentions_of(graph) if with_attention else ()
     covered = collections.Counter(prefix for node in nodes for prefix in _prefixes(node.layer))
     numbers = collections.Counter[str]()
     names = {}

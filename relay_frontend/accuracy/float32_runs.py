@@ -66,7 +66,7 @@ class Float32Runs:
 
     def sensitivities(self, rows: Sequence[LayerArithmetic]) -> dict[str, float]:
         """How far the outputs move when one layer alone rounds, as a multiple of its own error."""
-        graph = with_noise(self._graph, self.statistics)
+        graph = with_noise(self._graph, self.statistics, len(rows))
         gains_input = TensorInfo("gains", tuple(graph.inputs[-1].shape), "float32")
         signature = replace(self._signature, inputs=(*self._signature.inputs, gains_input))
         runner = self._runner(graph, signature)

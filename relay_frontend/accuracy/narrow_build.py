@@ -51,7 +51,7 @@ class NarrowBuild:
         self._options = options
         self._dump = dump
         laid_out = run_phases(graph, options, last="layout", after_each=dump)
-        self._graph, layers = with_own_names(laid_out)
+        self._graph, layers = with_own_names(laid_out, options.target.kind.name == "cuda")
         self._ceilings = asked.ceilings(layers)
         self._calibrated = {name for name in layers if self._ceilings[name] == "int8"}
         default = MAX_ERRORS[narrowest(self._ceilings.values())]
@@ -99,9 +99,7 @@ class NarrowBuild:
         return trial
 
     def _narrowed(self, ceilings: dict[str, str]) -> _Trial:
-        # A GPU multiplies only in float32, so calibration would be wasted.
-        has_int8 = self._calibrated and self._options.target.kind.name == "llvm"
-        narrowing = Narrowing(ceilings, self._float32.statistics if has_int8 else {})
+        narrowing = Narrowing(ceilings, self._float32.statistics if self._calibrated else {})
         options = replace(self._options, narrowing=narrowing)
         graph = run_phases(self._graph, options, first="precision", last="precision")
         return _Trial(narrowing, graph)

@@ -13,6 +13,7 @@ from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.write_relax import Function
 from schedules import codegen
 from schedules.backends import backend_of
+from schedules.cuda.intrinsics import HEADER
 from schedules.targets import host_of
 
 _log = logging.getLogger("topi_ext")
@@ -64,7 +65,8 @@ def sources_of(function: Function, target: Target) -> Iterator[tuple[str, str]]:
         if target.kind.name == "llvm":
             yield f"{symbol}.s", str(module.inspect_source("asm"))
         else:
-            yield f"{symbol}.cu", "".join(str(x.inspect_source("cuda")) for x in module.imports)
+            source = "".join(str(x.inspect_source("cuda")) for x in module.imports)
+            yield f"{symbol}.cu", HEADER * ("topi_" in source) + source
 
 
 def probes_for(target: Target) -> codegen.ObjectFile:

@@ -3,7 +3,7 @@
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import following
 from relay_frontend.op.registry import register
-from topi_ext.narrow import products, rounding
+from topi_ext.narrow import attention, products, rounding
 from topi_ext.narrow.integer_winograd import integer_winograd as winograd_declaration
 from topi_ext.tensor import quantization
 
@@ -15,5 +15,6 @@ dequantize = register(quantization.dequantize, Kind.ELEMENTWISE, following())
 to_steps = register(rounding.to_steps, Kind.ELEMENTWISE)
 widen = register(rounding.widen, Kind.VIEW)  # so that any reader does it as it loads
 narrow_product = register(products.narrow_product, Kind.ANCHOR)
+narrow_attention = register(attention.narrow_attention, Kind.ANCHOR)
 int16_product = register(products.int16_product, Kind.ANCHOR)
 integer_winograd = register(winograd_declaration, Kind.ANCHOR)

@@ -7,6 +7,7 @@ from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 
 # The relative error that each precision gives a layer's result, from the widest.
 CEILINGS = {"float32": 0.0, "high": 3e-4, "float16": 3e-4, "bfloat16": 2.4e-3, "int8": 1.5e-2}
+ERRORS = CEILINGS | {"tf32": CEILINGS["high"]}  # by an arithmetic's kind
 # Rounding to a row of length 32,700 and a column of twice that, for each root of the depth.
 _INT16_ERROR = 1e-5
 _WINOGRAD_AMPLIFIES = {None: 1, 2: 2, 4: 6, 6: 24}
@@ -28,7 +29,7 @@ def is_under(name: str, prefix: str) -> bool:
 def error_of(arithmetic: Arithmetic, layer: LayerSizes) -> float:
     """About how much it rounds that layer's result."""
     if arithmetic.kind != "int16":
-        return CEILINGS[arithmetic.kind]
+        return ERRORS[arithmetic.kind]
     depth = layer.inputs * (1 if arithmetic.winograd_tile else layer.taps)
     return _INT16_ERROR * math.sqrt(depth) * _WINOGRAD_AMPLIFIES[arithmetic.winograd_tile]
 
@@ -40,6 +41,8 @@ def fastest(
         if arithmetic.kind == "int8" and (
             not is_calibrated or layer.taps * layer.inputs > DEEPEST_INT8
         ):
+            return False
+        if arithmetic.kind == "float16" and ceiling != "float16":  # no other allows its range
             return False
         return error_of(arithmetic, layer) <= CEILINGS[ceiling]
 

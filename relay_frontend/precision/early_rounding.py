@@ -34,6 +34,8 @@ def rounded(
             inputs.append(rounded(graph, part, earlier, layer, sole_makers))
         if inputs:
             return graph.add(maker.operator, inputs, maker.options, maker.layer)[0]
+    if storage.dtype == "tf32":
+        return graph.emit(elementwise, value, function="to_tf32", dtype="float32", layer=layer)
     if own is None:
         return graph.emit(elementwise, value, function="cast", dtype=storage.dtype, layer=layer)
     inverses = constant(graph, 1 / own.steps)

@@ -9,7 +9,7 @@ import numpy as np
 from relay_frontend.graph.constant_values import Constants
 from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.convolution import conv2d, convolution
-from relay_frontend.op.matmul import linear
+from relay_frontend.op.matmul import attention, linear
 from schedules.kernel.estimate import estimate
 from schedules.patterns.arithmetic import LayerSizes
 from topi_ext.language.sizes import per_axis
@@ -81,6 +81,12 @@ def layers_of(graph: Graph) -> list[Layer]:
     constants.follow(graph)
     nodes = (node for node in graph.nodes if isinstance(node, Node) and may_be_layer(node))
     return [layer for node in nodes if (layer := _layer(node, constants))]
+
+
+def attentions_of(graph: Graph) -> list[Node]:
+    """Those that a GPU can narrow. They have no weights, but a precision as a layer has."""
+    nodes = (node for node in graph.nodes if isinstance(node, Node) and node.operator is attention)
+    return [x for x in nodes if x.outputs[0].dtype == "float32" and not x.outputs[0].is_constant]
 
 
 def may_be_layer(node: Node) -> bool:

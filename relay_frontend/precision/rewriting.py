@@ -16,11 +16,14 @@ from schedules.patterns.arithmetic import Arithmetic
 def on_stored_data(
     graph: Graph, layer: Layer, arithmetic: Arithmetic, data: Value, storage: Storage
 ) -> Value:
-    """In int8 or bfloat16, which `data` already is."""
+    """In the arithmetic's kind, which `data` already is."""
     matrix, scale, bias = layer.matrix, None, layer.bias
     if storage.quantisation:
         weights = int8_weights(layer, storage.quantisation, arithmetic.needs_small_pairs)
         matrix, scale, bias = weights.matrix, weights.scale, weights.bias
+    elif arithmetic.kind == "float16":  # so that no weight overflows, and few underflow
+        _, exponents = np.frexp(np.abs(matrix).max(tuple(range(matrix.ndim - 1))))
+        matrix, scale = np.ldexp(matrix, 1 - exponents), np.ldexp(np.float32(1), exponents - 1)
     totals = multiplied(graph, layer, arithmetic, data, matrix, storage.zero_point)
     return with_scale_and_bias(graph, layer, totals, scale, bias)
 
@@ -36,13 +39,21 @@ def multiplied(
     return graph.emit(
         narrow.narrow_product,
         data,
-        constant(graph, matrix.astype(arithmetic.kind)),
+        constant(graph, _as_kind(matrix, arithmetic.kind)),
         **layer.window,
         groups=layer.groups,
         fill=fill,
         has_small_pairs=arithmetic.needs_small_pairs,
+        is_tf32=arithmetic.kind == "tf32",
         layer=layer.name,
     )
+
+
+def _as_kind(matrix: np.ndarray, kind: str) -> np.ndarray:
+    if kind != "tf32":
+        return matrix.astype(kind)
+    words = np.ascontiguousarray(matrix, "float32").view("uint32")
+    return ((words + 2**12) >> 13 << 13).view("float32")
 
 
 def depthwise_on_stored_data(graph: Graph, layer: Layer, data: Value, storage: Storage) -> Value:

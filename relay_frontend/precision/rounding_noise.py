@@ -9,7 +9,7 @@ from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.movement import strided_slice
 from relay_frontend.precision.early_rounding import rounded
-from relay_frontend.precision.layers import Layer, layers_of
+from relay_frontend.precision.layers import Layer, attentions_of, layers_of
 from relay_frontend.precision.quantiser import quantisation_for
 from relay_frontend.precision.storage import Storage, widened
 from schedules.planning.narrowing import ChannelStatistics
@@ -18,14 +18,16 @@ _BFLOAT16_NOISE = 1.66e-3  # the relative error of rounding to it, as a root mea
 _KINDS = 2  # of noise for each layer: relative to each value, and that of its own 8-bit steps
 
 
-def with_noise(graph: Graph, statistics: Mapping[int, ChannelStatistics]) -> Graph:
+def with_noise(graph: Graph, statistics: Mapping[int, ChannelStatistics], count: int) -> Graph:
     """Its last input is one of `noise_gains`. The layers that have `statistics` can be quantised.
 
     The noise is in the data, so a layer whose terms cancel amplifies it as it would rounding.
+    Past the layers, the `count` includes attention, whose queries get it.
     """
     layers = layers_of(graph)
-    places = {layer.node.outputs[0]: place for place, layer in enumerate(layers)}
-    gains = Value([_KINDS * len(layers)], "float32", name="gains")
+    nodes = [*(layer.node for layer in layers), *attentions_of(graph)][:count]
+    places = {node.outputs[0]: place for place, node in enumerate(nodes)}
+    gains = Value([_KINDS * count], "float32", name="gains")
 
     def noisy(new: Graph, node: Node) -> list[Value] | None:
         if (place := places.get(node.outputs[0])) is None:
@@ -36,7 +38,7 @@ def with_noise(graph: Graph, statistics: Mapping[int, ChannelStatistics]) -> Gra
             return new.emit(elementwise, *operands, **options, layer=node.layer)
 
         exact = data = node.inputs[0]
-        for kind, storage in enumerate(_storages(layers[place], statistics.get(place))):
+        for kind, storage in enumerate(_storages(layers[place : place + 1], statistics.get(place))):
             gain = new.emit(strided_slice, gains, 0, _KINDS * place + kind, 1, 1, layer=node.layer)
             stored = rounded(new, exact, storage, node.layer, {})
             noise = apply("sub", widened(new, stored, storage, node.layer), exact)
@@ -55,6 +57,6 @@ def noise_gains(layer_count: int, place: int, error: float, is_quantised: bool) 
     return gains.reshape(-1)
 
 
-def _storages(layer: Layer, seen: ChannelStatistics | None) -> list[Storage]:
-    quantised = [Storage("uint8", quantisation_for(seen, [layer], "uint8"))] if seen else []
+def _storages(readers: list[Layer], seen: ChannelStatistics | None) -> list[Storage]:
+    quantised = [Storage("uint8", quantisation_for(seen, readers, "uint8"))] if seen else []
     return [Storage("bfloat16"), *quantised]

@@ -11,7 +11,7 @@ from relay_frontend.precision.quantiser import Quantisation
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    dtype: str
+    dtype: str  # or "tf32", which lies in float32
     quantisation: Quantisation | None = None  # for an integer type
 
     @property

@@ -7,7 +7,7 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from schedules.cuda.gemm.block_tile import Tile
+from schedules.cuda.gemm import arithmetics as gemm_arithmetics
 from schedules.cuda.gpu import Gpu
 from schedules.cuda.passes.exact_arithmetic import keep_arithmetic
 from schedules.cuda.passes.names import name_as_identifiers
@@ -15,6 +15,7 @@ from schedules.cuda.probing import probes as probes
 from schedules.cuda.rules import (
     cooperative,
     elementwise,
+    fused_attention,
     merge_sort,
     thread_reduction,
     tiled_product,
@@ -33,6 +34,7 @@ from topi_ext.language.implementations import Implementation
 # In order: the first that does not decline takes the nest. Logs name knobs by these names.
 RULES: dict[str, Rule] = {
     "inside": write_inside,
+    "attention": fused_attention.in_one_kernel,
     "product": tiled_product.in_tiles,
     "scatter": cooperative.scatter,
     "scan": cooperative.scan,
@@ -50,7 +52,7 @@ STORES_ROWS = False
 
 
 def panel_format(product: Product, target: Target, knobs: Knobs) -> PanelFormat:
-    return PanelFormat(Tile.choose(product, Gpu.of(target), knobs).columns)
+    return tiled_product.format_of(tiled_product.tile_for(product, Gpu.of(target), knobs))
 
 
 def rank_implementations(
@@ -60,7 +62,7 @@ def rank_implementations(
 
 
 def arithmetics(layer: LayerSizes, target: Target) -> Sequence[Arithmetic]:
-    return [Arithmetic("float32", 1)]
+    return gemm_arithmetics.arithmetics(layer, Gpu.of(target))
 
 
 def cache_bytes(target: Target) -> tuple[int, int] | None:

@@ -18,6 +18,7 @@ class Gpu:
     block: int  # the threads that a rule should give a block: a power of two, at least a warp
     shared_bytes: int
     multiprocessors: int
+    features: frozenset[str]  # the architectures whose instructions it has
 
     @staticmethod
     def of(target: Target) -> "Gpu":
@@ -25,4 +26,6 @@ class Gpu:
         threads = min(_BLOCK, attrs["max_num_threads"], attrs.get("max_threads_per_block", _BLOCK))
         shared = min(_SHARED_BYTES, attrs.get("max_shared_memory_per_block", _SHARED_BYTES))
         count = _MULTIPROCESSORS.get(str(attrs["arch"]), _TYPICAL_MULTIPROCESSORS)
-        return Gpu(1 << (int(threads).bit_length() - 1), int(shared), count)
+        number = int(str(attrs["arch"]).removeprefix("sm_").rstrip("af"))
+        features = frozenset(f"sm_{older}" for older in range(number + 1))
+        return Gpu(1 << (int(threads).bit_length() - 1), int(shared), count, features)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tvm.target import Target
 
+from schedules.cuda.intrinsics import HEADER
 from schedules.targets import FAST_MATH
 
 # nvcc takes a second to start, and models share sources: all have the same probes.
@@ -33,7 +34,8 @@ def _run(nvcc: str, source: str, real: str, is_fast: bool) -> tuple[bytes, str]:
     flags += ["--use_fast_math"] * is_fast
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(source, encoding="utf-8")
-        command = [nvcc, *flags, "kernels.cu", "-o", "kernels.fatbin"]
+        Path(folder, "topi_ext.cuh").write_text(HEADER, encoding="utf-8")
+        command = [nvcc, *flags, "--pre-include=topi_ext.cuh", "kernels.cu", "-o", "kernels.fatbin"]
         env = os.environ | {"TMPDIR": "."}  # nvcc would let a shell expand the folder's name
         result = subprocess.run(
             command, cwd=folder, env=env, capture_output=True, text=True, check=False

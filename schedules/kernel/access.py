@@ -53,7 +53,7 @@ def is_aligned_copy(expr: Expr, var: Var, lanes: int) -> bool:
     """Whether `expr` is one load, or else a number, that fetches an aligned vector along `var`."""
     if breakpoints(expr, var) != []:
         return False
-    while is_branch(expr) and isinstance(expr.args[2], tirx.FloatImm):
+    while is_branch(expr) and isinstance(expr.args[2], tirx.FloatImm | tirx.IntImm):
         expr = expr.args[1]
     line = _line(expr.indices[0], var) if isinstance(expr, TensorLoad) else None
     if line is None or line[0] != 1:

@@ -24,7 +24,7 @@ class LayerSizes:
 class Arithmetic:
     """One way to multiply a layer."""
 
-    kind: str  # "float32", "bfloat16", "int16" or "int8"
+    kind: str  # "float32", "tf32", "float16", "bfloat16", "int16" or "int8"
     cycles: float  # estimated, for one core
     data_dtype: str = "float32"  # of the product's left operand
     terms: int = 1  # the inputs of a group must be a multiple of this

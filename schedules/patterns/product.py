@@ -84,6 +84,15 @@ class Product:
         return bool(note(self.stage, "has_small_pairs"))
 
     @property
+    def is_tf32(self) -> bool:
+        """A promise that both operands were rounded to TF32."""
+        return bool(note(self.stage, "is_tf32"))
+
+    @property
+    def left_operand(self) -> te.Tensor:
+        return self._left.args[0]
+
+    @property
     def row_shape(self) -> list[Size]:
         return shape_of(self.stage)[len(self.batch) : -1]
 

@@ -29,6 +29,7 @@ class Role(StrEnum):
     TABLE = "table"  # worked out once and read many times, so never inlined
     WINOGRAD = "winograd"  # the image that Winograd's tiles make up
     STRIPS = "strips"  # a copy of stages that can be worked out a few rows at a time
+    SOFTMAX = "softmax"  # the weights of narrow attention: see `rounded_softmax`
     SCATTER = "scatter"  # each term goes to the one result that its condition names
     SCAN = "scan"  # each result has the terms of the one before it, and one more
     COMPACTION = "compaction"  # the positions at which a mask holds

@@ -27,14 +27,16 @@ def narrow_product(
     groups: int = 1,
     fill: int = 0,
     has_small_pairs: bool = False,
+    is_tf32: bool = False,
 ) -> te.Tensor:
     """The totals, as int32 or float32. The padding holds `fill`, which is the input's zero point.
 
     `has_small_pairs` promises that in each two inputs' weights for an output, neither the positive
     nor the negative ones add up to more than 128. Such a pair's sum fits 16 bits.
+    `is_tf32` promises that the floats of both operands were rounded by `to_tf32`.
     """
     rows = _rows(input, matrix, stride, padding, dilation, fill)
-    return _multiplied(rows, matrix, groups, has_small_pairs)
+    return _multiplied(rows, matrix, groups, has_small_pairs, is_tf32)
 
 
 def int16_product(
@@ -81,7 +83,11 @@ def _rows(
 
 
 def _multiplied(
-    rows: te.Tensor, matrix: te.Tensor, groups: int = 1, has_small_pairs: bool = False
+    rows: te.Tensor,
+    matrix: te.Tensor,
+    groups: int = 1,
+    has_small_pairs: bool = False,
+    is_tf32: bool = False,
 ) -> te.Tensor:
     inputs = shape_of(matrix)[-2]
 
@@ -95,4 +101,5 @@ def _multiplied(
         groups=groups,
         total_dtype="int32" if "int" in dtype_of(matrix) else "float32",
         has_small_pairs=has_small_pairs,
+        is_tf32=is_tf32,
     )

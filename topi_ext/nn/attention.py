@@ -39,17 +39,7 @@ def attention(
     products = matmul(query, view(key, (*range(last - 1), last, last - 1)))
     hidden = constant(-math.inf, dtype)
 
-    def score(*at: Expr) -> Expr:
-        result = products(*at) * constant(scale, dtype)
-        if mask is not None:
-            term = broadcast_read(mask, at)
-            is_flag = dtype_of(mask) == "bool"
-            result += tirx.Select(term, like(0, result), hidden) if is_flag else term.astype(dtype)
-        if keep is not None:
-            result = tirx.Select(broadcast_read(keep, at), result, constant(fill, dtype))
-        return tirx.Select(at[-1] <= at[-2], result, hidden) if is_causal else result
-
-    scores = stage(products.shape, score, "scores", Role.TABLE)
+    scores = masked_scores(products, mask, scale, is_causal, keep, fill)
     peak = fold(scores, "max", [last], keepdims=False)
     rows = shape_of(scores)[:-1]
 
@@ -79,3 +69,27 @@ def attention(
         return tirx.Select(is_nan(own), like(0, own), result) if nan_rows == "zero" else result
 
     return in_strips(stage(mixed.shape, element, "attention"), last)
+
+
+def masked_scores(
+    products: te.Tensor,
+    mask: te.Tensor | None,
+    scale: Scalar,
+    is_causal: bool,
+    keep: te.Tensor | None,
+    fill: float,
+) -> te.Tensor:
+    dtype = dtype_of(products)
+    hidden = constant(-math.inf, dtype)
+
+    def score(*at: Expr) -> Expr:
+        result = products(*at) * constant(scale, dtype)
+        if mask is not None:
+            term = broadcast_read(mask, at)
+            is_flag = dtype_of(mask) == "bool"
+            result += tirx.Select(term, like(0, result), hidden) if is_flag else term.astype(dtype)
+        if keep is not None:
+            result = tirx.Select(broadcast_read(keep, at), result, constant(fill, dtype))
+        return tirx.Select(at[-1] <= at[-2], result, hidden) if is_causal else result
+
+    return stage(products.shape, score, "scores", Role.TABLE)

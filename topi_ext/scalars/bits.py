@@ -8,9 +8,9 @@ from tvm.ir import Expr
 from tvm.tirx import Cast, Select
 
 from topi_ext.language.dtypes import is_float_type
-from topi_ext.language.expressions import dtype_of
+from topi_ext.language.expressions import dtype_of, let
 from topi_ext.language.stage import Role, stage
-from topi_ext.scalars.arithmetic import compare, constant, is_signed, like, mul
+from topi_ext.scalars.arithmetic import compare, constant, is_nan, is_signed, like, mul
 
 
 def shift_left(a: Expr, count: Expr) -> Expr:
@@ -43,6 +43,17 @@ def sign_bit(x: Expr) -> Expr:
     if is_float_type(dtype_of(x)):
         x = tirx.reinterpret(f"int{_width(x)}", x)
     return compare(tirx.LT, x, like(0, x))
+
+
+def to_tf32(x: Expr) -> Expr:
+    """The nearest float32 whose last 13 bits are 0; a tie goes away from zero, as on a GPU."""
+
+    def of(x: Expr) -> Expr:
+        word = tirx.reinterpret("uint32", x) + tirx.const(1 << 12, "uint32")
+        rounded = tirx.reinterpret("float32", word & tirx.const(2**32 - 2**13, "uint32"))
+        return Select(is_nan(x), like(np.nan, x), rounded)
+
+    return let([x], of)
 
 
 def integer_power(base: te.Tensor, exponent: te.Tensor) -> te.Tensor:

@@ -113,6 +113,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "gelu": activations.gelu,
     "gelu_tanh": activations.gelu_tanh,
     # For float32 alone.
+    "to_tf32": bits.to_tf32,
     "rough_sigmoid": rough.sigmoid,
     "rough_silu": rough.silu,
     "rough_gelu": rough.gelu,

@@ -23,6 +23,7 @@ def product(
     groups: int = 1,
     total_dtype: str | None = None,
     has_small_pairs: bool = False,
+    is_tf32: bool = False,
     requires: Iterable[Requirement] = (),
 ) -> te.Tensor:
     """out[*batch, *row, column] = the sum over k of left(batch + row, k, group) * matrix[...].
@@ -53,6 +54,7 @@ def product(
         batch_axes=batch_axes,
         groups=groups,
         has_small_pairs=has_small_pairs or None,  # see `narrow_product`
+        is_tf32=is_tf32 or None,
     )
 
 
@@ -87,8 +89,14 @@ def linear(input: te.Tensor, weight: te.Tensor, bias: te.Tensor | None = None) -
 
 def matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
     """(..., M, K) times (..., K, N), of one rank, with the leading axes broadcast."""
-    check_rank(b, max(a.ndim, 2), "matmul: the second operand")
     check_same_dtype("matmul", a=a, b=b)
+    return batched_product(a, b)
+
+
+def batched_product(
+    a: te.Tensor, b: te.Tensor, total_dtype: str | None = None, is_tf32: bool = False
+) -> te.Tensor:
+    check_rank(b, max(a.ndim, 2), "matmul: the second operand")
     *a_batch, rows, depth = shape_of(a)
     *b_batch, b_depth, columns = shape_of(b)
     batch, requires = broadcast_shape([a_batch, b_batch], "matmul")
@@ -102,5 +110,7 @@ def matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
         lambda row, k, _: broadcast_read(a, [*row, *k]),
         b,
         batch_axes=len(batch),
+        total_dtype=total_dtype,
+        is_tf32=is_tf32,
         requires=requires,
     )

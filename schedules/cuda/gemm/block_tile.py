@@ -1,6 +1,7 @@
 """How a product is cut into blocks, and a block into threads."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -21,6 +22,31 @@ _MULTIPLY_ADDS, _SHARED_LOADS, _GATHERS = 128, 64, 12
 _STEP_CYCLES = 40
 _MEMORY_LATENCY = 500  # which only other blocks can hide
 _LAUNCH_CYCLES = 3000  # for the kernel that adds the parts of a split
+
+
+class Sides(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def columns(self) -> int: ...
+
+
+def blocks_of(product: Product, tile: Sides) -> int:
+    down = ceil_div(estimate(product.row_shape), tile.rows)
+    across = ceil_div(estimate([product.columns]), tile.columns)
+    return max(estimate(product.batch) * product.groups * down * across, 1)
+
+
+def splits_for(
+    product: Product, tile: Sides, least_depth: int, blocks: int
+) -> tuple[int, list[int]]:
+    """Into how many parts to cut the depth, for a small result to have that many blocks; choices."""
+    if not all(isinstance(size, int) for size in shape_of(product.stage) + product.depth):
+        return 1, [1]  # the partial sums of a large run would cost too much memory
+    choices = [n for n in _SPLITS if n == 1 or volume(product.depth) >= n * least_depth]
+    wanted = blocks // blocks_of(product, tile)
+    return max(n for n in choices if n <= max(wanted, 1)), choices
 
 
 @dataclass(frozen=True)
@@ -74,14 +100,7 @@ class Tile:
         return self.rows + QUAD
 
     def splits(self, product: Product, gpu: Gpu) -> tuple[int, list[int]]:
-        """Into how many parts to cut the depth, so that a small result fills the GPU; choices."""
-        if not all(isinstance(size, int) for size in shape_of(product.stage) + product.depth):
-            return 1, [1]  # the partial sums of a large run would cost too much memory
-        choices = [
-            n for n in _SPLITS if n == 1 or volume(product.depth) >= n * _LEAST_DEPTH_OF_SPLIT
-        ]
-        wanted = 2 * gpu.multiprocessors // self._blocks(product)
-        return max(n for n in choices if n <= max(wanted, 1)), choices
+        return splits_for(product, self, _LEAST_DEPTH_OF_SPLIT, 2 * gpu.multiprocessors)
 
     def _fits(self, gpu: Gpu, itemsize: int) -> bool:
         shared = 2 * self.depth * (self.pitch + self.columns) * itemsize
@@ -89,16 +108,11 @@ class Tile:
         has_room = shared <= gpu.shared_bytes and in_flight <= _MOST_WORDS_IN_FLIGHT
         return WARP <= self.threads <= gpu.block and has_room
 
-    def _blocks(self, product: Product) -> int:
-        down = ceil_div(estimate(product.row_shape), self.rows)
-        across = ceil_div(estimate([product.columns]), self.columns)
-        return max(estimate(product.batch) * product.groups * down * across, 1)
-
     def _time(self, product: Product, gpu: Gpu) -> float:
         """Roughly, in cycles."""
         splits, _ = self.splits(product, gpu)
         steps = ceil_div(ceil_div(estimate(product.depth), splits), self.depth)
-        waves = ceil_div(self._blocks(product) * splits, gpu.multiprocessors)
+        waves = ceil_div(blocks_of(product, self) * splits, gpu.multiprocessors)
         arithmetic = self.rows * self.columns / _MULTIPLY_ADDS
         loads = self.threads * (self.thread_rows + self.thread_columns) / _SHARED_LOADS
         gathering = (self.rows + self.columns) / _GATHERS

@@ -1,4 +1,4 @@
-"""The GEMM core: tiles in shared memory, from which each thread sums a tile in its registers."""
+"""The GEMM core in plain arithmetic: from tiles in shared memory, each thread sums its own."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,16 @@ from topi_ext.scalars.arithmetic import add, constant, mul
 
 # (row or column within the tile, term, lane) -> element. Lanes are terms of a row, or columns.
 Operand = Callable[[Expr, Expr, Expr], Expr]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Some of a thread's sums that lie side by side, from that row and column of the tile."""
+
+    row: Expr
+    column: Expr
+    count: int
+    slot: Callable[[Expr], Expr]  # of each, among the thread's totals
 
 
 def vector_width(dtype: str) -> int:
@@ -55,7 +65,7 @@ class Core:
         first: Size,
         steps: Size,
     ) -> tirx.Buffer:
-        """This thread's sums over `steps` steps from `first`, laid out as `quads` says.
+        """This thread's sums over `steps` steps from `first`, laid out as `runs` says.
 
         Each step fetches the next one's operands while it multiplies its own.
         """
@@ -92,12 +102,12 @@ class Core:
         return totals
 
     @contextmanager
-    def quads(self) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """Each run of four sums: its row and first column in the tile, and its first slot."""
+    def runs(self) -> Iterator[Run]:
         code, tile = self.code, self.tile
         with code.unrolled(tile.thread_rows) as i, code.unrolled(tile.thread_columns // QUAD) as j:
             row = self._first_row(i // QUAD) + i % QUAD
-            yield row, self._first_column(j), i * tile.thread_columns + j * QUAD
+            first = i * tile.thread_columns + j * QUAD
+            yield Run(row, self._first_column(j), QUAD, lambda place: first + place)
 
     # A thread's quads lie half a tile apart, so that a warp's reads fall in different banks.
     def _first_row(self, quad: Expr) -> Expr:

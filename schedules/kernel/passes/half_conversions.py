@@ -37,17 +37,20 @@ def with_element(dtype: str, element: str) -> str:
 @dataclass(frozen=True)
 class Conversions:
     has_float16: bool  # whether an instruction converts it
+    is_gpu: bool = False  # whose instructions are reached through `cuda/intrinsics.py`
 
     @classmethod
     def on(cls, target: Target) -> "Conversions":
         if target.kind.name != "llvm":
-            return cls(has_float16=False)
+            return cls(has_float16=True, is_gpu=True)
         return cls(architecture_of(target) == "aarch64" or "f16c" in features_of(target))
 
     def widened(self, bits: Expr, dtype: str) -> Expr:
         if dtype == "bfloat16":
             word = _cast("uint32", bits)
             return _read_as("float32", word << _like(16, word))
+        if self.is_gpu:
+            return tirx.call_pure_extern("float32", "topi_from_half", bits)
         if self.has_float16:
             return _cast("float32", _read_as("float16", bits))
         return _read_as("float32", let([_cast("int32", bits)], _from_float16))
@@ -55,6 +58,8 @@ class Conversions:
     def rounded(self, value: Expr, dtype: str) -> Expr:
         if dtype == "bfloat16":
             return _cast(BITS, let([value], _to_bfloat16))
+        if self.is_gpu:
+            return tirx.call_pure_extern(BITS, "topi_to_half", value)
         if self.has_float16:
             return _read_as(BITS, _cast("float16", value))
         return _cast(BITS, let([_read_as("int32", value)], _to_float16))

@@ -10,8 +10,8 @@ from tvm import tirx
 from tvm.ir import Expr, StringImm
 
 from schedules.host.cpu_features import AMX_DATA, ARCH_PRCTL, REQUEST_STATE
+from schedules.instructions import Instruction
 from schedules.kernel.code import Code
-from schedules.llvm.gemm.instructions import Instruction
 from topi_ext.language.sizes import Size, as_index
 from topi_ext.scalars.arithmetic import add, constant, mul
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from schedules.instructions import CPU_ROWS, FMA, SHORTS, Instruction
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.gemm.instructions import FMA, INSTRUCTIONS, SHORTS, Instruction
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from topi_ext.language.sizes import ceil_div
 
@@ -73,5 +73,5 @@ def _best_of_each_type(layer: LayerSizes, cpu: Cpu) -> list[Instruction]:
         depth = layer.taps * ceil_div(layer.inputs, row.terms) * row.terms
         return row.suits(layer.row_count, depth, layer.outputs)
 
-    native = [row for row in INSTRUCTIONS if row.runs_on(cpu) and suits(row)]
+    native = [row for row in CPU_ROWS if row.runs_on(cpu) and suits(row)]
     return list({row.types: row for row in reversed(native)}.values())

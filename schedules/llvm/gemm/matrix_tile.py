@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from tvm import tirx
 from tvm.ir import Expr
 
+from schedules.instructions import instruction_for
 from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.llvm.cpu import CACHE_LINE, Cpu
 from schedules.llvm.gemm.amx import LEFTS, RIGHTS, SIDE, TOTALS, Matrix, Registers, StandIn
-from schedules.llvm.gemm.instructions import instruction_for
 from schedules.llvm.gemm.register_tile import Rows, Tile
 from schedules.llvm.loops import vector_start, vector_width
 from schedules.patterns.product import Product

@@ -8,11 +8,11 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 
+from schedules.instructions import SHORTS, Instruction, instruction_for
 from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.gemm.instructions import SHORTS, Instruction, instruction_for
 from schedules.llvm.gemm.totals import Totals, WordTotals
 from schedules.llvm.prefetch import fetch
 from schedules.patterns.product import PanelFormat, Product, ProductTypes

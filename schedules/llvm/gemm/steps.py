@@ -6,7 +6,7 @@ A step is a function of (totals, left, right), whose operands are vectors of 32-
 import functools
 from dataclasses import dataclass
 
-from schedules.llvm.gemm.instructions import Instruction
+from schedules.instructions import Instruction
 
 _AVX512_LANES = 16
 _ELEMENTS = {

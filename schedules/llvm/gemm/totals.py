@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from tvm import tirx
 from tvm.ir import Expr, StringImm, TensorLoad
 
+from schedules.instructions import Instruction
 from schedules.kernel.code import Code
 from schedules.kernel.long_sums import PlainSum, summing
-from schedules.llvm.gemm.instructions import Instruction
 from schedules.llvm.gemm.steps import step_of
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, as_index, same

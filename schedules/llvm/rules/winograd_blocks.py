@@ -4,12 +4,12 @@ from functools import partial
 
 from tvm import tirx
 
+from schedules.instructions import SHORTS
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.kernel.overwriting import allow_overwriting
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.gemm.instructions import SHORTS
 from schedules.llvm.gemm.register_tile import Tile
 from schedules.llvm.loops import share, tasks
 from schedules.llvm.prefetch import outgrows_cache

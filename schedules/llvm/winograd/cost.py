@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from schedules.instructions import FLOATS
 from schedules.kernel.estimate import estimate
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.gemm.instructions import FLOATS
 from schedules.patterns.product import Product
 from topi_ext.language.implementations import Implementation
 from topi_ext.language.sizes import ceil_div

@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 from tvm import te, tirx
 from tvm.ir import Expr
 
+from schedules.instructions import FLOATS, FMA
 from schedules.kernel.code import Code, Variable
 from schedules.kernel.knobs import Knobs
-from schedules.llvm.gemm.instructions import FLOATS, FMA
 from schedules.llvm.loops import keep_rolled, sum_of_lanes, vector_start, vector_width, zeros
 from schedules.llvm.winograd.block import Block
 from schedules.llvm.winograd.planes import Planes

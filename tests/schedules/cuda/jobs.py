@@ -43,6 +43,10 @@ def _variable(name):
     return ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), f"emulated_{name}")
 
 
+def warp_counts():
+    return _variable("tensor_steps").value, _variable("bank_conflicts").value
+
+
 @contextlib.contextmanager
 def _counting(counts):
     names = ("launches", "graph_launches", "bytes_copied", "allocations", "stream_waits")

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from tvm.ir import Var
 
+from relay_frontend.runtime.arrays import to_numpy, to_torch
 from schedules import codegen
 from schedules.cuda.passes.scratch import without_allocations
 from schedules.kernel.code import nodes_in
@@ -26,7 +27,7 @@ class OnGpu:
         )
         assert not self.plan.unfit
         # As arguments, the kernel's scratch is guarded as closely as its inputs are.
-        function, self._scratch = without_allocations(self.plan.function)
+        function, self.scratch = without_allocations(self.plan.function)
         with gpu.compiling():
             self._library = codegen.link(codegen.generate({"main": function}, target), {}, target)
 
@@ -34,14 +35,14 @@ class OnGpu:
         pairs = [pair for a, b in zip(self._inputs, tensors) for pair in zip(a.shape, b.shape)]
         sizes = {var.name: size for dim, size in pairs for var in nodes_in(dim, Var)}
         out = torch.full_like(like, torch.nan if like.is_floating_point() else 99)
-        arrays = [tensor.contiguous().numpy() for tensor in (*tensors, out)]
+        arrays = [to_numpy(tensor.contiguous()) for tensor in (*tensors, out)]
         arrays += [np.zeros(2, np.int64) for _ in self.plan.faults]
-        arrays += [np.full(evaluated(size, sizes), 99, dtype) for size, dtype in self._scratch]
+        arrays += [np.full(evaluated(size, sizes), 99, dtype) for size, dtype in self.scratch]
         out, *statuses = self._gpu.run(jobs.call_kernel, self._library, arrays)[len(tensors) :]
         for message, (position, value) in zip(self.plan.faults, statuses[: len(self.plan.faults)]):
             if position >= 0:
                 raise ValueError(message.format(position=position, value=value))
-        return torch.from_numpy(out)
+        return to_torch(out)
 
 
 def assert_on_gpu(gpu, declare, reference, *tensors, rule=None, **options):

@@ -26,6 +26,7 @@ class CrashError(Exception):
 
 class Machine:
     target = "cuda"
+    is_emulated = False
 
     def __init__(self, folder):
         self.environment, self._folder, self._process = dict(os.environ), folder, None
@@ -66,6 +67,7 @@ class Emulator(Machine):
     """The generated source, on the CPU, behind a stand-in for the driver."""
 
     target = "cuda -arch=sm_90"
+    is_emulated = True
 
     def __init__(self, folder, is_sanitized=True):
         super().__init__(folder)

@@ -11,10 +11,11 @@ import tvm
 from tvm import te
 
 import schedules
+from schedules import instructions
 from schedules.host import cpu_features
+from schedules.instructions import CPU_ROWS
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.gemm import amx, instructions
-from schedules.llvm.gemm.instructions import INSTRUCTIONS
+from schedules.llvm.gemm import amx
 from schedules.targets import parse_target
 from topi_ext.narrow.products import narrow_product
 
@@ -33,7 +34,7 @@ CPUS = {
     "bf16": f"{ARM} -mcpu=neoverse-v1",
     "dotprod": f"{ARM} -mcpu=neoverse-n1",
 }
-each_row = pytest.mark.parametrize("row", INSTRUCTIONS, ids=lambda r: f"{r.name}-{r.feature}")
+each_row = pytest.mark.parametrize("row", CPU_ROWS, ids=lambda r: f"{r.name}-{r.feature}")
 # The data's shape, the matrix's, and the options: ragged and padded, in groups, and in chunks.
 LAYERS = [
     ((2, 7, 5, 24), (3, 3, 24, 43), dict(stride=1, padding=1)),
@@ -87,7 +88,7 @@ def test_its_totals_are_exact(row, monkeypatch):
     """On the instruction itself if this CPU has it, and on its stand-in in any case."""
     is_here = row.runs_on(Cpu.of(parse_target("llvm")))
     for own in [row.stood_in(), *[row] * is_here]:
-        monkeypatch.setattr(instructions, "INSTRUCTIONS", (own,))
+        monkeypatch.setattr(instructions, "CPU_ROWS", (own,))
         monkeypatch.setattr(instructions, "FMA", None)  # so that nothing else can serve
         for layer in LAYERS:
             assert_exact(row, *layer)
@@ -128,7 +129,7 @@ def test_amx_is_configured_as_its_manual_lays_out():
     platform.machine() != "x86_64" or cpu_features.offers_amx(), reason="needs no AMX"
 )
 def test_an_amx_kernel_raises_where_linux_offers_none(monkeypatch):
-    row = INSTRUCTIONS[0]
+    row = CPU_ROWS[0]
     arrays = operands(row, (32, 64), (64, 32))
     monkeypatch.setattr(cpu_features, "offers_amx", lambda: True)
     kernel = built(row, arrays, "llvm -mcpu=x86-64-v2 -mattr=+amx-int8")

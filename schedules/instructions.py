@@ -1,9 +1,10 @@
 """The instructions that a product can run on, each a row of a table."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from schedules.kernel.estimate import estimate
-from schedules.llvm.cpu import Cpu
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
 
 FLOATS = ProductTypes("float32", "float32", "float32")
@@ -11,9 +12,22 @@ BYTES = ProductTypes("uint8", "int8", "int32")
 SIGNED_BYTES = ProductTypes("int8", "int8", "int32")
 SHORTS = ProductTypes("int16", "int16", "int32")
 BFLOAT16 = ProductTypes("bfloat16", "bfloat16", "float32")
+FLOAT16 = ProductTypes("float16", "float16", "float32")
 # With less of a matrix register in use, vector instructions are as fast.
 _FEWEST_WORDS = 6
 _FEWEST_ROWS = 8
+
+
+class Processor(Protocol):
+    @property
+    def features(self) -> Container[str]: ...
+
+
+class Cpu(Processor, Protocol):
+    @property
+    def is_amd(self) -> bool: ...
+
+    def lanes(self, dtype: str) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -21,7 +35,7 @@ class Instruction:
     """It adds `terms` products of a sum to each lane of a vector of totals."""
 
     name: str  # as in the assembly
-    feature: str | None  # that a CPU needs for it, by LLVM's name
+    feature: str | None  # that a CPU needs for it, by LLVM's name, or a GPU's least architecture
     types: ProductTypes | None  # None: any, converted to the total's type first
     lanes: int | None  # None: as many as the CPU's vectors have
     terms: int
@@ -32,17 +46,20 @@ class Instruction:
     intrinsic: str | None = None
     assembly: str | None = None
     needs_small_pairs: bool = False  # since the 16-bit sum of a pair saturates
+    needs_tf32: bool = False  # since it ignores the last 13 bits of a float32
     rows: int = 1  # of the product, whose totals share one vector
     latency: int = 4  # cycles before a total can take its next step
     spare_registers: int = 1  # besides the totals and a row of the panel
     is_for_matrices: bool = False  # as AMX: `lanes` rows at once, and up to as many steps in depth
 
-    def takes(self, product: Product) -> bool:
+    def takes(self, product: Product, any_depth: bool = False) -> bool:
+        """With `any_depth`, the caller fills the last step with zeros."""
         if self.types is None:
             return True
         inner = product.depth[-1]
-        has_whole_steps = isinstance(inner, int) and inner % self.terms == 0
+        has_whole_steps = any_depth or (isinstance(inner, int) and inner % self.terms == 0)
         is_exact = product.has_small_pairs or not self.needs_small_pairs
+        is_exact &= product.is_tf32 or not self.needs_tf32
         if self.is_for_matrices and not all(isinstance(size, int) for size in product.depth):
             return False
         sizes = (estimate(shape) for shape in (product.row_shape, product.depth, [product.columns]))
@@ -59,8 +76,8 @@ class Instruction:
         most = (self.lanes or 1) if self.is_for_matrices else 1
         return max(n for n in range(1, most + 1) if depth // self.terms % n == 0)
 
-    def runs_on(self, cpu: Cpu) -> bool:
-        return self.feature is None or self.feature in cpu.features
+    def runs_on(self, processor: Processor) -> bool:
+        return self.feature is None or self.feature in processor.features
 
     def speed_on(self, cpu: Cpu) -> float:
         return self.speeds[0 if cpu.is_amd else 1]
@@ -107,9 +124,18 @@ def _amx(name: str, feature: str, types: ProductTypes, terms: int) -> Instructio
     )
 
 
+def _mma(left: str, right: str, types: ProductTypes, terms: int) -> Instruction:
+    """A warp's: 16 rows by 8 columns, twice `terms` deep. Its intrinsic is a function of ours."""
+    total = "s32" if types.total == "int32" else "f32"
+    name = f"mma.sync.aligned.m16n8k{2 * terms}.row.col.{total}.{left}.{right}.{total}"
+    speeds = (1.25 * terms,) * 2  # about 60% of an H100's peak, which needs other instructions
+    row = Instruction(name, "sm_80", types, 8, terms, speeds, f"topi_mma_{left}", rows=16)
+    return replace(row, needs_tf32=left == "tf32")
+
+
 FMA = Instruction("fma", None, None, None, 1, (1, 1))
 # The fastest first, among those of the same types.
-INSTRUCTIONS = (
+CPU_ROWS = (
     _amx("tdpbusd", "amx-int8", BYTES, 4),
     _amx("tdpbf16ps", "amx-bf16", BFLOAT16, 2),
     Instruction("vpdpbusd", "avx512vnni", BYTES, 16, 4, (4, 4), "x86.avx512.vpdpbusd.512"),
@@ -127,11 +153,18 @@ INSTRUCTIONS = (
     ),
     Instruction("bfmmla", "bf16", BFLOAT16, 4, 4, (2, 2), "aarch64.neon.bfmmla", rows=2, latency=5),
 )
+TENSOR_CORES = (
+    _mma("u8", "s8", BYTES, 16),
+    _mma("s8", "s8", SIGNED_BYTES, 16),
+    _mma("f16", "f16", FLOAT16, 8),
+    _mma("bf16", "bf16", BFLOAT16, 8),
+    _mma("tf32", "tf32", FLOATS, 4),
+)
 
 
 def instruction_for(product: Product, cpu: Cpu) -> Instruction:
     """A stand-in serves a product that was narrowed for another CPU, and is tried here."""
-    fitting = [row for row in INSTRUCTIONS if row.takes(product)]
+    fitting = [row for row in CPU_ROWS if row.takes(product)]
     if native := [row for row in fitting if row.runs_on(cpu)]:
         return native[0]
     lanes = cpu.lanes(product.types.total)
