@@ -11,6 +11,7 @@ import numpy as np
 from relay_frontend.graph.ir import Graph, KernelCall, Node, Value
 from relay_frontend.op import movement
 from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.narrow import quantize
 from relay_frontend.op.normalization import norm_scale
 from relay_frontend.op.registry import Operator
 from topi_ext.language.dtypes import is_float_type
@@ -43,9 +44,18 @@ def _elementwise(*arrays: np.ndarray, function: str, dtype: str, operands: Any) 
     return _FUNCTIONS[function](*(np.asarray(operand, dtype) for operand in given))
 
 
+def _quantize(data: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, **options: Any) -> Any:
+    """By the declaration's own steps, since a layer then multiplies these integers."""
+    real = options["arithmetic"]
+    steps = np.rint(data.astype(real) * (1 / scale).astype(real)) + zero_point.astype(real)
+    inside = np.clip(steps, options["low"], options["high"])
+    return np.where(np.isnan(steps), options["if_nan"], inside).astype(options["dtype"])
+
+
 _OPERATORS: dict[Operator, Callable[..., Any]] = {
     elementwise: _elementwise,
     norm_scale: lambda variance, weight, eps: weight / np.sqrt(variance + eps),
+    quantize: _quantize,
     movement.reshape: lambda data, shape: data.reshape(shape),
     movement.permute: lambda data, axes: data.transpose(axes),
     movement.expand: lambda data, shape: np.broadcast_to(data, shape),

@@ -4,16 +4,18 @@ import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 
 from relay_frontend.accuracy.samples import Call
 from relay_frontend.build_module import build_artifact
+from relay_frontend.pytorch.capture.input_infos import examples_for
 from relay_frontend.pytorch.capture.program import Capture, capture, examples
-from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
+from relay_frontend.pytorch.capture.torchscript import Script, replay, traced_if_quantized
+from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.importer.graph_converter import CustomConverters
 from relay_frontend.pytorch.importer.to_relax import Imported, import_program
 from relay_frontend.pytorch.internals import tree_leaves
@@ -31,24 +33,38 @@ def from_pytorch(
     script_module: Any,
     input_infos: Sequence[tuple[str, Any]] | None = None,
     custom_convert_map: CustomConverters | None = None,
+    default_dtype: str = "float32",
+    use_parser_friendly_name: bool = False,
+    keep_quantized_weight: bool = False,
+    export_renamed_c_graph_path: str | PathLike[str] | None = None,
+    preserve_pytorch_scopes: bool = False,
 ) -> Imported:
     """A module, a function, TorchScript or an `ExportedProgram` as Relax, and its weights by name.
 
     `input_infos` has a `(name, shape)` or `(name, (shape, dtype))` for each argument, and a list
-    or tuple of those shapes where the argument is one. An `ExportedProgram` needs none.
+    or tuple of those shapes where the argument is one. An `ExportedProgram` needs none. An input
+    with no dtype has the one that it was traced with, or else `default_dtype`.
+
+    `use_parser_friendly_name` spells the weights' names with "_" for ".". Quantised weights come as
+    floats, or with `keep_quantized_weight` as integers; the model is the same. The imported graph
+    is written to `export_renamed_c_graph_path`. Layers keep PyTorch's names whatever
+    `preserve_pytorch_scopes` says.
     """
+    args = None
     if input_infos is None and isinstance(script_module, ExportedProgram):
-        return _import(capture(script_module), custom_convert_map)
-    if not isinstance(input_infos, list | tuple) or not all(map(_is_named, input_infos)):
-        raise TypeError(
-            f"input_infos must be a list such as [('x', (1, 3, 224, 224))], not {input_infos!r}"
-        )
-    names = [name for name, _ in input_infos]
-    if len(set(names)) < len(names):
-        raise ValueError(f"input_infos names an input twice: {names}")
-    args = tuple(_example(name, info) for name, info in input_infos)
-    captured = dataclasses.replace(capture(script_module, args), parameters=names)
-    return _import(captured, custom_convert_map, args)
+        captured = capture(script_module)
+    else:
+        named = examples_for(input_infos, script_module, default_dtype)
+        args = tuple(named.values())
+        model = traced_if_quantized(script_module, args, {})
+        if isinstance(model, Script):
+            model = replay(model, float_weights=not keep_quantized_weight)
+        captured = dataclasses.replace(capture(model, args), parameters=list(named))
+    if export_renamed_c_graph_path is not None:
+        source = script_module if isinstance(script_module, Script) else captured.program
+        graph = getattr(source, "inlined_graph", source.graph)
+        Path(export_renamed_c_graph_path).write_text(f"{graph}\n")
+    return _import(captured, custom_convert_map, args, "_" if use_parser_friendly_name else ".")
 
 
 def compile(
@@ -122,10 +138,13 @@ def capture_with_progress(module: Any, *arguments: Any) -> Capture:
 
 
 def _import(
-    captured: Capture, custom_convert_map: CustomConverters | None, given: Any = None
+    captured: Capture,
+    custom_convert_map: CustomConverters | None,
+    given: Any = None,
+    dot: str = ".",
 ) -> Imported:
     _log.debug("converting operators", extra={"progress": ("convert", 0, 1)})
-    mod, params = import_program(captured, custom_convert_map)
+    mod, params = import_program(captured, custom_convert_map, dot=dot)
     _log.debug("converted operators", extra={"progress": ("convert", 1, 1)})
     if given and captured.declared is None:  # the program was exported from other examples
         tensors = [leaf for leaf in tree_leaves(given) if isinstance(leaf, torch.Tensor)]
@@ -133,23 +152,3 @@ def _import(
             [(tensor.shape, dtype_name(tensor.dtype, "an example")) for tensor in tensors]
         )
     return mod, params
-
-
-def _is_named(entry: Any) -> bool:
-    return isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], str)
-
-
-def _example(name: str, info: Any) -> Any:
-    """Zeros in the shape, or the nest of shapes, that `info` gives."""
-    if not isinstance(info, tuple | list):
-        raise TypeError(f"input {name!r} needs a shape of whole numbers, but has {info!r}")
-    shape, dtype = info, "float32"
-    if len(info) == 2 and isinstance(info[1], str | torch.dtype | np.dtype):
-        shape, dtype = info[0], str(info[1]).removeprefix("torch.")
-    if not isinstance(shape, tuple | list):
-        raise TypeError(f"input {name!r} needs a shape of whole numbers, but has {info!r}")
-    if not all(isinstance(size, int | np.integer) for size in shape):
-        return (list if isinstance(info, list) else tuple)(_example(name, part) for part in info)
-    if any(size < 0 for size in shape):
-        raise ValueError(f"input {name!r} has a negative size in {tuple(shape)}")
-    return torch.zeros(tuple(shape), dtype=torch_dtype(dtype, f"input {name!r}"))

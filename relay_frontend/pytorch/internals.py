@@ -181,3 +181,18 @@ def script_object(script: torch.jit.ScriptModule) -> Any:
 
 def script_method(script_object: Any, name: str) -> Any:
     return script_object._get_method(name)
+
+
+def quantized_decomposed() -> Any:
+    """The operators of the PT2E flow, which importing this module registers."""
+    importlib.import_module("torch.ao.quantization.fx._decomposed")
+    return torch.ops.quantized_decomposed
+
+
+def script_class_name(value: Any) -> str:
+    return str(value._type().name())
+
+
+def script_attributes(script: Any) -> list[str]:
+    """The names of a scripted module's attributes, but for its children."""
+    return list(torch._C.ConcreteModuleType.from_jit_type(script._type()).get_attributes())

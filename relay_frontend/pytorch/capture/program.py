@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
+from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.pytorch.capture.checks.aliasing import aliasing_conditions
 from relay_frontend.pytorch.capture.checks.empty_inputs import sizes_with_a_path_for_zero
 from relay_frontend.pytorch.capture.checks.state import refuse_state
@@ -18,7 +19,7 @@ from relay_frontend.pytorch.capture.dims import Axes, as_hints, declared_axes, r
 from relay_frontend.pytorch.capture.exporting import Trace, export, gist
 from relay_frontend.pytorch.capture.mutation import functionalize
 from relay_frontend.pytorch.capture.size_guards import any_size, any_value
-from relay_frontend.pytorch.capture.torchscript import Script, replay
+from relay_frontend.pytorch.capture.torchscript import Script, replay, traced_if_quantized
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.internals import (
     GuardOnDataDependentSymNode,
@@ -62,7 +63,7 @@ def capture(
         captured = _of_program(module, positional_parameters(module), None)
         return replace(captured, saved_guards=saved_guards(module))
     args, kwargs = examples(example_args, example_kwargs)
-    module = _as_module(module)
+    module = _as_module(traced_if_quantized(module, args, kwargs))
     trace, declared = _export(module, args, kwargs, dynamic_shapes)
     captured = _of_program(trace.program, positional_parameters(module), declared)
     if trace.changed:
@@ -137,6 +138,8 @@ def _export(
             f"cannot capture the model: the operator {name} has no fake kernel, which gives its "
             f"result's shape and dtype; add one with torch.library.register_fake({name!r})"
         ) from error
+    except UnsupportedOperatorError:
+        raise
     except Exception as error:  # the user's code runs here, and may raise anything
         reason = gist(error)
         if "unhashable" in reason and "SymInt" in reason:

@@ -44,8 +44,13 @@ def import_program(
     captured: Capture,
     custom_convert_map: CustomConverters | None = None,
     outputs: Boundary | None = None,
+    *,
+    dot: str = ".",
 ) -> Imported:
-    """`main(*inputs, *weights)`, and the weights by name. `outputs` replaces the model's own."""
+    """`main(*inputs, *weights)`, and the weights by name. `outputs` replaces the model's own.
+
+    `dot` joins the parts of a weight's name.
+    """
     graph = captured.program.graph
     inputs = inputs_of(captured)
     outputs = outputs or outputs_of(captured)
@@ -53,7 +58,7 @@ def import_program(
         raise ValueError("the model returns no tensor, so there is nothing to compile")
     symbols = Symbols(captured, inputs)
     live = ancestors(outputs.nodes.values())
-    weight_nodes, weights = _weights(captured, live)
+    weight_nodes, weights = _weights(captured, live, dot)
     infos = [_info(name, node, symbols.shapes[node]) for name, node in inputs.nodes.items()]
     parameters = _parameters(infos, weights)
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
@@ -152,7 +157,9 @@ def _example_sizes(symbols: Symbols, inputs: Boundary) -> dict[str, int]:
     }
 
 
-def _weights(captured: Capture, live: set[Node]) -> tuple[list[Node], dict[str, np.ndarray]]:
+def _weights(
+    captured: Capture, live: set[Node], dot: str
+) -> tuple[list[Node], dict[str, np.ndarray]]:
     program = captured.program
     tensors = {**program.constants, **program.state_dict}
     nodes = []
@@ -164,6 +171,9 @@ def _weights(captured: Capture, live: set[Node]) -> tuple[list[Node], dict[str, 
             tensor: Any = tensors[name]
             dtype_name(tensor.dtype, f"weight {name!r}")
             nodes.append(node)
+            name = name.replace(".", dot)
+            if name in weights:
+                raise ValueError(f"use_parser_friendly_name would name two weights {name!r}")
             weights[name] = arrays.to_numpy(tensor).copy()
     return nodes, weights
 
