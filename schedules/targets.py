@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import tvm
-from tvm.target import Target, TargetKind, codegen
+from tvm.target import Target, TargetKind, codegen, list_tags
 
 from schedules.host import cpu_features
 from schedules.host.machine import Machine
@@ -24,6 +24,9 @@ _TVM_DEFAULT_GPU = "sm_50"  # what Target("cuda") says where there is no GPU
 _WARP = 32  # threads
 _EXAMPLE_FLAGS = {"llvm": "-mcpu=core-avx2", "cuda": "-arch=sm_90"}
 _TRIPLE = re.compile(r"(x86_64|aarch64)(-\w+)?-linux(-gnu|-musl)?")
+_SPACED_VALUE = re.compile(r"(\s--?[\w-]+)\s+(?=[^\s-])")  # as in "-num-cores 4"
+# Relay's printed targets have these. They ask for what every model here is.
+_RELAY_FLAG = re.compile(r"--?(link-params(=\w+)?|executor=graph|runtime=(c\+\+|cpp)|system-lib=0)")
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 
@@ -44,6 +47,10 @@ def parse_target(target: TargetLike) -> Target:
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"invalid target {target!r:.200}: {str(error).splitlines()[0]}") from None
     return parsed
+
+
+def with_host(target: TargetLike, host: TargetLike) -> dict[str, Any]:
+    return _options_of(target) | {"host": _options_of(host)}
 
 
 def host_of(target: Target) -> Target:
@@ -85,7 +92,10 @@ def _options_of(target: TargetLike) -> dict[str, Any]:
     try:
         if target.lstrip().startswith("{"):
             return dict(json.loads(target))
-        kind, *flags = shlex.split(target)
+        kind, *flags = shlex.split(_SPACED_VALUE.sub(r"\1=", target))
+        if not flags and kind in list_tags():
+            return _options_of(Target(kind))
+        flags = [flag for flag in flags if not _RELAY_FLAG.fullmatch(flag)]
         return dict(_flag(kind, flag) for flag in flags if kind in _KINDS) | {"kind": kind}
     except (ValueError, RecursionError) as error:
         cause = error if target.strip() else "it is empty"

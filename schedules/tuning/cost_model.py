@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import xgboost
 
 from schedules.kernel.knobs import Setting
 
@@ -26,6 +25,8 @@ def predict(
     tried: Sequence[Choice], ratios: Sequence[float], untried: Sequence[Choice], seed: int
 ) -> np.ndarray:
     """The logarithm of each untried choice's time over the default's."""
+    import xgboost  # optional, and the searches that do not learn do without it
+
     rows = [dict(map(_feature, choice.items())) for choice in [*tried, *untried]]
     names = sorted({name for row in rows for name in row})
     features = np.array([[row.get(name, np.nan) for name in names] for row in rows])

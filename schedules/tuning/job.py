@@ -36,24 +36,22 @@ class Budget:
     seconds: float
 
 
-class Job:
+class Trials:
+    """`keep` is given each new record, once its search has it."""
+
     def __init__(
         self,
-        tasks: Sequence[Task],
-        path: LogPath,
+        searches: Sequence[Search],
         budget: Budget,
         runners: Runners,
-        on_progress: Callable[["Job"], None],
+        keep: Callable[[Sequence[Record]], None],
+        least_rounds: int = 1,
     ) -> None:
-        log_file.append(path, [])  # makes it, or fails before any trial
-        earlier = by_outline(log_file.read(path))
-        self.searches = [
-            Search(task, matching(earlier, task.key, task.workload.defaults)) for task in tasks
-        ]
-        self._path = path
+        self.searches = searches
+        self._rounds = max(_TRIAL_ROUNDS, least_rounds)
+        self._on_records = keep
         self._budget = budget
         self._runners = runners
-        self._on_progress = on_progress
         self._earlier_seconds = sum(r.spent for s in self.searches for r in s.records)
         self._earlier_trials = self.trials
         self._began = self._last_record = time.monotonic()
@@ -88,14 +86,13 @@ class Job:
             # A lone runner is idle here, so planning and learning never disturb its timing.
             while len(running) < self._runners.count and (search := self._next(len(running))):
                 if (knobs := search.propose()) is not None:
-                    running[self._submit(search, [knobs], _TRIAL_ROUNDS)] = search, knobs
+                    running[self._submit(search, [knobs], self._rounds, True)] = search, knobs
                     search.pending += 1
             if not running:
                 break
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 self._finish_trial(future, *running.pop(future))
             self._give_up_if_all_failed(_FAILURES_TO_GIVE_UP)
-            self._on_progress(self)
         if not any(search.ranked for search in self.searches):
             self._give_up_if_all_failed(1)
 
@@ -135,10 +132,12 @@ class Job:
         ready = (search for search in self.searches if search.is_ready)
         return max(ready, key=lambda search: search.urgency, default=None)
 
-    def _submit(self, search: Search, choices: list[Choice], rounds: int) -> Future[np.ndarray]:
+    def _submit(
+        self, search: Search, choices: list[Choice], rounds: int, is_trial: bool = False
+    ) -> Future[np.ndarray]:
         try:
             plans = [search.task.plan(knobs) for knobs in choices]
-            if rounds == _TRIAL_ROUNDS and search.is_default(choices[0]):
+            if is_trial and search.is_default(choices[0]):
                 plans = []
             return self._runners.submit(Contest.of(search.task, plans, rounds))
         except Exception as error:
@@ -185,9 +184,32 @@ class Job:
         )
 
     def _keep(self, search: Search, records: Sequence[Record]) -> None:
-        log_file.append(self._path, records)
         for record in records:
             search.add(record)
+        self._on_records(records)
+
+
+class Job(Trials):
+    """Goes on from what a log holds, and appends to it."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        path: LogPath,
+        budget: Budget,
+        runners: Runners,
+        on_progress: Callable[["Job"], None],
+    ) -> None:
+        def keep(records: Sequence[Record]) -> None:
+            log_file.append(path, records)
+            on_progress(self)
+
+        log_file.append(path, [])  # makes it, or fails before any trial
+        earlier = by_outline(log_file.read(path))
+        searches = [
+            Search(task, matching(earlier, task.key, task.workload.defaults)) for task in tasks
+        ]
+        super().__init__(searches, budget, runners, keep)
 
 
 def _is_clear_win(rounds: np.ndarray) -> bool:

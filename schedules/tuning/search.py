@@ -6,7 +6,7 @@ The space is known only by planning: a rule's questions depend on the answers th
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from schedules.kernel.knobs import Setting
 from schedules.planning.plans import Plan
 from schedules.records.record import Record, Status
 from schedules.tuning import cost_model
+from schedules.tuning.config_space import Space
 from schedules.tuning.cost_model import Choice
 from schedules.tuning.task import Task
-
-Space = Mapping[str, tuple[Setting, ...]]
 
 _TRIALS_BEFORE_LEARNING = 5
 _PARENTS = 4  # the fastest trials, whose knobs are mutated
@@ -80,18 +79,21 @@ class Search:
             first = self._resolved(self.task.start)[0]
             self._seen.add(_frozen(first))
             return first
-        while untried := self._untried():
-            for wanted in self._most_promising_first(untried):
-                try:
-                    chosen = self._resolved(wanted)[0]
-                except Exception:  # the trial meets the same error, and logs it
-                    chosen = wanted
-                is_new = _frozen(chosen) not in self._seen
-                self._seen |= {_frozen(wanted), _frozen(chosen)}
-                if is_new:
-                    return chosen
-        self._is_exhausted = True
+        for wanted in self._candidates():
+            try:
+                chosen = self._resolved(wanted)[0]
+            except Exception:  # the trial meets the same error, and logs it
+                chosen = wanted
+            is_new = _frozen(chosen) not in self._seen
+            self._seen |= {_frozen(wanted), _frozen(chosen)}
+            if is_new:
+                return chosen
+        self.stop()
         return None
+
+    def stop(self) -> None:
+        """Offer no more trials."""
+        self._is_exhausted = True
 
     def is_default(self, knobs: Choice) -> bool:
         return self._resolved(knobs)[0] == self.task.default.knobs
@@ -102,6 +104,10 @@ class Search:
             for knobs in (wanted, plan.knobs):
                 self._plans[_frozen(knobs)] = plan.knobs, plan.space
         return self._plans[_frozen(wanted)]
+
+    def _candidates(self) -> Iterator[Choice]:
+        while untried := self._untried():
+            yield from self._most_promising_first(untried)
 
     def _untried(self) -> list[Choice]:
         parents = [self._resolved(record.knobs) for record in self.ranked[:_PARENTS]]

@@ -19,6 +19,7 @@ from schedules.planning.plans import Plan
 from schedules.planning.workload import Workload
 from schedules.records.record import Key
 from schedules.targets import TargetLike, parse_target
+from schedules.tuning.config_space import ConfigSpace
 from topi_ext.language.sizes import Shape, shape_of
 
 # What a symbolic size is timed at, unless the user says.
@@ -55,6 +56,14 @@ class Task:
             != self.default.space
         )
         return Key.of(self.workload.key, self.target, not is_narrowed)
+
+    @functools.cached_property
+    def config_space(self) -> ConfigSpace:
+        return ConfigSpace(self.default, self.plan)
+
+    @property
+    def name(self) -> str:
+        return self.workload.name
 
     def __repr__(self) -> str:
         return f"Task({label(self.workload.name, self.workload.key)}, calls={self.calls})"

@@ -9,20 +9,17 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import xgboost  # noqa: F401 (so that its absence shows before any trial)
 from tqdm import tqdm
 
 from schedules.host import destinations
-from schedules.host.machine import require_supported
 from schedules.records.log_file import LogPath, check_appendable
 from schedules.records.record import Key
-from schedules.targets import machine_of
 from schedules.tuning.job import Budget, Job
-from schedules.tuning.measuring.runners import Runners
+from schedules.tuning.measuring.runners import Runners, check_duration, require_runs_here
 from schedules.tuning.measuring.stations import Tracker
 from schedules.tuning.report import Report, Row
 from schedules.tuning.task import Task
-
-_LONGEST = 1e6  # minutes or seconds: more is a mistake, and would overflow a timer
 
 _log = logging.getLogger("topi_ext")
 
@@ -47,15 +44,9 @@ def tune(
     """
     tasks = _merged([tasks] if isinstance(tasks, Task) else tasks)
     budget, tracker = check_options(trials, minutes, log_file, rpc_tracker, rpc_key, timeout, plot)
-    for target in {str(task.target): task.target for task in tasks}.values():
-        try:
-            if tracker is None:
-                require_supported(machine_of(target))
-        except ValueError as error:
-            raise ValueError(
-                f"this machine cannot run code for {Key.of('', target).target}: "
-                "tune on one that can, through an RPC tracker"
-            ) from error
+    if tracker is None:
+        for target in {str(task.target): task.target for task in tasks}.values():
+            require_runs_here(target)
     with (
         contextlib.closing(Runners(tracker, timeout)) as runners,
         tqdm(
@@ -73,7 +64,6 @@ def tune(
         for done, search in enumerate(job.searches):
             bar.set_description_str(f"confirming {done + 1}/{len(tasks)}")
             job.confirm(search)
-            _show(job, bar)
     report = Report([Row.of(search.task, search.records) for search in job.searches])
     if untried := sum(not search.trials for search in job.searches):
         message = f"the budget left {untried} of {len(tasks)} kernels untried; raise it to go on"
@@ -99,9 +89,8 @@ def check_options(
         raise ValueError("give a budget, in trials or in minutes")
     if trials is not None and (type(trials) is not int or trials < 1):
         raise ValueError(f"trials must be a whole number from 1 up, not {trials!r}")
-    for name, value in {"minutes": 1 if minutes is None else minutes, "timeout": timeout}.items():
-        if not isinstance(value, int | float) or not 0 < value <= _LONGEST:
-            raise ValueError(f"{name} must be a number above 0, up to a million, not {value!r}")
+    check_duration("minutes", 1 if minutes is None else minutes)
+    check_duration("timeout", timeout)
     plot_path = None if plot is None else Path(plot)
     destinations.check([(Path(log_file), None), (plot_path, destinations.PICTURE)])
     check_appendable(log_file)

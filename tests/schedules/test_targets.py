@@ -50,3 +50,9 @@ def test_mattr_adds_and_removes_features():
 def test_bad_targets(target, message):
     with pytest.raises(ValueError, match=message):
         parse_target(target)
+
+
+def test_relays_spellings():
+    target = parse_target("llvm -keys=cpu -link-params=0 -mcpu=core-avx2 -num-cores 4")
+    assert (target.attrs["mcpu"], target.attrs["num-cores"]) == ("core-avx2", 4)
+    assert parse_target("nvidia/nvidia-t4").attrs["arch"] == "sm_75"

@@ -9,7 +9,11 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
+from tvm.target import Target
 
+from schedules.host.machine import require_supported
+from schedules.records.record import Key
+from schedules.targets import machine_of
 from schedules.tuning.measuring.candidate import Contest
 from schedules.tuning.measuring.stations import Tracker
 
@@ -20,11 +24,27 @@ _WORKER = (
 )
 _REQUESTS = 24  # for a server that is listed, but busy or out of reach: about two minutes
 _TRIAL_SAMPLES = 10  # the timeout is for a trial: two candidates, five rounds
+_LONGEST_DURATION = 1e6  # minutes or seconds: more is a mistake, and would overflow a timer
 _LONGEST_ERROR = 500  # characters; TVM's may quote a whole function
 
 
 class TrialError(Exception):
     """A candidate did not build, crashed, hung or gave a wrong value."""
+
+
+def check_duration(name: str, value: object) -> None:
+    if not isinstance(value, int | float) or not 0 < value <= _LONGEST_DURATION:
+        raise ValueError(f"{name} must be a number above 0, up to a million, not {value!r}")
+
+
+def require_runs_here(target: Target) -> None:
+    try:
+        require_supported(machine_of(target))
+    except ValueError as error:
+        raise ValueError(
+            f"this machine cannot run code for {Key.of('', target).target}: "
+            "tune on one that can, through an RPC tracker"
+        ) from error
 
 
 class Runners:
