@@ -7,6 +7,13 @@ nor the compiler.
 import lazy_loader
 
 from relay_frontend.extras import naming_extras
+from relay_frontend.left_out import missing
 
 _import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__getattr__ = naming_extras()(_import)
+
+
+@naming_extras()
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise missing(name, __name__)
+    return _import(name)

@@ -16,6 +16,9 @@ from relay_frontend.accuracy.samples import Call
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.write_artifact import Lowered, write_artifact, write_unprepared
 from relay_frontend.emit.write_signature import signature_of
+from relay_frontend.executors.arguments import checking_order, module_of, target_of
+from relay_frontend.executors.evaluator import Evaluator
+from relay_frontend.executors.library import Library
 from relay_frontend.graph.ir import Graph
 from relay_frontend.graph.read_relax import read_relax
 from relay_frontend.runtime.artifact import Artifact, Preparation
@@ -27,14 +30,25 @@ from schedules.planning.precision_request import Precision
 from schedules.records.history import Logs
 from schedules.targets import TargetLike
 
+__all__ = ["build", "create_executor"]
+
 Params = Mapping[str, Any]  # weights by name, as arrays of any library
 
+_EXECUTORS = ("graph", "vm", "debug", "aot")
 
+
+@checking_order
 def build(
     mod: tvm.IRModule,
     target: TargetLike = "llvm",
     params: Params | None = None,
     *,
+    target_host: TargetLike | None = None,
+    mod_name: str = "default",
+    executor: None = None,
+    runtime: None = None,
+    workspace_memory_pools: None = None,
+    constant_memory_pools: None = None,
     tuning_records: Logs | None = None,
     dump_ir: str | os.PathLike[str] | None = None,
     winograd: bool = True,
@@ -47,9 +61,19 @@ def build(
     `tuning_records` is a log's path or several, and `()` means none. `None` means the log of an
     enclosing `autotvm.apply_history_best`, or else the shipped logs. `precision`, `calibration`
     and `max_error` are as for `compile`, but with no `calibration` no error is measured.
+
+    `lib[mod_name](device)` is what a `GraphModule` takes.
     """
+    choices = dict(executor=executor, runtime=runtime)
+    pools = dict(
+        workspace_memory_pools=workspace_memory_pools, constant_memory_pools=constant_memory_pools
+    )
+    if given := [name for name, value in (choices | pools).items() if value is not None]:
+        raise ValueError(f"leave out {given[0]}=: there is one runtime, which plans its own memory")
+    if not isinstance(mod_name, str) or not mod_name:
+        raise TypeError(f"mod_name must be a string that is not empty, not {mod_name!r}")
     options = BuildOptions.of(
-        target,
+        target_of(target, target_host),
         tuning_records,
         winograd=winograd,
         dump_ir=dump_ir,
@@ -57,7 +81,24 @@ def build(
         calibration=calibration,
         max_error=max_error,
     )
-    return Model(build_artifact(mod, params or {}, options))
+    artifact = build_artifact(module_of(mod), params or {}, options)
+    return Library(replace(artifact, name=mod_name), params or {})
+
+
+def create_executor(
+    kind: str = "debug",
+    mod: tvm.IRModule | None = None,
+    device: Any = None,
+    target: TargetLike = "llvm",
+    params: Params | None = None,
+) -> Evaluator:
+    """Its `evaluate()` builds `mod`, and gives a function from inputs to TVM tensors.
+
+    Every `kind` is the same compiled model.
+    """
+    if not isinstance(kind, str) or kind not in _EXECUTORS:
+        raise ValueError(f"the kind of executor is one of {_EXECUTORS}, not {kind!r:.80}")
+    return Evaluator(mod, device, params or {}, lambda mod, params: build(mod, target, params))
 
 
 def build_artifact(

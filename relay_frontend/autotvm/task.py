@@ -4,22 +4,24 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tvm
 from tvm import relax
 from tvm.ir import Var
-from tvm.target import Target
 
 from relay_frontend.accuracy.samples import Call, SampleFiles, first_sample
+from relay_frontend.autotvm.named_operators import NamedOperator
 from relay_frontend.autotvm.real_inputs import real_inputs
 from relay_frontend.build_module import narrowed_graph
+from relay_frontend.executors.arguments import checking_order, module_of, target_of
 from relay_frontend.graph.ir import KernelCall, Value
 from relay_frontend.transform.pipeline import run_phases
 from relay_frontend.transform.plan_kernels import allows_winograd
 from schedules.planning.options import BuildOptions
 from schedules.planning.precision_request import Precision, PrecisionRequest
+from schedules.planning.workload import Workload
 from schedules.targets import TargetLike
 from schedules.tuning.measuring.inputs import evaluated
 from schedules.tuning.task import Task, create, sizes_for
@@ -27,11 +29,14 @@ from schedules.tuning.task import Task, create, sizes_for
 __all__ = ["create", "extract_from_program"]
 
 
+@checking_order
 def extract_from_program(
     mod: tvm.IRModule | relax.Function,
     target: TargetLike = "llvm",
     params: Mapping[str, Any] | None = None,
     *,
+    target_host: TargetLike | None = None,
+    ops: Iterable[NamedOperator] | None = None,
     sizes: Mapping[str, int] | None = None,
     example_args: Sequence[Any] | None = None,
     winograd: bool = True,
@@ -43,29 +48,34 @@ def extract_from_program(
 
     `mod` may be its `main` function, as in AutoTVM. `sizes` gives, by name, the values that
     symbolic sizes are timed at. `example_args` gives them too, and then users' operators are
-    timed on the tensors that reach them.
+    timed on the tensors that reach them. `ops` keeps the kernels that hold one of those operators.
     """
-    if isinstance(params, str | Target):
-        raise TypeError("the target comes before the weights here: pass target= and params=")
-    if isinstance(mod, relax.Function):
-        if len(relax.analysis.all_global_vars(mod)):
-            raise ValueError("this function calls others of its module, so pass the whole module")
-        mod = tvm.IRModule({"main": mod})
+    wanted = _operators(ops)
     options = BuildOptions.of(
-        target,
+        target_of(target, target_host),
         tuning_records=(),
         winograd=winograd,
         precision=precision,
         calibration=calibration,
         max_error=max_error,
     )
-    if example_args is None:
-        return tasks_of(mod, params or {}, options, sizes or {})
-    if not isinstance(example_args, tuple | list):
+    if not isinstance(example_args, tuple | list | None):
         raise TypeError("example_args must be a tuple of the model's arguments, such as (x,)")
-    return tasks_of(
-        mod, params or {}, options, sizes or {}, (example_args, {}), [tuple(example_args)]
-    )
+    example: Call | None = None if example_args is None else (example_args, {})
+    real = None if example_args is None else [tuple(example_args)]
+    tasks = tasks_of(module_of(mod), params or {}, options, sizes or {}, example, real)
+    if wanted is None:
+        return tasks
+    return [t for t in tasks if any(op.is_in(cast(Workload, t.workload)) for op in wanted)]
+
+
+def _operators(ops: Any) -> list[NamedOperator] | None:
+    if ops is None:
+        return None
+    listed = list(ops) if isinstance(ops, Iterable) else [ops]
+    if not all(isinstance(op, NamedOperator) for op in listed):
+        raise TypeError(f'ops must be a list such as [relay.op.get("nn.conv2d")], not {ops!r:.200}')
+    return listed
 
 
 def tasks_of(

@@ -22,6 +22,11 @@ _TENSOR_TO_SHAPE = Op.get("relax.tensor_to_shape")
 
 def read_relax(mod: tvm.IRModule, params: Mapping[str, Any]) -> Graph:
     """`main` as a graph. Its parameters that `params` names are weights, and the others inputs."""
+    if isinstance(mod, Expr | None) or (isinstance(mod, tvm.IRModule) and _has_empty_main(mod)):
+        raise ValueError(
+            "there is no main function, as happens with a bare expression: use "
+            "tvm.IRModule.from_expr(relay.Function(relay.analysis.free_vars(expr), expr))"
+        )
     if not isinstance(mod, tvm.IRModule):
         raise TypeError(f"expected a Relax IRModule, but got {type(mod).__name__}")
     if "main" not in (functions := [name.name_hint for name in mod.get_global_vars()]):
@@ -113,6 +118,11 @@ class _Reader:
             return self._graph.add(operator, inputs, {"scalars": scalars, "shapes": shapes}, layer)
         self._missing.setdefault(name, []).append(layer)
         return [Value(shape, dtype) for shape, dtype in types]
+
+
+def _has_empty_main(mod: tvm.IRModule) -> bool:
+    """What `from_expr` makes of anything but a function."""
+    return any(name.name_hint == "main" and mod[name] is None for name in mod.get_global_vars())
 
 
 def _bindings(function: relax.Function) -> list[relax.Binding]:

@@ -1,5 +1,8 @@
 """Our operators, to emit on a Relax `BlockBuilder`. Arguments are as in `topi_ext`."""
 
+import importlib
+from typing import Any
+
 from relay_frontend.op import gradients
 from relay_frontend.op.convolution import col2im, conv2d, deform_conv2d, im2col
 from relay_frontend.op.detection import (
@@ -22,6 +25,7 @@ __all__ = [
     "col2im",
     "conv2d",
     "deform_conv2d",
+    "get",
     "gradients",
     "grid_sample",
     "im2col",
@@ -34,3 +38,16 @@ __all__ = [
     "roi_align",
     "roi_pool",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Relay also had its operators here, as `relay.op.nn.conv2d` and `relay.op.add`."""
+    if name == "get":
+        return importlib.import_module("relay_frontend.autotvm.named_operators").get
+    relay = importlib.import_module("relay_frontend")
+    if name in relay.__all__:
+        value = getattr(relay, name)
+        home = getattr(value, "__module__", "")
+        if name in ("image", "nn", "vision") or home.startswith("relay_frontend.expr."):
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -42,6 +42,7 @@ class Artifact:
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
     precision: PrecisionRecord | None = None  # None: a plain float32 build
+    name: str = "default"  # Relay's `mod_name`
 
     @property
     def replays(self) -> bool:

@@ -28,6 +28,7 @@ class Metadata:
     labels: tuple[str, ...] | None
     random_weights: bool = False
     precision: PrecisionRecord | None = None
+    name: str = "default"
 
     def __post_init__(self) -> None:
         for tree, tensors in (

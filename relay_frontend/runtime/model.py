@@ -59,8 +59,8 @@ class Model:
 
     def __getitem__(self, name: str) -> Callable[[Any], "Model"]:
         """Relay's `lib["default"](device)`, which gives what a `GraphModule` takes."""
-        if name != "default":
-            raise KeyError(f"a model holds only the module 'default', not {name!r}")
+        if name != (own := self._runner.artifact.name):
+            raise KeyError(f"a model holds only the module {own!r}, not {name!r}")
         return self._on_device
 
     def __repr__(self) -> str:
@@ -71,10 +71,14 @@ class Model:
         return Model, (self._runner.artifact, self._runner.threads)
 
     def _on_device(self, device: Any) -> "Model":
-        kind = self._runner.artifact.machine.kind
-        if str(device) != ("cuda:0" if kind == "cuda" else "cpu:0"):
-            raise ValueError(f"the model was built for {kind}, and cannot run on {device}")
+        require_device(self, device)
         return self
+
+
+def require_device(model: Model, device: Any) -> None:
+    kind = model._runner.artifact.machine.kind
+    if str(device) != ("cuda:0" if kind == "cuda" else "cpu:0"):
+        raise ValueError(f"the model was built for {kind}, and cannot run on {device}")
 
 
 def runner_of(model: Model) -> Runner:

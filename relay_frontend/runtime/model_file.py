@@ -111,6 +111,7 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
         "labels": artifact.labels,
         **({"random_weights": True} if artifact.random_weights else {}),
         **({"precision": dataclasses.asdict(artifact.precision)} if artifact.precision else {}),
+        **({"name": artifact.name} if artifact.name != "default" else {}),
     }
 
 
@@ -176,6 +177,7 @@ def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
         labels=metadata.labels,
         random_weights=metadata.random_weights,
         precision=metadata.precision,
+        name=metadata.name,
     )
 
 

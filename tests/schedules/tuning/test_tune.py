@@ -198,6 +198,10 @@ def test_two_servers_are_used_and_one_may_be_killed(task, log, monkeypatch):
             address = f"{LOOPBACK}:{tracker.port}"
             with pytest.raises(ConnectionError, match=r"no server with the key 'gpu'.*\['cpu'\]"):
                 autotvm.tune(task, 1, log, rpc_tracker=address, rpc_key="gpu")
+            remote = autotvm.tuner.GridSearchTuner(task)
+            runner = autotvm.RPCRunner("cpu", LOOPBACK, tracker.port)
+            remote.tune(1, autotvm.measure_option("local", runner))
+            assert remote.best_config == task.default.knobs
             # With weights, so that they rotate on the servers too.
             mod, params = relay.frontend.from_pytorch(nn.Linear(512, 512), [("x", (64, 512))])
             tasks = autotvm.task.extract_from_program(mod, params=params)

@@ -1,0 +1,1 @@
+"""What Relay's ways to build and run a model share: their arguments, results and timing."""
