@@ -21,13 +21,13 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 SUBSTITUTIONS = {
     "trials=200": "trials=1",
     "trials=50": "trials=1",
+    "min(200,": "min(1,",
     "--minutes 10": "--trials 1",
     "TVM_NUM_THREADS=8": "TVM_NUM_THREADS=1",
     "-mcpu=znver4 -num-cores=8": "-num-cores=1",
 }
 # Blocks, by a line of theirs, of which only the syntax is checked. shell.py lists the commands.
 NOT_RUN = {
-    "from tvm import autotvm, relay": "it is for the TVM that still had Relay",
     "main(*inputs, weights, reserve,": "it is a signature, which tests/shipping's files pin",
 }
 

@@ -50,7 +50,7 @@ def test_the_script_in_the_manual_runs(tmp_path, monkeypatch):
     net, x = nn.Sequential(nn.Conv2d(3, 8, 3, 4), nn.ReLU()), torch.randn(1, 3, 224, 224)
     names = {"script_module": torch.jit.trace(net, x), "array": x.numpy()}
     monkeypatch.chdir(tmp_path)
-    exec(script.replace("trials=200", "trials=4"), names)
+    exec(script.replace("min(200,", "min(2,"), names)
     assert_close(names["result"], net(x).detach())
     assert (tmp_path / "model.jsonl").read_text()
 
@@ -107,7 +107,7 @@ def test_misuse_of_a_graph_module(case):
             ValueError,
             r"no input 'y': the inputs are \['x', 'offset'\]",
         ),
-        (lambda: module.set_input("x", np.zeros((1, 3, 8, 8))), TypeError, "float32, got float64"),
+        (lambda: module.set_input("offset", np.array([0.5])), TypeError, "int64, got float64"),
         (lambda: module.set_input("x", torch.zeros(3, 8, 8)), ValueError, r"got \(3, 8, 8\)"),
         (lambda: lib["default"](tvm.cuda()), ValueError, "built for llvm"),
     ]:
