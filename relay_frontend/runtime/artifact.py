@@ -43,6 +43,7 @@ class Artifact:
     random_weights: bool = False
     precision: PrecisionRecord | None = None  # None: a plain float32 build
     reads_unaligned: bool = False  # whether an input need only be aligned to its elements
+    name: str = "default"  # Relay's `mod_name`
 
     @property
     def replays(self) -> bool:

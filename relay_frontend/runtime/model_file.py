@@ -112,6 +112,7 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
         **({"reads_unaligned": True} if artifact.reads_unaligned else {}),
         **({"random_weights": True} if artifact.random_weights else {}),
         **({"precision": dataclasses.asdict(artifact.precision)} if artifact.precision else {}),
+        **({"name": artifact.name} if artifact.name != "default" else {}),
     }
 
 
@@ -178,6 +179,7 @@ def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
         random_weights=metadata.random_weights,
         precision=metadata.precision,
         reads_unaligned=metadata.reads_unaligned,
+        name=metadata.name,
     )
 
 
