@@ -27,8 +27,7 @@ class Attention:
     @classmethod
     def of(cls, stage: te.Tensor) -> "Attention | None":
         mixing = Product.of(stage)
-        weights = mixing and mixing.left_operand
-        if not mixing or weights is None or role_of(weights) != Role.SOFTMAX:
+        if not mixing or role_of(weights := mixing.left_operand) != Role.SOFTMAX:
             return None
         kind, nan_rows = str(note(weights, "kind")), note(weights, "nan_rows")
         scores = next((x for x in weights.op.input_tensors if x.ndim == weights.ndim), weights)

@@ -41,7 +41,7 @@ def blocks_of(product: Product, tile: Sides) -> int:
 def splits_for(
     product: Product, tile: Sides, least_depth: int, blocks: int
 ) -> tuple[int, list[int]]:
-    """Into how many parts to cut the depth, for a small result to have that many blocks; choices."""
+    """Into how many parts to cut the depth, so that a small result has `blocks`; and choices."""
     if not all(isinstance(size, int) for size in shape_of(product.stage) + product.depth):
         return 1, [1]  # the partial sums of a large run would cost too much memory
     choices = [n for n in _SPLITS if n == 1 or volume(product.depth) >= n * least_depth]
