@@ -158,11 +158,20 @@ class _Narrower:
             if layer and not layer.is_depthwise:
                 kind = self._arithmetics[layer].kind
             kinds |= dict.fromkeys(node.outputs, kind if kind in HALF_FLOATS else None)
-            if (layer and layer.is_depthwise) or node.operator.name in (*_NORMS, *_POOLS):
-                for value in node.inputs:
-                    own = kinds.get(value)
-                    if own and value.dtype == "float32" and not self._storages.get(value):
-                        self._storages[value] = {own: self._plain[own]}
+            is_light = (layer and layer.is_depthwise) or node.operator.name in (*_NORMS, *_POOLS)
+            # Of several layers' results that meet, only the last stays in its kernel's registers.
+            stored = [x for x in node.inputs if x in self._makers][:-1]
+            for value in node.inputs if is_light else stored:
+                own = kinds.get(value)
+                while own and self._is_sole_view(value):
+                    value = self._producers[value].inputs[0]
+                is_made = own and self._producers[value].kind is not Kind.VIEW
+                if own and is_made and value.dtype == "float32" and not self._storages.get(value):
+                    self._storages[value] = {own: self._plain[own]}
+
+    def _is_sole_view(self, value: Value) -> bool:
+        maker = self._producers[value]
+        return maker.kind is Kind.VIEW and len(self._readers[maker.inputs[0]]) == 1
 
     def _kind_of_attention(self, node: Node) -> str:
         query, _, value, *_ = node.inputs

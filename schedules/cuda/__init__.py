@@ -11,6 +11,7 @@ from schedules.cuda.gemm import arithmetics as gemm_arithmetics
 from schedules.cuda.gpu import Gpu
 from schedules.cuda.passes.exact_arithmetic import keep_arithmetic
 from schedules.cuda.passes.names import name_as_identifiers
+from schedules.cuda.passes.short_indices import shorten_indices
 from schedules.cuda.probing import probes as probes
 from schedules.cuda.rules import (
     cooperative,
@@ -80,5 +81,6 @@ def lowering_passes() -> Sequence[tvm.transform.Pass]:
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
         tirx.transform.NarrowDataType(32),
+        shorten_indices,
         tirx.transform.VerifyMemory(),
     ]

@@ -23,7 +23,11 @@ TOPI_INLINE float topi_from_half(unsigned short bits) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
-TOPI_INLINE float topi_exp(float x) { return __expf(x); }
+TOPI_INLINE float topi_exp(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504f));
+  return power;
+}
 TOPI_INLINE float topi_swap(float value, int bit) { return __shfl_xor_sync(~0u, value, bit); }
 TOPI_INLINE void topi_move(void* to, const void* from, int bytes) {
   if (bytes == 16) *(uint4*)to = *(const uint4*)from;

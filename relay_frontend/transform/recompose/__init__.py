@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from relay_frontend.graph.ir import Graph, Node, Value
-from relay_frontend.transform.recompose import activations, attention, norms
+from relay_frontend.transform.recompose import activations, attention, layers, norms
 from relay_frontend.transform.recompose.matching import Match
 from schedules.planning.options import BuildOptions
 
@@ -19,6 +19,7 @@ RULES: Sequence[Callable[[Match, Value], Value | None]] = (
     norms.with_affine,
     attention.swapped_axes,
     attention.attention,
+    layers.unflattened,
 )
 
 

@@ -98,6 +98,9 @@ class Match:
     def emit(self, operator: Operator, *args: Any, **options: Any) -> Value:
         return self._graph.emit(operator, *args, **options, layer=self._root.layer)
 
+    def emit_as(self, node: Node, inputs: Sequence[Value]) -> Value:
+        return self._graph.add(node.operator, inputs, node.options, node.layer)[0]
+
     def apply(self, function: str, *tensors: Value, dtype: str | None = None) -> Value:
         return self.emit(elementwise, *tensors, function=function, dtype=dtype or self.dtype)
 

@@ -12,7 +12,7 @@ from tvm.ir import Expr
 
 from schedules.cuda import intrinsics
 from schedules.cuda.gemm.arithmetics import instruction_for
-from schedules.cuda.gemm.staging import BANK_CHUNKS, Shelf, packed, shares, stage_chunk
+from schedules.cuda.gemm.staging import BANK_CHUNKS, Shelf, in_place, packed, shares, stage_chunk
 from schedules.cuda.gemm.storing import store_run
 from schedules.cuda.gemm.warp_core import TOTALS
 from schedules.cuda.gpu import WARP, Gpu
@@ -98,9 +98,14 @@ class _Warp:
         value_shelf = Shelf.of(code, 2 * self.keys, _shelved(self.width, self.row))
         turns = ceil_div(self.count, self.keys)
 
+        kernel, terms = self.nest.kernel, self.row.terms
+        keys, values = self.attention.scoring.matrix, self.attention.mixing.matrix
+        given = {**in_place(kernel, keys, terms, axis=-2), **in_place(kernel, values, terms)}
+
+        def read(matrix: te.Tensor, *at: Expr) -> Expr:
+            return kernel.evaluate(matrix(*at), {}, given)
+
         def start(turn: Expr) -> None:
-            read, attention = self.nest.kernel.read, self.attention
-            keys, values = attention.scoring.matrix, attention.mixing.matrix
             with code.when(turn < turns):
                 self._stage(key_shelf, turn, self.depth, lambda n, i: read(keys, *self.batch, i, n))
                 self._stage(
@@ -162,12 +167,15 @@ class _Warp:
         """Straight from memory, since each is read once."""
         code, terms = self.code, self.row.terms
         each = terms // CHUNK_WORDS
+        given = in_place(self.nest.kernel, self.attention.scoring.left_operand, terms)
         words = code.allocate(4 * self.steps, "uint32")
         with code.unrolled(4 * self.steps) as word:
 
             def element(index: Expr) -> Expr:
                 query = self._any_query(word % 2)
-                return self.attention.scoring.left(self.nest.kernel, self.batch, 0, query, [index])
+                return self.attention.scoring.left(
+                    self.nest.kernel, self.batch, 0, query, [index], given
+                )
 
             first = word // 2 * terms + self.lane % 4 * each
             parts = [self._or_zero(first + i, self.depth, element) for i in range(each)]

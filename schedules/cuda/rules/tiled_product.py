@@ -10,6 +10,7 @@ from tvm.ir import Expr
 from schedules.cuda.gemm.arithmetics import instruction_for
 from schedules.cuda.gemm.block_tile import QUAD, Tile
 from schedules.cuda.gemm.core import Core, vector_width
+from schedules.cuda.gemm.staging import in_place
 from schedules.cuda.gemm.storing import store_run
 from schedules.cuda.gemm.warp_core import WarpCore
 from schedules.cuda.gemm.warp_tile import WarpTile
@@ -53,12 +54,13 @@ def in_tiles(nest: Nest, knobs: Knobs) -> bool:
     with launch(code, blocks, tile.threads) as ((*batch, group, split, band, panel), thread):
         terms = panel_format.terms
         width = terms if isinstance(tile, WarpTile) else _rows_width(nest, product)
+        given = in_place(kernel, product.left_operand, terms) if terms > 1 else None
 
         def left(row: Expr, run: Expr, lane: Expr) -> Expr:
             """A term of the `run`th `width` of them."""
             *outer, inner = unravel(run, [*product.depth[:-1], product.depth[-1] // width])
             at = least(band * tile.rows + row, product.rows - 1)  # the last band repeats a row
-            return product.left(kernel, batch, group, at, [*outer, inner * width + lane])
+            return product.left(kernel, batch, group, at, [*outer, inner * width + lane], given)
 
         def right(column: Expr, run: Expr, lane: Expr) -> Expr:
             number = ravel([*batch, group, panel], shape_of(packed)[: len(batch) + 2])

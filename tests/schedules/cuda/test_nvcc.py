@@ -1,11 +1,13 @@
 """Real models through the real nvcc, with no GPU."""
 
+import math
 import re
 import shutil
 import zipfile
 
 import pytest
 import torch
+import torchvision
 
 import relay_frontend as relay
 from relay_frontend.pytorch.sources import load_source
@@ -83,3 +85,14 @@ def test_a_missing_nvcc_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_PATH", str(tmp_path))
     with pytest.raises(RuntimeError, match="needs nvcc"):
         nvcc.find_nvcc()
+
+
+@pytest.mark.parametrize(("name", "precision"), [("resnet50", "int8"), ("vit_b_32", "high")])
+def test_narrow_models_compile_with_no_spill(name, precision, reports):
+    module, x = torchvision.models.get_model(name).eval(), torch.rand(8, 3, 224, 224)
+    options = dict(precision=precision, calibration=[x], max_error=math.inf)
+    model = relay.compile(module, (x,), "cuda -arch=sm_90", **options)
+    usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", "".join(reports))
+    assert len(usage) > 5 and set(usage) == {("0", "0")}
+    assert "float32" not in {layer.arithmetic for layer in model.precision.layers}
+    assert b"mma.sync.aligned" in runner_of(model).artifact.library

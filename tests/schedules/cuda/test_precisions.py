@@ -85,3 +85,18 @@ def test_range(emulator, precision, tmp_path):
     want = layer(x).detach()
     assert model.precision.layers[0].arithmetic == ARITHMETICS[precision]
     assert ((torch.tensor(got) - want).norm(dim=0) < MAX_ERRORS[precision] * want.norm(dim=0)).all()
+
+
+def test_a_transformers_heads_are_read_where_they_lie(emulator, tmp_path):
+    layer = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True, norm_first=True).eval()
+    x = torch.randn(3, 10, 32)
+    with emulator.compiling():
+        model = relay.compile(layer, (x,), emulator.target, precision="float16", dump_ir=tmp_path)
+    model.save(tmp_path / "model.tvm")
+    (got,) = emulator.run(jobs.call_model, tmp_path / "model.tvm", [[x.numpy()]])
+    want = layer(x).detach()
+    assert (torch.tensor(got) - want).norm() < 1e-3 * want.norm()
+    sources = [
+        text for path in tmp_path.glob("*.cu") if "topi_mma_f16((" in (text := path.read_text())
+    ]
+    assert len(sources) == 5 and all(text.count("__global__") == 2 for text in sources)

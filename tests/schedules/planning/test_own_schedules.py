@@ -74,7 +74,7 @@ def test_symbolic_sizes_and_a_condition_on_the_terms():
         assert_close(model(x), x.relu().sum(1))
 
 
-@pytest.mark.parametrize("name", ["correlation", "reduction"])
+@pytest.mark.parametrize("name", ["correlation", "reduction", "shuffles"])
 def test_on_a_gpu(name, gpu):
     compute, schedule, reference, args = {
         "correlation": (
@@ -84,6 +84,7 @@ def test_on_a_gpu(name, gpu):
             torch.randn(2, 1, 5, 6, 7),
         ),
         "reduction": (positive_sums, through_shared_memory, lambda x: x.relu().sum(1), [X]),
+        "shuffles": (positive_sums, across_threads, lambda x: x.relu().sum(1), [X]),
     }[name]
     own = OwnDeclaration(name, compute, {"cuda": schedule})
     declare = ScheduledDeclaration(own, parse_target(gpu.target), Knobs())
