@@ -34,7 +34,10 @@ def narrow(
 def select(builder: Builder, x: Tensor, dim: int, index: Size) -> Tensor:
     shape = shape_of(x)
     axis = axis_of(x, dim)
-    selected = narrow(builder, x, axis, _from_front(builder, index, shape[axis]), 1)
+    start = _from_front(builder, index, shape[axis])
+    is_whole = builder.same(start, 0) and builder.same(shape[axis], 1)
+    # Not `narrow`, which takes any start in an axis of size 1 for granted.
+    selected = x if is_whole else builder.emit(movement.strided_slice(x, axis, start, 1))
     return builder.reshape(selected, (*shape[:axis], *shape[axis + 1 :]))
 
 

@@ -158,7 +158,8 @@ def _reshape(ctx: Context, x: Known, shape: Given, allowzero: int = 0) -> Known:
 
 @_folds("Squeeze")
 def _squeeze(ctx: Context, x: Known, axes: Given | None = None) -> Known:
-    return _viewed(x, shapes.squeezed(x.array.shape, None if axes is None else _numbers(ctx, axes)))
+    listed = None if axes is None else _numbers(ctx, axes)
+    return _viewed(x, shapes.squeezed(x.array.shape, listed or None))
 
 
 @_folds("Unsqueeze")
