@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from tvm import tirx
 from tvm.ir import Call, Expr
 
@@ -63,19 +64,19 @@ def computed(builder: Builder, name: str, dtypes: list[str], *items: Any) -> Any
 
 
 def converted(builder: Builder, item: Any, dtype: str, to: str) -> Any:
-    value = _expression(item, dtype)
+    if not isinstance(item, Expr):
+        with np.errstate(all="ignore"):
+            return np.array(item, dtype).astype(to).item()
+    value = item
     if to == "bool":
-        return _plain(builder, tirx.NE(value, tirx.const(0, dtype)))
+        return _plain(builder, tirx.NE(value, _expression(0, dtype)))
     if (
         is_float_type(dtype)
         and not is_float_type(to)
         and (whole := _whole(builder, value)) is not None
     ):
         value = _expression(whole, "int64")
-    # A size fits 32 bits, and a cast there and back would hide that it equals another.
-    if isinstance(value, tirx.Cast) and dtype == "int32" and dtype_of(value.value) == "int64":
-        value = value.value
-    return _plain(builder, value.astype(to))
+    return _plain(builder, value.astype(_formula_type(to)))
 
 
 def scaled(builder: Builder, size: Size, scale: Any) -> Size:
@@ -85,8 +86,13 @@ def scaled(builder: Builder, size: Size, scale: Any) -> Size:
     return converted(builder, product, "float32", "int64")
 
 
+def _formula_type(dtype: str) -> str:
+    """A size fits 32 bits, and a cast there and back would hide that it equals another."""
+    return "int64" if dtype == "int32" else dtype
+
+
 def _expression(item: Any, dtype: str) -> Expr:
-    return item if isinstance(item, Expr) else tirx.const(item, dtype)
+    return item if isinstance(item, Expr) else tirx.const(item, _formula_type(dtype))
 
 
 def _plain(builder: Builder, value: Expr) -> Any:

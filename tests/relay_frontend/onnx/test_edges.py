@@ -29,3 +29,12 @@ def test_an_empty_list_of_axes_squeezes_a_constant_too():
     nodes = "a = Squeeze (row, none) y = Add (x, a)"
     model = graph("float[2] x", nodes, row=noise(1, 2), none=np.int64([]))
     assert_matches_onnx_runtime(model, (noise(2),))
+
+
+def test_shapes_in_int32_as_tensorflow_has_them():
+    nodes = """shape = Shape (x) narrow = Cast <to = 6> (shape) rows = Slice (narrow, i1, i2)
+        last = Sub (rows, one) head = Slice (x, zero, last, one) tail = Gather <axis = 1> (x, last)
+        count = Squeeze (rows) steps = Range (first, count, step) more = Add (steps, last)"""
+    numbers = dict(zero=np.int32([0]), one=np.int32([1]), first=np.int32(0), step=np.int32(1))
+    model = graph("float[unk__1, unk__2] x", nodes, "head tail more narrow", **numbers)
+    assert_matches_onnx_runtime(model, (noise(2, 4),), (noise(1, 1),))
