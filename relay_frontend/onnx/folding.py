@@ -117,10 +117,29 @@ for _name, _step in {"Sum": "Add", "Prod": "Mul", "Min": "Min", "Max": "Max"}.it
 
 @_folds("Pow")
 def _power(ctx: Context, base: Known, exponent: Known) -> Known:
+    is_single = exponent.is_numeric and exponent.array.shape in ((), base.array.shape[:1] and (1,))
+    if is_single and exponent.items == [2]:
+        return _elementwise("Mul", ctx, base, base)
+    if is_single and exponent.items == [0.5] and is_float_type(base.dtype) and not base.is_numeric:
+        return _elementwise("Sqrt", ctx, base)
     if not (base.is_numeric and exponent.is_numeric and is_float_type(base.dtype)):
         raise Declined
     with np.errstate(all="ignore"):
         return Known.holding(np.asarray(np.power(base.array, exponent.array)), base.dtype)
+
+
+@_folds("Clip")
+def _clip(ctx: Context, x: Known, min: Given | None = None, max: Given | None = None) -> Known:
+    for name, bound in (("Max", min), ("Min", max)):
+        if bound is not None:
+            given = bound if isinstance(bound, Known) else Known(np.array(bound, x.dtype), x.dtype)
+            x = _elementwise(name, ctx, x, _viewed(given, ()))
+    return x
+
+
+@_folds("Relu")
+def _relu(ctx: Context, x: Known) -> Known:
+    return _clip(ctx, x, 0)
 
 
 @_folds("Cast")

@@ -28,9 +28,9 @@ def _divide(a: Expr, b: Expr) -> Expr:
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
-    if not isinstance(b, tirx.IntImm) or b.value == 0:
+    if is_float_type(dtype_of(b)) or (isinstance(b, tirx.IntImm) and b.value == 0):
         raise Declined
-    return a % b
+    return a % (b if isinstance(b, tirx.IntImm) else tirx.Select(b.equal(0), b + 1, b))
 
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
@@ -124,7 +124,7 @@ def _fraction(value: Expr, may_round: bool = False) -> tuple[Expr, int] | None:
         is_small = abs(value.value) < 2**24 and (value.value * _LARGEST_EXACT_TERM).is_integer()
         above, below = value.value.as_integer_ratio() if is_small else (0, 0)
         return (tirx.const(above, "int64"), below) if is_small else None
-    if not isinstance(value, tirx.Add | tirx.Sub | tirx.Mul | tirx.Div):
+    if not isinstance(value, tirx.Add | tirx.Sub | tirx.Mul | tirx.Div | tirx.Min | tirx.Max):
         return None
     left, right = _fraction(value.a), _fraction(value.b)
     if not (left and right):
@@ -139,4 +139,6 @@ def _fraction(value: Expr, may_round: bool = False) -> tuple[Expr, int] | None:
             abs(x.value) <= _LARGEST_EXACT_TERM for x in (a, b) if isinstance(x, tirx.IntImm)
         )
         return (a * b, p * q) if is_short or p * q == 1 else None
+    if isinstance(value, tirx.Min | tirx.Max):
+        return type(value)(a * q, b * p), p * q
     return (a * q + b * p if isinstance(value, tirx.Add) else a * q - b * p), p * q

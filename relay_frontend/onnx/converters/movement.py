@@ -1,8 +1,9 @@
 """Views, joins, slices and padding: operators that move elements and compute nothing."""
 
+import functools
 from collections.abc import Sequence
 
-from relay_frontend.importing import reshaping, slicing, windows
+from relay_frontend.importing import reducing, reshaping, slicing, windows
 from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.tensors import Tensor, is_tensor, rank_of, shape_of
 from relay_frontend.onnx import shapes
@@ -17,8 +18,23 @@ _BORDERS = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "
 @converts("Reshape", tensors=1)
 def reshape(ctx: Context, x: Tensor, shape: Given, allowzero: int = 0) -> Tensor:
     if not isinstance(shape, Known):
-        raise Refused("whose shape comes from data")
+        return ctx.reshape(x, ctx.sizes(_spelled_out(ctx, x, ctx.tensor(shape), allowzero)))
     return reshaping.reshape(ctx, x, shapes.reshaped(shape_of(x), shape.items, allowzero))
+
+
+def _spelled_out(ctx: Context, x: Tensor, shape: Tensor, allows_zero: int) -> Tensor:
+    """A shape that comes as data, with sizes in place of its 0s and its -1."""
+    apply = functools.partial(ctx.apply, dtype="int64")
+    (rank,) = shape_of(shape)
+    if not isinstance(rank, int):
+        raise Refused("with a number of sizes that is not a constant")
+    if not allows_zero:
+        own = Known.listing((*shape_of(x), *[0] * rank)[:rank])
+        shape = apply("where", apply("eq", shape, 0), ctx.tensor(own), shape)
+    is_open = apply("eq", shape, -1)
+    others = reducing.reduce(ctx, apply("where", is_open, 1, shape), "prod", 0, keepdims=True)
+    rest = apply("floor_divide", ctx.product(shape_of(x)), apply("clamp_min", others, 1))
+    return apply("where", is_open, rest, shape)
 
 
 @converts("Flatten")

@@ -38,3 +38,23 @@ def test_shapes_in_int32_as_tensorflow_has_them():
     numbers = dict(zero=np.int32([0]), one=np.int32([1]), first=np.int32(0), step=np.int32(1))
     model = graph("float[unk__1, unk__2] x", nodes, "head tail more narrow", **numbers)
     assert_matches_onnx_runtime(model, (noise(2, 4),), (noise(1, 1),))
+
+
+def test_clipped_sizes_and_their_powers_fold():
+    nodes = """shape = Shape (x) real = Cast <to = 1> (shape) root = Pow (real, half)
+        less = Sub (root, half) clipped = Clip (less, half) whole = Cast <to = 7> (clipped)
+        square = Pow (whole, i2) odd = Mod (square, shape)
+        widths = Mul (odd, mask) pads = Concat <axis = 0> (widths, widths)
+        padded = Pad (x, pads) y = Conv (padded, weight)"""
+    weights = dict(half=np.float32(0.5), mask=np.int64([0, 0, 1]), weight=noise(2, 3, 1))
+    model = graph("float[1, 3, n] x", nodes, **weights)
+    assert_matches_onnx_runtime(model, (noise(1, 3, 9),), (noise(1, 3, 30),))
+
+
+def test_a_shape_that_comes_from_data():
+    model, x = graph("float[n, 6] x, int64[3] shape", "y = Reshape (x, shape)"), noise(4, 6)
+    calls = [(x, np.int64(shape)) for shape in ([0, -1, 2], [2, 0, 2], [-1, 1, 1])]
+    compiled = assert_matches_onnx_runtime(model, *calls)
+    for shape in ([5, -1, 1], [-1, -1, 2], [-2, -3, 4], [4, 6, 0]):
+        with pytest.raises(ValueError):
+            compiled(x, np.int64(shape))
