@@ -82,8 +82,19 @@ class Context(Builder):
         """`apply`, to the node's inputs."""
         operands = [self.operand(value, values) for value in values]
         shapes = [shape_of(x) for x in operands if is_tensor(x)]
+        operands = [self.ready_to_spread(x, shapes) if is_tensor(x) else x for x in operands]
+        shapes = [shape_of(x) for x in operands if is_tensor(x)]
         operands = [self._with_common_names(x, shapes) if is_tensor(x) else x for x in operands]
         return self.apply(name, *operands, dtype=dtype)
+
+    def ready_to_spread(self, x: Tensor, shapes: Sequence[Shape]) -> Tensor:
+        """`x[-1:]` has a dynamic size of at most 1. To broadcast to `shapes`, it must be just 1."""
+        sizes = list(shape_of(x))
+        for back, size in enumerate(sizes, -len(sizes)):
+            met = (shape[back] for shape in shapes if len(shape) >= -back)
+            if not isinstance(size, int | Var) and self._is_at_most_one(size):
+                sizes[back] = size if all(map(self._is_at_most_one, met)) else 1
+        return self.reshape(x, sizes)
 
     def numbers(self, given: Given, what: str) -> list[Any]:
         if isinstance(given, int | float):
@@ -111,6 +122,9 @@ class Context(Builder):
 
     def size(self, given: Given, what: str, may_be_negative: bool = False) -> Size:
         return _only(self.sizes(given, may_be_negative), what)
+
+    def _is_at_most_one(self, size: Size) -> bool:
+        return self.same(self.maximum(size, 1), 1)
 
     def _with_common_names(self, x: Tensor, shapes: Sequence[Shape]) -> Tensor:
         """Dynamic sizes that broadcast are equal. With one name for them, later nodes can tell."""

@@ -105,6 +105,7 @@ def _bounded(ctx: Context, indices: Given) -> Given:
 def expand(ctx: Context, x: Tensor, shape: Given) -> Tensor:
     """Unlike PyTorch's, it broadcasts both ways."""
     wanted = ctx.sizes(shape)
+    x = ctx.ready_to_spread(x, [wanted])
     own = shape_of(ctx.with_rank(x, len(wanted)))
     wanted = [*[1] * (len(own) - len(wanted)), *wanted]
     if any(isinstance(size, int) and size < 0 for size in wanted):

@@ -58,3 +58,10 @@ def test_a_shape_that_comes_from_data():
     for shape in ([5, -1, 1], [-1, -1, 2], [-2, -3, 4], [4, 6, 0]):
         with pytest.raises(ValueError):
             compiled(x, np.int64(shape))
+
+
+def test_one_row_of_a_dynamic_axis_broadcasts():
+    nodes = """last = Slice (x, i_1, end) y = Sub (x, last)
+        first = Slice (x, i0, i1) shape = Shape (x) z = Expand (first, shape)"""
+    model = graph("float[n, m] x", nodes, "y z", end=np.int64([2**63 - 1]))
+    assert_matches_onnx_runtime(model, (noise(3, 4),), (noise(1, 1),))
