@@ -1,6 +1,7 @@
 """What a converter is written against: its table, and what it can ask of its node's inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -50,12 +51,22 @@ class Context(Builder):
     def __init__(self, parameters: Sequence[relax.Var]) -> None:
         super().__init__(parameters)
         self._tensors: dict[Known, Tensor] = {}
+        self.may_be_unused = False
         self.start(opset=0, dtype="float32", wanted=())
 
     def start(self, opset: int, dtype: str, wanted: Sequence[bool]) -> None:
         self.opset = opset
         self.wanted = wanted  # whether each of the node's outputs has a name
         self._dtype = dtype
+
+    @contextlib.contextmanager
+    def maybe_unused(self) -> Iterator[None]:
+        """What is emitted meanwhile also runs on the empty tensors that its `If` keeps from it."""
+        before, self.may_be_unused = self.may_be_unused, True
+        try:
+            yield
+        finally:
+            self.may_be_unused = before
 
     @property
     def dtype(self) -> str:

@@ -14,6 +14,7 @@ from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.tensors import is_tensor
 from relay_frontend.onnx import converters  # noqa: F401  # fills the table
 from relay_frontend.onnx.context import CONVERTERS, Context, Declined
+from relay_frontend.onnx.converters import early_returns
 from relay_frontend.onnx.folding import FOLDS, MOST_ELEMENTS
 from relay_frontend.onnx.functions import Functions, with_attributes
 from relay_frontend.onnx.nodes import layer_of, names_read, needed_nodes, operator_of
@@ -184,11 +185,21 @@ class GraphConverter:
         (test,) = (x.value for x in inputs)
         if not isinstance(test, Known):
             raise Refused("on data")
-        if not test.is_numeric:
-            raise Refused("on a dynamic size")
         (is_true,) = test.items
         branches = {attribute.name: attribute.g for attribute in node.attribute}
-        graph = branches["then_branch" if is_true else "else_branch"]
+        graphs = branches["then_branch"], branches["else_branch"]
+        if test.is_numeric:
+            return self._results_of(graphs[not is_true], scope, layer)
+        if not any(map(early_returns.is_constant, graphs)):
+            raise Refused("on a dynamic size")
+        with self._context.maybe_unused():
+            sides = [self._results_of(graph, scope, layer) for graph in graphs]
+        return [
+            Typed(early_returns.either(self._context, is_true, a.value, b.value), a.dtype)
+            for a, b in zip(*sides, strict=True)
+        ]
+
+    def _results_of(self, graph: GraphProto, scope: _Scope, layer: str) -> list[Typed]:
         inner = replace(scope, values=scope.values.new_child(), depth=scope.depth + 1)
         _add_constants(graph, inner)
         return self._within(graph.node, [output.name for output in graph.output], inner, layer)

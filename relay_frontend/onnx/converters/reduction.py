@@ -24,6 +24,11 @@ def _over(ctx: Context, axes: Sequence[int], x: Tensor, function: str) -> Tensor
     if function in ("max", "min") and any(isinstance(sizes[a], int) and not sizes[a] for a in axes):
         kept = [1 if axis in axes else size for axis, size in enumerate(sizes)]
         return ctx.full(kept, IDENTITIES[function](ctx.dtype))
+    if function in ("max", "min") and ctx.may_be_unused:  # the kernel needs an element
+        more = [int(axis in axes and not isinstance(n, int)) for axis, n in enumerate(sizes)]
+        x = ctx.emit(
+            windows.pad(ctx, x, [0] * len(more), more, value=IDENTITIES[function](ctx.dtype))
+        )
     return reducing.reduce(ctx, x, function, axes, keepdims=True)
 
 

@@ -65,3 +65,13 @@ def test_one_row_of_a_dynamic_axis_broadcasts():
         first = Slice (x, i0, i1) shape = Shape (x) z = Expand (first, shape)"""
     model = graph("float[n, m] x", nodes, "y z", end=np.int64([2**63 - 1]))
     assert_matches_onnx_runtime(model, (noise(3, 4),), (noise(1, 1),))
+
+
+def test_an_early_return_for_an_empty_tensor():
+    nodes = """test = Greater (x, zero) kept = Compress (x, test) count = Size (kept)
+        is_empty = Equal (count, i0)
+        y = If <then_branch = a () => (float[2] z) { z = Constant <value_floats = [7.0, 8.0]> () },
+            else_branch = b () => (float[?] z) { top = ReduceMax (kept) z = Sub (kept, top) }
+        > (is_empty)"""
+    model = graph("float[3] x", nodes, zero=np.float32(0))
+    assert_matches_onnx_runtime(model, (np.float32([1, -2, 3]),), (np.float32([-1, -2, -3]),))
