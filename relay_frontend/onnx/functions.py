@@ -13,7 +13,7 @@ class Functions:
         self._own = {(domain_of(f), f.name, f.overload): f for f in model.functions}
 
     def has(self, node: NodeProto, opsets: Mapping[str, int]) -> bool:
-        schema = _schema(node, opsets)
+        schema = schema_of(node, opsets)
         is_defined = schema and (schema.has_function or schema.has_context_dependent_function)
         return bool(is_defined) or _key(node) in self._own
 
@@ -23,7 +23,7 @@ class Functions:
         """For this node's attributes, and inputs of these `types`."""
         if _key(node) in self._own:
             return self._own[_key(node)]
-        if not (schema := _schema(node, opsets)):
+        if not (schema := schema_of(node, opsets)):
             return None
         opset = opsets[domain_of(node)]
         if versions := schema.context_dependent_function_opset_versions:
@@ -72,7 +72,7 @@ def _key(node: NodeProto) -> tuple[str, str, str]:
     return domain_of(node), node.op_type, node.overload
 
 
-def _schema(node: NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     domain = domain_of(node)
     is_text = isinstance(node.op_type, str) and isinstance(domain, str)
     opset = min(opsets.get(domain, 0), 2**31 - 1)

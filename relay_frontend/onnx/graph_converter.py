@@ -16,7 +16,7 @@ from relay_frontend.onnx import converters  # noqa: F401  # fills the table
 from relay_frontend.onnx.context import CONVERTERS, Context, Declined
 from relay_frontend.onnx.converters import early_returns
 from relay_frontend.onnx.folding import FOLDS, MOST_ELEMENTS
-from relay_frontend.onnx.functions import Functions, with_attributes
+from relay_frontend.onnx.functions import Functions, schema_of, with_attributes
 from relay_frontend.onnx.nodes import layer_of, names_read, needed_nodes, operator_of
 from relay_frontend.onnx.reading import NEWEST_OPSET, OLDEST_OPSET, domain_of, graphs_in, opsets_of
 from relay_frontend.onnx.values import (
@@ -110,6 +110,7 @@ class GraphConverter:
         if name == "If":
             return self._branch(node, inputs, scope, layer)
         _check(node, scope.opsets)
+        _check_kinds(node, scope.opsets, inputs)
         if name == "CastLike":
             to = element_type(_present(inputs)[1].dtype)
             node, inputs = (
@@ -264,6 +265,29 @@ def _check(node: NodeProto, opsets: Mapping[str, int]) -> None:
     except onnx.checker.ValidationError as error:
         if "deprecated" not in str(error):
             raise ValueError(str(error).partition("\n")[0]) from None
+
+
+def _check_kinds(
+    node: NodeProto, opsets: Mapping[str, int], inputs: Sequence[Typed | None]
+) -> None:
+    """Converters count on floats, integers and sequences being where the standard has them."""
+    schema = schema_of(node, opsets)
+    for place, x in enumerate(inputs if schema and schema.inputs else ()):
+        assert schema
+        formal = schema.inputs[min(place, len(schema.inputs) - 1)]
+        if x is None:
+            if formal.option != formal.option.Optional:
+                raise ValueError(f"its input {formal.name} is missing")
+            continue
+        is_sequence = isinstance(x.value, list)
+        kind = "seq" if is_sequence else f"tensor({x.dtype}"
+        if _kind(kind) not in map(_kind, formal.types):
+            given = "a sequence" if is_sequence else f"a tensor of {x.dtype}"
+            raise ValueError(f"its input {formal.name} cannot be {given}")
+
+
+def _kind(type_name: str) -> str:
+    return next((kind for kind in ("seq", "bool", "int") if kind in type_name), "float")
 
 
 def _check_attributes(convert: Callable[..., Any], attributes: Mapping[str, Any]) -> None:

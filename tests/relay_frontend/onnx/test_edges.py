@@ -75,3 +75,18 @@ def test_an_early_return_for_an_empty_tensor():
         > (is_empty)"""
     model = graph("float[3] x", nodes, zero=np.float32(0))
     assert_matches_onnx_runtime(model, (np.float32([1, -2, 3]),), (np.float32([-1, -2, -3]),))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ('y = Concat <axis = 0> (x, "", x)', "input inputs is missing"),
+        ("s = SequenceConstruct (x) y = Add (s, x)", "input A cannot be a sequence"),
+        ("y = SequenceAt (x, i0)", "cannot be a tensor of float32"),
+        ("y = Reshape (i1, x)", "input shape cannot be a tensor of float32"),
+        ("y = Softmax (i1)", "cannot be a tensor of int64"),
+    ],
+)
+def test_an_input_of_the_wrong_kind(nodes, message):
+    with pytest.raises(ValueError, match=message):
+        relay.compile(graph("float[1] x", nodes))
