@@ -72,6 +72,7 @@ def _each(function: Callable[..., Any], *inputs: Known) -> np.ndarray:
 def _elementwise(name: str, ctx: Context, *inputs: Known, fmod: int = 0) -> Known:
     check_same_dtype(*inputs[name == "Where" :])
     dtype = "bool" if name in _TESTS else inputs[-1].dtype
+    _small(np.broadcast_shapes(*(x.array.shape for x in inputs)))
     divisor = inputs[-1]
     if fmod or (name in ("Div", "Mod") and divisor.is_numeric and not divisor.array.all()):
         raise Declined
@@ -225,6 +226,7 @@ def _slice(
     given = [None if part is None else _numbers(ctx, part) for part in (starts, ends, axes, steps)]
     array = x.array
     for axis, start, length, step in shapes.slices(ctx, array.shape, *given):
+        _small([length])
         array = array.take([start + step * i for i in range(length)], axis)
     return Known.holding(array, x.dtype)
 

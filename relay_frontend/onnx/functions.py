@@ -7,10 +7,24 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 from relay_frontend.onnx.reading import domain_of, graphs_in
 
+DEEPEST = 32  # functions and branches within each other
+
 
 class Functions:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._own = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._lengths: dict[tuple[str, str, str], int] = {}
+
+    def length(self, nodes: Sequence[NodeProto], depth: int = 0) -> int:
+        """How many they are with the model's functions inlined. Too deep a call is not counted."""
+        total = len(nodes)
+        for node in nodes if depth <= DEEPEST else ():
+            total += sum(self.length(graph.node, depth + 1) for graph in graphs_in(node))
+            if (key := _key(node)) in self._own and key not in self._lengths:
+                self._lengths[key] = 0  # for a function that calls itself
+                self._lengths[key] = self.length(self._own[key].node, depth + 1)
+            total += self._lengths.get(key, 0)
+        return total
 
     def has(self, node: NodeProto, opsets: Mapping[str, int]) -> bool:
         schema = schema_of(node, opsets)

@@ -16,7 +16,7 @@ from relay_frontend.onnx import converters  # noqa: F401  # fills the table
 from relay_frontend.onnx.context import CONVERTERS, Context, Declined
 from relay_frontend.onnx.converters import early_returns
 from relay_frontend.onnx.folding import FOLDS, MOST_ELEMENTS
-from relay_frontend.onnx.functions import Functions, schema_of, with_attributes
+from relay_frontend.onnx.functions import DEEPEST, Functions, schema_of, with_attributes
 from relay_frontend.onnx.nodes import layer_of, names_read, needed_nodes, operator_of
 from relay_frontend.onnx.reading import NEWEST_OPSET, OLDEST_OPSET, domain_of, graphs_in, opsets_of
 from relay_frontend.onnx.values import (
@@ -33,7 +33,7 @@ from topi_ext.language.dtypes import HALF_FLOATS, is_float_type
 # By "domain::Name": a function of the node's inputs and of its attributes.
 CustomConverters = Mapping[str, Callable[[list[Any], dict[str, Any]], Any]]
 
-_DEEPEST = 32  # functions and branches within each other
+_MOST_NODES = 2**20  # with functions inlined, each of which may call the next one twice
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _OF_BAD_FILES = (ValueError, TypeError, LookupError, ArithmeticError)
 
@@ -71,6 +71,10 @@ class GraphConverter:
 
     def run(self, given: Mapping[str, Typed], outputs: Sequence[str]) -> list[Typed]:
         """The values of `outputs`, unless anything is `missing`."""
+        if self._functions.length(self._model.graph.node) > _MOST_NODES:
+            raise ValueError(
+                f"with its functions inlined, the model has over {_MOST_NODES:,} nodes"
+            )
         scope = _Scope(opsets_of(self._model.opset_import), ChainMap(self.values))
         self.values |= given
         _add_constants(self._model.graph, scope)
@@ -99,8 +103,8 @@ class GraphConverter:
         name = operator_of(node)
         if not self._is_known(node, scope):
             raise Refused()
-        if scope.depth > _DEEPEST:
-            raise ValueError(f"its functions and branches nest more than {_DEEPEST} deep")
+        if scope.depth > DEEPEST:
+            raise ValueError(f"its functions and branches nest more than {DEEPEST} deep")
         opset = scope.opsets.get(domain_of(node), 0)
         if not domain_of(node) and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
             raise Refused(f"of opset {opset}, which is not from {OLDEST_OPSET} to {NEWEST_OPSET}")

@@ -14,6 +14,8 @@ from topi_ext.language.dtypes import is_float_type
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Size
 
+_MOST_TERMS = 4096  # a formula can double with each node, so a longer one is left to a kernel
+_PARTS = ("a", "b", "value", "condition", "true_value", "false_value")
 _LARGEST_EXACT_TERM = 256  # of a fraction whose product with an image's side float32 holds exactly
 
 
@@ -60,6 +62,8 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
 
 def computed(builder: Builder, name: str, dtypes: list[str], *items: Any) -> Any:
     """One of `FUNCTIONS`. A constant result is a Python number."""
+    if sum(_terms(item, _MOST_TERMS) for item in items) > _MOST_TERMS:
+        raise Declined
     return _plain(builder, FUNCTIONS[name](*map(_expression, items, dtypes)))
 
 
@@ -84,6 +88,17 @@ def scaled(builder: Builder, size: Size, scale: Any) -> Size:
     real = converted(builder, size, "int64", "float32")
     product = computed(builder, "Mul", ["float32"] * 2, real, scale)
     return converted(builder, product, "float32", "int64")
+
+
+def _terms(item: Any, most: int) -> int:
+    """Of the formula written out, as the simplifier walks it. The count stops past `most`."""
+    count, pending = 0, [item]
+    while pending and count <= most:
+        count += 1
+        if isinstance(part := pending.pop(), Expr):
+            pending.extend(getattr(part, "args", ()))
+            pending += (getattr(part, name) for name in _PARTS if hasattr(type(part), name))
+    return count
 
 
 def _formula_type(dtype: str) -> str:

@@ -8,6 +8,7 @@ from relay_frontend.importing.builder import Builder, Refused
 from relay_frontend.onnx.values import axis_in
 from topi_ext.language.sizes import Shape, Size, ceil_div, is_one, shape_text
 
+MOST_PARTS = 4096  # that one node is unrolled into
 _OPEN_END = 2**31 - 1  # exporters spell one with the largest int32, or a larger number
 
 
@@ -88,6 +89,8 @@ def _clamped(builder: Builder, index: Size, size: Size, least: int, most: Size) 
 def pieces(builder: Builder, size: Size, given: Shape | None, count: int) -> list[Size]:
     """The sizes that `Split` cuts. With none given they are equal, but for a shorter last one."""
     if given is None:
+        if count > MOST_PARTS:
+            raise Refused(f"into more than {MOST_PARTS} parts")
         each = builder.simplify(ceil_div(size, count))
         given = [*[each] * (count - 1), builder.simplify(size - each * (count - 1))]
     left = builder.simplify(size - sum(given))

@@ -8,6 +8,7 @@ from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.tensors import Tensor, rank_of, shape_of
 from relay_frontend.onnx.context import Context, Declined, converts
 from relay_frontend.onnx.converters.creation import counting
+from relay_frontend.onnx.shapes import MOST_PARTS
 from relay_frontend.onnx.values import axis_in
 from relay_frontend.op import movement, normalization
 
@@ -93,6 +94,8 @@ def group_norm(
 def local_response_norm(
     ctx: Context, x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
+    if not 0 < size <= MOST_PARTS:
+        raise Refused(f"with a size that is not from 1 to {MOST_PARTS}")
     before, after = ([0, n, *[0] * (rank_of(x) - 2)] for n in ((size - 1) // 2, size // 2))
     squares = ctx.emit(windows.pad(ctx, ctx.apply("mul", x, x), before, after))
     channels = shape_of(x)[1]

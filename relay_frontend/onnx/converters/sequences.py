@@ -33,9 +33,11 @@ def split(
         return slicing.split(ctx, x, shapes.pieces(ctx, size, ctx.sizes(split), 0), axis)
     if not isinstance(size, int):
         raise Refused("into a dynamic number of parts")
+    each = 1 if split is None else ctx.number(split, "size")
+    if size // each > shapes.MOST_PARTS:
+        raise Refused(f"into more than {shapes.MOST_PARTS} parts")
     if split is None and not keepdims:
         return [slicing.select(ctx, x, axis, index) for index in range(size)]
-    each = 1 if split is None else ctx.number(split, "size")
     return slicing.split(ctx, x, [min(each, size - i) for i in range(0, size, each)], axis)
 
 

@@ -90,3 +90,29 @@ def test_an_early_return_for_an_empty_tensor():
 def test_an_input_of_the_wrong_kind(nodes, message):
     with pytest.raises(ValueError, match=message):
         relay.compile(graph("float[1] x", nodes))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y, z = Split <num_outputs = 99999999999> (x)",
+        "y = LRN <size = 999999999> (x)",
+        "s = SplitToSequence <axis = 1> (x) y = SequenceAt (s, i0)",
+    ],
+)
+def test_a_node_that_would_be_unrolled_without_end(nodes):
+    with pytest.raises(relay.UnsupportedOperatorError, match="4096"):
+        relay.compile(graph("float[1, 999999999, 1] x", nodes))
+
+
+def test_functions_that_double_with_each_call():
+    header = '<domain: "mine", opset_import: ["": 18, "mine": 1]>'
+    bodies = [f"b = mine.F{i + 1} (a) c = mine.F{i + 1} (b)" for i in range(30)] + ["c = Neg (a)"]
+    functions = "".join(f"{header} F{i} (a) => (c) {{ {body} }}" for i, body in enumerate(bodies))
+    with pytest.raises(ValueError, match="over 1,048,576 nodes"):
+        relay.compile(graph("float[1] x", "y = mine.F0 (x)", functions=functions))
+
+
+def test_a_formula_that_doubles_with_each_node():
+    steps = "".join(f"b{i} = Add (a{i}, i1) a{i + 1} = Mul (a{i}, b{i}) " for i in range(40))
+    relay.frontend.from_onnx(graph("float[n] x", f"a0 = Shape (x) {steps}", "a40"))
