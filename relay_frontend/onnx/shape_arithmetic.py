@@ -35,6 +35,11 @@ def _remainder(a: Expr, b: Expr) -> Expr:
     return a % (b if isinstance(b, tirx.IntImm) else tirx.Select(b.equal(0), b + 1, b))
 
 
+def _equal(a: Expr, b: Expr) -> Expr:
+    """TVM's code for LLVM would compare truth values as floats."""
+    return tirx.EQ(*(x.astype("int64") if dtype_of(x) == "bool" else x for x in (a, b)))
+
+
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -48,7 +53,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "Floor": tirx.floor,
     "Ceil": tirx.ceil,
     "Sqrt": tirx.sqrt,
-    "Equal": tirx.EQ,
+    "Equal": _equal,
     "Less": tirx.LT,
     "LessOrEqual": tirx.LE,
     "Greater": tirx.GT,
@@ -72,6 +77,8 @@ def converted(builder: Builder, item: Any, dtype: str, to: str) -> Any:
         with np.errstate(all="ignore"):
             return np.array(item, dtype).astype(to).item()
     value = item
+    if to == dtype:
+        return value
     if to == "bool":
         return _plain(builder, tirx.NE(value, _expression(0, dtype)))
     if (

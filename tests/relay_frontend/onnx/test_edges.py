@@ -116,3 +116,9 @@ def test_functions_that_double_with_each_call():
 def test_a_formula_that_doubles_with_each_node():
     steps = "".join(f"b{i} = Add (a{i}, i1) a{i + 1} = Mul (a{i}, b{i}) " for i in range(40))
     relay.frontend.from_onnx(graph("float[n] x", f"a0 = Shape (x) {steps}", "a40"))
+
+
+def test_truth_values_of_sizes_are_cast_and_compared():
+    nodes = """shape = Shape (x) a = Greater (shape, i2) b = Less (shape, i2)
+        y = Cast <to = 9> (a) z = Equal (a, b)"""
+    assert_matches_onnx_runtime(graph("float[n] x", nodes, "y z"), (noise(2),), (noise(3),))
