@@ -132,16 +132,21 @@ def _whole(builder: Builder, value: Expr) -> Size | None:
     return None
 
 
+def _name_of(call: Call) -> str:
+    """TVM has `tirx.floor`, but `prim.ceil`."""
+    return str(call.op.name).rpartition(".")[2]
+
+
 def _fraction(value: Expr, may_round: bool = False) -> tuple[Expr, int] | None:
     """A formula over a whole number. Only a last division may round, which crosses no integer."""
     if isinstance(value, tirx.Cast):
         is_real = is_float_type(dtype_of(value.value))
         return _fraction(value.value, may_round) if is_real else (value.value.astype("int64"), 1)
-    if isinstance(value, Call) and value.op.name in ("tirx.floor", "tirx.ceil"):
+    if isinstance(value, Call) and _name_of(value) in ("floor", "ceil"):
         if not (inner := _fraction(value.args[0], may_round=True)):
             return None
         above, below = inner
-        return (above + (below - 1) * (value.op.name == "tirx.ceil")) // below, 1
+        return (above + (below - 1) * (_name_of(value) == "ceil")) // below, 1
     if isinstance(value, tirx.FloatImm):
         is_small = abs(value.value) < 2**24 and (value.value * _LARGEST_EXACT_TERM).is_integer()
         above, below = value.value.as_integer_ratio() if is_small else (0, 0)

@@ -122,3 +122,11 @@ def test_truth_values_of_sizes_are_cast_and_compared():
     nodes = """shape = Shape (x) a = Greater (shape, i2) b = Less (shape, i2)
         y = Cast <to = 9> (a) z = Equal (a, b)"""
     assert_matches_onnx_runtime(graph("float[n] x", nodes, "y z"), (noise(2),), (noise(3),))
+
+
+def test_a_size_that_is_rounded_up_stays_a_formula_of_integers():
+    nodes = """shape = Shape (x) real = Cast <to = 1> (shape) part = Div (real, three)
+        up = Ceil (part) whole = Cast <to = 7> (up) y = Slice (x, i0, whole)"""
+    model = graph("float[n] x", nodes, three=np.float32(3))
+    compiled = assert_matches_onnx_runtime(model, (noise(6),), (noise(7),))
+    assert "(n + 2) // 3" in compiled.outputs[0].shape[0]
