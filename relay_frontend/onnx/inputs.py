@@ -103,7 +103,13 @@ def shapes_of(examples: Mapping[str, np.ndarray], dynamic_shapes: Any) -> Shapes
         )
     shapes: dict[str, list[Any]] = {name: list(x.shape) for name, x in examples.items()}
     for name, dims in by_name.items():
-        for axis, dim in dims.items() if isinstance(dims, dict) else enumerate(dims or ()):
+        rank = len(shapes[name])
+        by_axis = dict(enumerate(dims or ())) if isinstance(dims, tuple | list | None) else dims
+        if not isinstance(by_axis, dict) or not all(a in range(-rank, rank) for a in by_axis):
+            raise ValueError(
+                f"dynamic_shapes must give some of the {rank} axes of {name!r}, not {dims!r}"
+            )
+        for axis, dim in by_axis.items():
             if not isinstance(dim, int | None) and "STATIC" not in repr(dim):
                 shapes[name][axis] = dim if isinstance(dim, str) else getattr(dim, "__name__", None)
     return shapes

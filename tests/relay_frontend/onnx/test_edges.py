@@ -130,3 +130,9 @@ def test_a_size_that_is_rounded_up_stays_a_formula_of_integers():
     model = graph("float[n] x", nodes, three=np.float32(3))
     compiled = assert_matches_onnx_runtime(model, (noise(6),), (noise(7),))
     assert "(n + 2) // 3" in compiled.outputs[0].shape[0]
+
+
+@pytest.mark.parametrize("axes", [{7: "n"}, 3, {"rows": "n"}])
+def test_dynamic_shapes_of_axes_that_are_not_there(axes):
+    with pytest.raises(ValueError, match="some of the 1 axes of 'x'"):
+        relay.compile(graph("float[n] x", "y = Neg (x)"), (noise(2),), dynamic_shapes=(axes,))
