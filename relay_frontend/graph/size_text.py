@@ -27,7 +27,7 @@ _FORMATS = {
     tirx.Or: "({} or {})",
 }
 _CASTS = {("int64", "float64"): "{}", ("float64", "int64"): "trunc({})"}
-_ROUNDINGS = {"tirx.floor": "floor({})", "tirx.ceil": "ceil({})"}
+_ROUNDINGS = {"tirx.floor": "floor({})", "prim.ceil": "ceil({})"}
 
 
 def size_text(expr: Size, sizes: Mapping[str, Size] | None = None) -> str | None:

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 from tvm import tirx
-from tvm.ir import Call, Expr
+from tvm.ir import Call, Expr, Var
 
 from relay_frontend.importing.builder import Builder
 from relay_frontend.onnx.context import Declined
+from schedules.kernel.code import nodes_in, substituted
 from topi_ext.language.dtypes import is_float_type
 from topi_ext.language.expressions import dtype_of
-from topi_ext.language.sizes import Size
+from topi_ext.language.sizes import Size, as_index
 
 _MOST_TERMS = 4096  # a formula can double with each node, so a longer one is left to a kernel
+_SHORT = 8  # terms
+_LONGEST_STRIDE = 128
 _PARTS = ("a", "b", "value", "condition", "true_value", "false_value")
 _LARGEST_EXACT_TERM = 256  # of a fraction whose product with an image's side float32 holds exactly
 
@@ -79,6 +82,8 @@ def converted(builder: Builder, item: Any, dtype: str, to: str) -> Any:
     value = item
     if to == dtype:
         return value
+    if is_float_type(to) and dtype_of(value) == "int64":
+        value = _shortened(builder, value)
     if to == "bool":
         return _plain(builder, tirx.NE(value, _expression(0, dtype)))
     if (
@@ -95,6 +100,30 @@ def scaled(builder: Builder, size: Size, scale: Any) -> Size:
     real = converted(builder, size, "int64", "float32")
     product = computed(builder, "Mul", ["float32"] * 2, real, scale)
     return converted(builder, product, "float32", "int64")
+
+
+def _shortened(builder: Builder, size: Expr) -> Expr:
+    """As `(n + c) // d`, if it is that. Else its formula triples with each layer that pads."""
+    names = set(nodes_in(size, Var))
+    if len(names) != 1 or _terms(size, _SHORT) <= _SHORT:
+        return size
+    (name,) = names
+    if not builder.same(builder.minimum(name, 0), 0):  # the proof covers no negative one
+        return size
+
+    def at(value: Size) -> Size:
+        return builder.simplify(substituted(size, {name: as_index(value)}))
+
+    first, far = at(0), at(_LONGEST_STRIDE)
+    if not (isinstance(first, int) and isinstance(far, int) and 0 < far - first <= _LONGEST_STRIDE):
+        return size
+    stride = _LONGEST_STRIDE // (far - first)
+    offset = sum(map(at, range(stride)))  # Hermite's identity
+    guess = (name + offset) // stride
+    # The simplifier can prove it once the remainder is a number.
+    cases = ({name: name * stride + left} for left in range(stride))
+    is_equal = all(builder.same(substituted(size - guess, case), 0) for case in cases)
+    return builder.simplify(guess) if is_equal else size
 
 
 def _terms(item: Any, most: int) -> int:

@@ -136,3 +136,13 @@ def test_a_size_that_is_rounded_up_stays_a_formula_of_integers():
 def test_dynamic_shapes_of_axes_that_are_not_there(axes):
     with pytest.raises(ValueError, match="some of the 1 axes of 'x'"):
         relay.compile(graph("float[n] x", "y = Neg (x)"), (noise(2),), dynamic_shapes=(axes,))
+
+
+def test_padding_for_many_strides_keeps_its_formulas_short():
+    layer = """s{0} = Shape (x{0}) f{0} = Cast <to = 1> (s{0}) h{0} = Div (f{0}, two)
+        c{0} = Ceil (h{0}) d{0} = Mul (c{0}, two) e{0} = Sub (d{0}, f{0}) p{0} = Relu (e{0})
+        w{0} = Cast <to = 7> (p{0}) v{0} = Concat <axis = 0> (i0, w{0}) g{0} = Pad (x{0}, v{0})
+        x{1} = Slice (g{0}, i1, end, i0, i2) """
+    nodes = "".join(layer.format(i, i + 1) for i in range(4)) + "y = Shape (x4)"
+    model = graph("float[n] x0", nodes, "y w3", two=np.float32(2), end=np.int64([2**62]))
+    assert_matches_onnx_runtime(model, *((noise(n),) for n in (16, 17, 25, 40)))
