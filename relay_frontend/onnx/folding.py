@@ -72,6 +72,7 @@ def _each(function: Callable[..., Any], *inputs: Known) -> np.ndarray:
 def _elementwise(name: str, ctx: Context, *inputs: Known, fmod: int = 0) -> Known:
     check_same_dtype(*inputs[name == "Where" :])
     dtype = "bool" if name in _TESTS else inputs[-1].dtype
+    _small(np.broadcast_shapes(*(x.array.shape for x in inputs)))
     divisor = inputs[-1]
     if fmod or (name in ("Div", "Mod") and divisor.is_numeric and not divisor.array.all()):
         raise Declined
@@ -117,10 +118,29 @@ for _name, _step in {"Sum": "Add", "Prod": "Mul", "Min": "Min", "Max": "Max"}.it
 
 @_folds("Pow")
 def _power(ctx: Context, base: Known, exponent: Known) -> Known:
+    is_single = exponent.is_numeric and exponent.array.shape in ((), base.array.shape[:1] and (1,))
+    if is_single and exponent.items == [2]:
+        return _elementwise("Mul", ctx, base, base)
+    if is_single and exponent.items == [0.5] and is_float_type(base.dtype) and not base.is_numeric:
+        return _elementwise("Sqrt", ctx, base)
     if not (base.is_numeric and exponent.is_numeric and is_float_type(base.dtype)):
         raise Declined
     with np.errstate(all="ignore"):
         return Known.holding(np.asarray(np.power(base.array, exponent.array)), base.dtype)
+
+
+@_folds("Clip")
+def _clip(ctx: Context, x: Known, min: Given | None = None, max: Given | None = None) -> Known:
+    for name, bound in (("Max", min), ("Min", max)):
+        if bound is not None:
+            given = bound if isinstance(bound, Known) else Known(np.array(bound, x.dtype), x.dtype)
+            x = _elementwise(name, ctx, x, _viewed(given, ()))
+    return x
+
+
+@_folds("Relu")
+def _relu(ctx: Context, x: Known) -> Known:
+    return _clip(ctx, x, 0)
 
 
 @_folds("Cast")
@@ -158,7 +178,8 @@ def _reshape(ctx: Context, x: Known, shape: Given, allowzero: int = 0) -> Known:
 
 @_folds("Squeeze")
 def _squeeze(ctx: Context, x: Known, axes: Given | None = None) -> Known:
-    return _viewed(x, shapes.squeezed(x.array.shape, None if axes is None else _numbers(ctx, axes)))
+    listed = None if axes is None else _numbers(ctx, axes)
+    return _viewed(x, shapes.squeezed(x.array.shape, listed or None))
 
 
 @_folds("Unsqueeze")
@@ -205,6 +226,7 @@ def _slice(
     given = [None if part is None else _numbers(ctx, part) for part in (starts, ends, axes, steps)]
     array = x.array
     for axis, start, length, step in shapes.slices(ctx, array.shape, *given):
+        _small([length])
         array = array.take([start + step * i for i in range(length)], axis)
     return Known.holding(array, x.dtype)
 

@@ -7,13 +7,27 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 from relay_frontend.onnx.reading import domain_of, graphs_in
 
+DEEPEST = 32  # functions and branches within each other
+
 
 class Functions:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._own = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._lengths: dict[tuple[str, str, str], int] = {}
+
+    def length(self, nodes: Sequence[NodeProto], depth: int = 0) -> int:
+        """How many they are with the model's functions inlined. Too deep a call is not counted."""
+        total = len(nodes)
+        for node in nodes if depth <= DEEPEST else ():
+            total += sum(self.length(graph.node, depth + 1) for graph in graphs_in(node))
+            if (key := _key(node)) in self._own and key not in self._lengths:
+                self._lengths[key] = 0  # for a function that calls itself
+                self._lengths[key] = self.length(self._own[key].node, depth + 1)
+            total += self._lengths.get(key, 0)
+        return total
 
     def has(self, node: NodeProto, opsets: Mapping[str, int]) -> bool:
-        schema = _schema(node, opsets)
+        schema = schema_of(node, opsets)
         is_defined = schema and (schema.has_function or schema.has_context_dependent_function)
         return bool(is_defined) or _key(node) in self._own
 
@@ -23,7 +37,7 @@ class Functions:
         """For this node's attributes, and inputs of these `types`."""
         if _key(node) in self._own:
             return self._own[_key(node)]
-        if not (schema := _schema(node, opsets)):
+        if not (schema := schema_of(node, opsets)):
             return None
         opset = opsets[domain_of(node)]
         if versions := schema.context_dependent_function_opset_versions:
@@ -72,7 +86,7 @@ def _key(node: NodeProto) -> tuple[str, str, str]:
     return domain_of(node), node.op_type, node.overload
 
 
-def _schema(node: NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     domain = domain_of(node)
     is_text = isinstance(node.op_type, str) and isinstance(domain, str)
     opset = min(opsets.get(domain, 0), 2**31 - 1)

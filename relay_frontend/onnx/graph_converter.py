@@ -14,8 +14,9 @@ from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.tensors import is_tensor
 from relay_frontend.onnx import converters  # noqa: F401  # fills the table
 from relay_frontend.onnx.context import CONVERTERS, Context, Declined
+from relay_frontend.onnx.converters import early_returns
 from relay_frontend.onnx.folding import FOLDS, MOST_ELEMENTS
-from relay_frontend.onnx.functions import Functions, with_attributes
+from relay_frontend.onnx.functions import DEEPEST, Functions, schema_of, with_attributes
 from relay_frontend.onnx.nodes import layer_of, names_read, needed_nodes, operator_of
 from relay_frontend.onnx.reading import NEWEST_OPSET, OLDEST_OPSET, domain_of, graphs_in, opsets_of
 from relay_frontend.onnx.values import (
@@ -32,7 +33,7 @@ from topi_ext.language.dtypes import HALF_FLOATS, is_float_type
 # By "domain::Name": a function of the node's inputs and of its attributes.
 CustomConverters = Mapping[str, Callable[[list[Any], dict[str, Any]], Any]]
 
-_DEEPEST = 32  # functions and branches within each other
+_MOST_NODES = 2**20  # with functions inlined, each of which may call the next one twice
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _OF_BAD_FILES = (ValueError, TypeError, LookupError, ArithmeticError)
 
@@ -70,6 +71,10 @@ class GraphConverter:
 
     def run(self, given: Mapping[str, Typed], outputs: Sequence[str]) -> list[Typed]:
         """The values of `outputs`, unless anything is `missing`."""
+        if self._functions.length(self._model.graph.node) > _MOST_NODES:
+            raise ValueError(
+                f"with its functions inlined, the model has over {_MOST_NODES:,} nodes"
+            )
         scope = _Scope(opsets_of(self._model.opset_import), ChainMap(self.values))
         self.values |= given
         _add_constants(self._model.graph, scope)
@@ -98,8 +103,8 @@ class GraphConverter:
         name = operator_of(node)
         if not self._is_known(node, scope):
             raise Refused()
-        if scope.depth > _DEEPEST:
-            raise ValueError(f"its functions and branches nest more than {_DEEPEST} deep")
+        if scope.depth > DEEPEST:
+            raise ValueError(f"its functions and branches nest more than {DEEPEST} deep")
         opset = scope.opsets.get(domain_of(node), 0)
         if not domain_of(node) and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
             raise Refused(f"of opset {opset}, which is not from {OLDEST_OPSET} to {NEWEST_OPSET}")
@@ -109,6 +114,7 @@ class GraphConverter:
         if name == "If":
             return self._branch(node, inputs, scope, layer)
         _check(node, scope.opsets)
+        _check_kinds(node, scope.opsets, inputs)
         if name == "CastLike":
             to = element_type(_present(inputs)[1].dtype)
             node, inputs = (
@@ -184,11 +190,21 @@ class GraphConverter:
         (test,) = (x.value for x in inputs)
         if not isinstance(test, Known):
             raise Refused("on data")
-        if not test.is_numeric:
-            raise Refused("on a dynamic size")
         (is_true,) = test.items
         branches = {attribute.name: attribute.g for attribute in node.attribute}
-        graph = branches["then_branch" if is_true else "else_branch"]
+        graphs = branches["then_branch"], branches["else_branch"]
+        if test.is_numeric:
+            return self._results_of(graphs[not is_true], scope, layer)
+        if not any(map(early_returns.is_constant, graphs)):
+            raise Refused("on a dynamic size")
+        with self._context.maybe_unused():
+            sides = [self._results_of(graph, scope, layer) for graph in graphs]
+        return [
+            Typed(early_returns.either(self._context, is_true, a.value, b.value), a.dtype)
+            for a, b in zip(*sides, strict=True)
+        ]
+
+    def _results_of(self, graph: GraphProto, scope: _Scope, layer: str) -> list[Typed]:
         inner = replace(scope, values=scope.values.new_child(), depth=scope.depth + 1)
         _add_constants(graph, inner)
         return self._within(graph.node, [output.name for output in graph.output], inner, layer)
@@ -253,6 +269,29 @@ def _check(node: NodeProto, opsets: Mapping[str, int]) -> None:
     except onnx.checker.ValidationError as error:
         if "deprecated" not in str(error):
             raise ValueError(str(error).partition("\n")[0]) from None
+
+
+def _check_kinds(
+    node: NodeProto, opsets: Mapping[str, int], inputs: Sequence[Typed | None]
+) -> None:
+    """Converters count on floats, integers and sequences being where the standard has them."""
+    schema = schema_of(node, opsets)
+    for place, x in enumerate(inputs if schema and schema.inputs else ()):
+        assert schema
+        formal = schema.inputs[min(place, len(schema.inputs) - 1)]
+        if x is None:
+            if formal.option != formal.option.Optional:
+                raise ValueError(f"its input {formal.name} is missing")
+            continue
+        is_sequence = isinstance(x.value, list)
+        kind = "seq" if is_sequence else f"tensor({x.dtype}"
+        if _kind(kind) not in map(_kind, formal.types):
+            given = "a sequence" if is_sequence else f"a tensor of {x.dtype}"
+            raise ValueError(f"its input {formal.name} cannot be {given}")
+
+
+def _kind(type_name: str) -> str:
+    return next((kind for kind in ("seq", "bool", "int") if kind in type_name), "float")
 
 
 def _check_attributes(convert: Callable[..., Any], attributes: Mapping[str, Any]) -> None:
