@@ -31,6 +31,7 @@ class BuiltKernel:
         self.module = codegen.generate({"main": plan.function}, target)
         self._faults = plan.faults
         self._target = target
+        self._checked: set[int] = set()  # the devices that are known to run it
         self._arity = len(plan.args) - len(plan.faults)
         self._outputs = [
             place
@@ -41,8 +42,11 @@ class BuiltKernel:
     def __call__(self, *args: Any) -> None:
         if len(args) != self._arity:
             raise TypeError(f"the kernel takes {self._arity} arguments, but got {len(args)}")
+        device = self._device_of(args)
+        if device.index not in self._checked:
+            require_supported(machine_of(self._target), device.index)
+            self._checked.add(device.index)
         function = self._function
-        device = tvm.device(self._target.get_target_device_type())
         apart = separated(args, self._outputs)
         statuses = [tvm.runtime.empty((2,), "int64", device) for _ in self._faults]
         if self._target.kind.name == "llvm":
@@ -53,9 +57,13 @@ class BuiltKernel:
             device.sync(tvm_ffi.get_raw_stream(device))
             without_statuses(statuses, self._faults, lambda status: status.numpy())
 
+    def _device_of(self, args: Sequence[Any]) -> Any:
+        kind = self._target.get_target_device_type()
+        places = (arg.__dlpack_device__() for arg in args if hasattr(arg, "__dlpack_device__"))
+        return tvm.device(kind, next((index for at, index in places if at == kind), 0))
+
     @functools.cached_property
     def _function(self) -> Any:
-        require_supported(machine_of(self._target))
         if self._target.kind.name == "llvm":
             return self.module["main"]
         return load_library(codegen.link(self.module, {}, self._target))["main"]

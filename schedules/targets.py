@@ -5,20 +5,24 @@ import functools
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import tvm
 from tvm.target import Target, TargetKind, codegen
 
-from schedules.host import cpu_features
+from schedules.host import cpu_features, cuda_toolkit
+from schedules.host.cuda_driver import capability_of
 from schedules.host.machine import Machine
 
-TargetLike: TypeAlias = str | Mapping[str, Any] | Target
+OneTarget: TypeAlias = str | Mapping[str, Any] | Target
+TargetLike: TypeAlias = OneTarget | Sequence[OneTarget]
 
 _KINDS = ("llvm", "cuda")
 FAST_MATH = "fast-math"  # among a cuda target's keys, since TVM gives that kind no such option
-_GPU_ARCHITECTURES = tuple(f"sm_{n}" for n in (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121))
+_LATER_GPU = "also-"  # among those keys too, before each further architecture that gets a cubin
+_GPU_ARCHITECTURE = re.compile(r"sm_[1-9][0-9]{1,2}a?")
 _DEFAULT_GPU = "sm_80"  # its PTX runs on every later one
 _TVM_DEFAULT_GPU = "sm_50"  # what Target("cuda") says where there is no GPU
 _WARP = 32  # threads
@@ -28,7 +32,12 @@ _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 
 def parse_target(target: TargetLike) -> Target:
-    """A `Target` that names its CPU or GPU. Plain "llvm" means this CPU, not a generic one."""
+    """A `Target` that names its CPU or GPU. Plain "llvm" means this CPU, not a generic one.
+
+    A list of cuda targets gives the oldest, with the others noted for nvcc.
+    """
+    if isinstance(target, list | tuple):
+        return _joined(target)
     options = _options_of(target)
     if options.get("kind") not in _KINDS:
         raise ValueError(f"unknown target {options.get('kind')!r}: choose from {', '.join(_KINDS)}")
@@ -44,6 +53,14 @@ def parse_target(target: TargetLike) -> Target:
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"invalid target {target!r:.200}: {str(error).splitlines()[0]}") from None
     return parsed
+
+
+def gpus_of(target: Target) -> tuple[str, ...]:
+    """The architectures that get code, the oldest first. Kernels are planned for that one."""
+    if target.kind.name != "cuda":
+        return ()
+    later = (key.removeprefix(_LATER_GPU) for key in target.keys if key.startswith(_LATER_GPU))
+    return str(target.attrs["arch"]), *later
 
 
 def host_of(target: Target) -> Target:
@@ -62,10 +79,10 @@ def features_of(target: Target) -> tuple[str, ...]:
 
 def machine_of(target: Target) -> Machine:
     cpu = str(host_of(target).attrs["mcpu"])
-    gpu = target.attrs.get("arch")
-    return Machine(
-        target.kind.name, architecture_of(target), cpu, features_of(target), gpu and str(gpu)
-    )
+    machine = Machine(target.kind.name, architecture_of(target), cpu, features_of(target))
+    if gpus := gpus_of(target):
+        return replace(machine, gpu=gpus[0], later_gpus=gpus[1:], toolkit=cuda_toolkit.release())
+    return machine
 
 
 def baseline_of(target: Target) -> Target:
@@ -73,6 +90,37 @@ def baseline_of(target: Target) -> Target:
     triple = str(host_of(target).attrs["mtriple"])
     cpu = _BASELINE_CPUS[architecture_of(target)]
     return Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})
+
+
+def _joined(given: Sequence[Any]) -> Target:
+    if not given or any(isinstance(target, list | tuple) for target in given):
+        raise ValueError(f"a list of targets holds one or more, and no list, unlike {given!r:.200}")
+    targets = list(map(parse_target, given))
+    if len(targets) == 1:
+        return targets[0]
+    if not all(map(gpus_of, targets)):
+        raise ValueError(
+            f"only cuda targets can share a file, and {given!r:.200} has a CPU's; "
+            "compile once for each CPU"
+        )
+    first, *others = map(_without_gpus, targets)
+    for other in others:
+        if names := sorted(name for name in first | other if first.get(name) != other.get(name)):
+            name = names[0]
+            raise ValueError(
+                "targets in one file may differ only in -arch, "
+                f"but their {name} are {first.get(name)} and {other.get(name)}"
+            )
+    gpus = {gpu for target in targets for gpu in gpus_of(target)}
+    oldest, *later = sorted(gpus, key=lambda gpu: (capability_of(gpu), gpu))
+    keys = [*first["keys"], *(_LATER_GPU + gpu for gpu in later)]
+    return parse_target(first | {"arch": oldest, "keys": keys})
+
+
+def _without_gpus(target: Target) -> dict[str, Any]:
+    options = _options_of(target)
+    del options["arch"]
+    return options | {"keys": [key for key in options["keys"] if not key.startswith(_LATER_GPU)]}
 
 
 def _options_of(target: TargetLike) -> dict[str, Any]:
@@ -167,10 +215,10 @@ def _named_features(triple: str, cpu: str, *mattr: str) -> frozenset[str]:
 def _with_gpu(options: dict[str, Any]) -> dict[str, Any]:
     arch = options.get("arch", _TVM_DEFAULT_GPU)
     arch = (_local_gpu() or _DEFAULT_GPU) if arch == _TVM_DEFAULT_GPU else arch
-    if str(arch).removesuffix("a") not in _GPU_ARCHITECTURES:
-        raise ValueError(
-            f"unknown GPU architecture {arch!r}: choose from {', '.join(_GPU_ARCHITECTURES)}"
-        )
+    known = cuda_toolkit.architectures()  # with no nvcc, the build will ask for one
+    if not _GPU_ARCHITECTURE.fullmatch(str(arch)) or (known and arch not in known):
+        hint = f"choose from {', '.join(known)}" if known else "write it as in sm_90"
+        raise ValueError(f"unknown GPU architecture {arch!r}: {hint}")
     for limit in ("max_num_threads", "max_threads_per_block"):
         if isinstance(options.get(limit), int) and options[limit] < _WARP:
             raise ValueError(f"{limit} must be at least a warp of {_WARP}, not {options[limit]}")

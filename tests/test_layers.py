@@ -42,7 +42,7 @@ LAYERS = {
         "cli",
     ],
     "relay_frontend/pytorch": [
-        "internals dtypes",
+        "internals dtypes devices",
         "nodes seeding",
         "own",
         "capture",

@@ -64,9 +64,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument(
         "--target",
-        default="llvm",
+        action="append",
         help='llvm for this CPU (the default), cuda, or such as "llvm -mcpu=skylake-avx512" or '
-        '"cuda -arch=sm_90"',
+        '"cuda -arch=sm_90"; may be repeated, to put code for several GPUs in one file',
     )
     parser.add_argument(
         "--no-winograd",
@@ -177,7 +177,7 @@ def _build_options(arguments: argparse.Namespace, calibration: list[Path] | None
     if "int8" in precision.values() and not calibration:
         raise ValueError("int8 needs --calibrate: a folder of typical photographs, or an .npz file")
     return BuildOptions.of(
-        arguments.target,
+        arguments.target or "llvm",
         getattr(arguments, "tuning_records", ()),
         winograd=arguments.winograd,
         dump_ir=getattr(arguments, "dump_ir", None),

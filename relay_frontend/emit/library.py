@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 from tvm.target import Target
 
-from relay_frontend.emit import add_replay
+from relay_frontend.emit.add_replay import replaying_functions
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.write_relax import Function
 from schedules import codegen
@@ -19,10 +19,7 @@ _log = logging.getLogger("topi_ext")
 
 # On the Relax functions that call the kernels.
 RELAX_PHASES: dict[str, list[tvm.transform.Pass]] = {
-    "memory": [
-        relax.transform.StaticPlanBlockMemory(),
-        add_replay.add_replay,
-    ],
+    "memory": [relax.transform.StaticPlanBlockMemory()],
     "vm": [
         relax.transform.LowerAllocTensor(),
         relax.transform.KillAfterLastUse(),
@@ -44,7 +41,8 @@ def library_of(
 ) -> bytes:
     """The function as a Relax executable, linked with its kernels and the `extras`."""
     name = str(function.function.attrs["global_symbol"])
-    mod = tvm.IRModule({name: function.function}, attrs={add_replay.WANTED: replays})
+    others = replaying_functions(function.function, function.kernels) if replays else {}
+    mod = tvm.IRModule({name: function.function, **others})
     with tvm.transform.PassContext(opt_level=3):
         for phase, passes in RELAX_PHASES.items():
             mod = tvm.transform.Sequential(passes)(mod)

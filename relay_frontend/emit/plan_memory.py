@@ -1,4 +1,4 @@
-"""On a CPU, values between kernels share a few slots of memory that the model keeps.
+"""Values between kernels share a few slots of memory that the model keeps.
 
 TVM's own planner shares memory only between sizes that it can prove equal, so with symbolic sizes
 each call would take its memory from the system again, and fault in every page.
@@ -27,8 +27,13 @@ class _Slot:
     busy_until: int = -1  # the position of the last node that uses it
 
 
-def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) -> dict[Value, int]:
-    """The slot of each kernel's result that is not the caller's."""
+def plan_memory(
+    nodes: Sequence[Node | KernelCall], outputs: Sequence[Value], overwrites: bool = True
+) -> dict[Value, int]:
+    """The slot of each kernel's result that is not the caller's.
+
+    Unless it `overwrites`, no result takes the memory of its own kernel's operand.
+    """
     owners = overlaid(nodes)
     last_use: dict[Value, int] = {}
     for time, node in enumerate(nodes):
@@ -46,7 +51,7 @@ def plan_memory(nodes: Sequence[Node | KernelCall], outputs: Sequence[Value]) ->
                 continue
             size = _typical(bytes_of(value))
             dying = [v for v in _overwritable(node, owners) if v in homes and last_use[v] == time]
-            in_place = [homes[v] for v in dying] if made is value else []
+            in_place = [homes[v] for v in dying] if overwrites and made is value else []
             slot = _best(in_place or _free(slots, time, size), size)
             if slot is None:
                 slot = _Slot(len(slots), size)

@@ -68,6 +68,7 @@ def write_unprepared(
         kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
         faults=tuple(main.faults),
         reads_unaligned=target.kind.name == "llvm",
+        uses_slots=target.kind.name == "cuda",
     )
     dump.kernels(sources_of(main, target))
     probes = [probes_for(target)]

@@ -40,8 +40,8 @@ def write_relax(graph: Graph, target: Target) -> tuple[Function, Function]:
     early = [node for node in graph.nodes if node.outputs[0].is_constant]
     late = [node for node in graph.nodes if not node.outputs[0].is_constant]
     prepared = list(dict.fromkeys(v for node in late for v in node.inputs if v.is_constant))
-    is_gpu = target.kind.name == "cuda"  # whose graphs need TVM's own planner
-    slots = {} if is_gpu else plan_memory(late, graph.outputs)
+    is_gpu = target.kind.name == "cuda"
+    slots = plan_memory(late, graph.outputs, overwrites=not is_gpu)
     return (
         _Writer("prepare", False, {}).write([], list(graph.weights), early, prepared),
         _Writer("main", is_gpu, slots).write(graph.inputs, prepared, late, graph.outputs),
@@ -49,19 +49,19 @@ def write_relax(graph: Graph, target: Target) -> tuple[Function, Function]:
 
 
 class _Writer:
-    """On a GPU, the memory that kernels need for themselves is planned as outputs."""
+    """On a GPU, the host gives all memory, and kernels' own scratch is in slots too."""
 
     def __init__(self, name: str, is_gpu: bool, slots: Mapping[Value, int]) -> None:
         self._name = name
         self._is_gpu = is_gpu
-        self._slots = slots
+        self._slots = dict(slots)
+        self._first_scratch_slot = max(slots.values(), default=-1) + 1
         self._builder = relax.BlockBuilder()
         self._result = Function()
         self._values: dict[Value, Expr] = {}
         self._statuses: list[Expr] = []
-        self._host = {
-            name: relax.Var(name, _ANYTHING) for name in ("reserve", "allocate", "note_sizes")
-        }
+        callbacks = ["reserve", "allocate", "note_sizes", *["read_sizes"] * is_gpu]
+        self._host = {name: relax.Var(name, _ANYTHING) for name in callbacks}
         self._memory: dict[int, Expr] = {}  # by slot
         self._kernels: dict[int, tuple[str, list[tuple[Expr, str]]]] = {}  # by the id of a plan
 
@@ -75,6 +75,7 @@ class _Writer:
         builder = self._builder
         values = self._values
         self._wholes = overlaid(nodes)
+        self._scratch = {id(n): self._scratch_of(n) for n in nodes if isinstance(n, KernelCall)}
         values |= {value: relax.Var(f"input{i}", _type(value)) for i, value in enumerate(inputs)}
         bundle = relax.Var("weights", tvm.ir.TupleType([_type(value) for value in weights]))
         notes = {"num_input": len(inputs), "relax.force_pure": True}
@@ -89,7 +90,8 @@ class _Writer:
         return self._result
 
     def _write_run(self, nodes: Sequence[Node | KernelCall], names_sizes: bool) -> None:
-        self._reserve([v for node in nodes for v in node.outputs if v in self._slots])
+        made = [v for node in nodes for v in (*node.outputs, *self._scratch.get(id(node), ()))]
+        self._reserve([value for value in made if value in self._slots])
         for node in nodes:
             if isinstance(node, KernelCall):
                 self._write_call(node)
@@ -116,26 +118,37 @@ class _Writer:
 
     def _name_sizes(self, counts: Expr, names: Sequence[Var]) -> None:
         kind = relax.ShapeType(ndim=len(names))
-        shape = self._builder.emit(_call("vm.builtin.tensor_to_shape", counts, gives=kind))
+        if self._is_gpu:  # TVM would copy them on the default stream, before ours has counted
+            shape = self._ask_host("read_sizes", counts, gives=kind)
+        else:
+            shape = self._builder.emit(_call("vm.builtin.tensor_to_shape", counts, gives=kind))
         self._builder.match_cast(shape, relax.ShapeType(list(names)))
         # The host checks what is required of them before anything is sized by them.
         self._ask_host("note_sizes", shape, gives=_ANYTHING)
 
-    def _write_call(self, call: KernelCall) -> None:
+    def _scratch_of(self, call: KernelCall) -> list[Value]:
+        """It lasts for one call, so all kernels share the same few slots."""
         assert call.plan is not None
-        symbol, scratch = self._kernel(call.plan, call.workload.name)
-        faults = call.plan.faults
+        _, pieces = self._kernel(call.plan, call.workload.name)
 
         def in_our_sizes(size: Expr) -> Expr:
             return substituted(size, {var: call.sizes[var.name] for var in nodes_in(size, Var)})
 
+        values = [Value([in_our_sizes(size)], dtype) for size, dtype in pieces]
+        self._slots.update(zip(values, itertools.count(self._first_scratch_slot)))
+        return values
+
+    def _write_call(self, call: KernelCall) -> None:
+        assert call.plan is not None
+        symbol, _ = self._kernel(call.plan, call.workload.name)
+        faults = call.plan.faults
         args = [self._values[value] for value in call.inputs]
         args += [call.sizes[scalar.name] for scalar in call.workload.scalars]
         wholes = [self._wholes.get(value, value) for value in call.outputs]
         self._values |= {v: self._allocate(v) for v in wholes if v not in self._values}
         results = [self._values[value] for value in wholes]
         statuses = [self._allocate(Value([2], "int64")) for _ in faults]  # position, value
-        own = [self._allocate(Value([in_our_sizes(size)], dtype)) for size, dtype in scratch]
+        own = list(map(self._allocate, self._scratch[id(call)]))
         self._builder.emit(_call(symbol, *args, *results, *statuses, *own, gives=_ANYTHING))
         self._statuses += statuses
         where = f" (in {call.layer})" if call.layer else ""
@@ -148,9 +161,9 @@ class _Writer:
         dtype = tvm.ir.GenericConst(tvm.DataType(value.dtype), _ANYTHING)
         if value in self._slots:
             memory = self._memory[self._slots[value]]
-        elif value.is_static or self._is_gpu:
+        elif value.is_static and not self._is_gpu:
             return self._builder.emit(relax.op.builtin.alloc_tensor(shape, dtype, zero))
-        else:  # TVM's pool would keep a block of every size that it has seen
+        else:  # TVM's pool would keep a block of every size, and hand it to any stream
             memory = self._ask_host("allocate", _shape([bytes_of(value)]), gives=_BYTES)
         view = "runtime.TVMTensorCreateView", memory, shape, dtype, zero
         return self._builder.emit(_call(*view, gives=_type(value)))

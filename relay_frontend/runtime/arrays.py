@@ -75,20 +75,23 @@ def to_torch(array: Any) -> Any:
 def from_tvm(tensor: tvm_ffi.Tensor) -> np.ndarray:
     """A NumPy array in the same memory."""
     if tensor.dtype == _BFLOAT16_IN_TVM:
-        return np.from_dlpack(_viewed(tensor, "int16")).view(numpy_type("bfloat16"))
+        return np.from_dlpack(viewed(tensor, "int16")).view(numpy_type("bfloat16"))
     return np.from_dlpack(tensor)
 
 
 def to_tvm(array: np.ndarray) -> tvm_ffi.Tensor:
     """A TVM tensor in the memory of a contiguous array."""
     if _is_bfloat16(array):
-        return _viewed(tvm_ffi.from_dlpack(array.view(np.int16)), "bfloat16")
+        return viewed(tvm_ffi.from_dlpack(array.view(np.int16)), "bfloat16")
     return tvm_ffi.from_dlpack(array)
 
 
-def _viewed(tensor: tvm_ffi.Tensor, dtype: str) -> tvm_ffi.Tensor:
+def viewed(
+    tensor: tvm_ffi.Tensor, dtype: str, shape: tuple[int, ...] | None = None
+) -> tvm_ffi.Tensor:
     view = tvm_ffi.get_global_func("runtime.TVMTensorCreateView")
-    return view(tensor, tvm_ffi.Shape(tensor.shape), tvm_ffi.dtype(dtype), 0)
+    sizes = tvm_ffi.Shape(tensor.shape if shape is None else shape)
+    return view(tensor, sizes, tvm_ffi.dtype(dtype), 0)
 
 
 def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:

@@ -29,7 +29,7 @@ class Artifact:
     `main(*inputs, weights, reserve, allocate, note_sizes)` gets memory from `slots`, and tells
     of each size that data decides. It returns a flat tuple: the outputs, then an int64
     `[position, value]` for each message in `faults`. A position that is not negative means that a
-    kernel met a bad value there.
+    kernel met a bad value there. If it `uses_slots`, it also takes `read_sizes`.
     """
 
     library: bytes = field(repr=False)
@@ -43,11 +43,12 @@ class Artifact:
     random_weights: bool = False
     precision: PrecisionRecord | None = None  # None: a plain float32 build
     reads_unaligned: bool = False  # whether an input need only be aligned to its elements
+    uses_slots: bool = False  # whether a GPU's `main` gets memory from the host, as a CPU's does
 
     @property
     def replays(self) -> bool:
-        """Whether the library also has `replay`, which is `main` as a CUDA graph."""
-        return self.machine.kind == "cuda" and self.signature.is_static
+        """Whether the library also has `with_graphs`, which is `main` as CUDA graphs."""
+        return self.uses_slots and self.signature.is_static
 
 
 @dataclass(frozen=True, eq=False)

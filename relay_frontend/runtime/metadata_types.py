@@ -29,6 +29,7 @@ class Metadata:
     random_weights: bool = False
     precision: PrecisionRecord | None = None
     reads_unaligned: bool = False
+    uses_slots: bool = False
 
     def __post_init__(self) -> None:
         for tree, tensors in (

@@ -13,13 +13,13 @@ from relay_frontend.runtime.signature import TensorInfo
 
 
 class Model:
-    """A compiled model. Calls are safe from many threads, one at a time, and after a fork.
+    """A compiled model. Calls are safe from many threads, and on a CPU after a fork.
 
     Its code is loaded on the first call, so a model built for another machine can still be saved.
     """
 
-    def __init__(self, artifact: Artifact, threads: int | None = None) -> None:
-        self._runner = Runner(artifact, threads)
+    def __init__(self, artifact: Artifact, threads: int | None = None, device: Any = None) -> None:
+        self._runner = Runner(artifact, threads, device)
         self._signature = artifact.signature
 
     @property
@@ -68,13 +68,15 @@ class Model:
         return f"<Model {inputs} -> {outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._runner.artifact, self._runner.threads)
+        return Model, (self._runner.artifact, self._runner.threads, self._runner.device)
 
     def _on_device(self, device: Any) -> "Model":
-        kind = self._runner.artifact.machine.kind
-        if str(device) != ("cuda:0" if kind == "cuda" else "cpu:0"):
-            raise ValueError(f"the model was built for {kind}, and cannot run on {device}")
-        return self
+        runner = self._runner.on(device)
+        if runner.device in ("cpu", self._runner.device):
+            return self
+        placed = object.__new__(Model)  # a copy would go through `__reduce__`, and share nothing
+        placed.__dict__ |= vars(self) | {"_runner": runner}
+        return placed
 
 
 def runner_of(model: Model) -> Runner:
@@ -82,8 +84,11 @@ def runner_of(model: Model) -> Runner:
     return model._runner
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
-    """The model saved at `path`. It is native code: load only what you would run as a program."""
-    model = Model(model_file.read(path), threads)
+def load(path: str | os.PathLike[str], threads: int | None = None, *, device: Any = None) -> Model:
+    """The model saved at `path`. It is native code: load only what you would run as a program.
+
+    `device`, such as "cuda:1", is the one GPU that it runs on; with none it follows its inputs.
+    """
+    model = Model(model_file.read(path), threads, device)
     runner_of(model).load_code()
     return model

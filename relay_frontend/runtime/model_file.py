@@ -19,6 +19,7 @@ from relay_frontend.vision.preprocessing import Preprocessing
 from schedules.host import typed_json
 from schedules.host.atomic_write import atomic_write
 from schedules.host.destinations import Kind
+from schedules.host.machine import Machine
 
 FORMAT_VERSION = 1
 LONGEST_METADATA = 32 << 20  # bytes
@@ -102,7 +103,7 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
     return {
         "format_version": FORMAT_VERSION,
         "tvm_version": _tvm_version(),
-        "machine": dataclasses.asdict(artifact.machine),
+        "machine": _described(artifact.machine),
         "signature": dataclasses.asdict(artifact.signature),
         "weights": weights,
         "kernels": [dataclasses.asdict(kernel) for kernel in artifact.kernels],
@@ -110,9 +111,16 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
         "preprocessing": artifact.preprocessing and dataclasses.asdict(artifact.preprocessing),
         "labels": artifact.labels,
         **({"reads_unaligned": True} if artifact.reads_unaligned else {}),
+        **({"uses_slots": True} if artifact.uses_slots else {}),
         **({"random_weights": True} if artifact.random_weights else {}),
         **({"precision": dataclasses.asdict(artifact.precision)} if artifact.precision else {}),
     }
+
+
+def _described(machine: Machine) -> dict[str, Any]:
+    optional = ("later_gpus", "toolkit")
+    fields = dataclasses.asdict(machine).items()
+    return {name: value for name, value in fields if value or name not in optional}
 
 
 def _seal(file: BinaryIO) -> None:
@@ -178,6 +186,7 @@ def _artifact(metadata: Metadata, members: dict[str, np.ndarray]) -> Artifact:
         random_weights=metadata.random_weights,
         precision=metadata.precision,
         reads_unaligned=metadata.reads_unaligned,
+        uses_slots=metadata.uses_slots,
     )
 
 

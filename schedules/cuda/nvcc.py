@@ -2,34 +2,35 @@
 
 import functools
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from tvm.target import Target
 
-from schedules.targets import FAST_MATH
+from schedules.host.cuda_toolkit import find_nvcc
+from schedules.targets import FAST_MATH, gpus_of
 
 # nvcc takes a second to start, and models share sources: all have the same probes.
 _SOURCES_KEPT = 64
 
 
 def fatbin(source: str, target: Target) -> bytes:
-    """A cubin for the target's architecture, with PTX that later ones compile as they load it."""
+    """A cubin for each of the target's GPUs, with PTX that later ones compile as they load it."""
     return run_nvcc(source, target)[0]
 
 
 def run_nvcc(source: str, target: Target) -> tuple[bytes, str]:
     """The fatbin, and nvcc's report of each kernel's registers, spills and shared memory."""
-    return _run(find_nvcc(), source, str(target.attrs["arch"]), FAST_MATH in target.keys)
+    return _run(find_nvcc(), source, gpus_of(target), FAST_MATH in target.keys)
 
 
 @functools.lru_cache(_SOURCES_KEPT)
-def _run(nvcc: str, source: str, real: str, is_fast: bool) -> tuple[bytes, str]:
-    virtual = real.replace("sm_", "compute_")
+def _run(nvcc: str, source: str, gpus: tuple[str, ...], is_fast: bool) -> tuple[bytes, str]:
     flags = ["--fatbin", "--no-compress", "--resource-usage", "-w"]
-    flags += [f"-gencode=arch={virtual},code=[{real},{virtual}]"]
+    for real in gpus:
+        virtual = real.replace("sm_", "compute_")
+        flags += [f"-gencode=arch={virtual},code=[{real},{virtual}]"]
     flags += ["--use_fast_math"] * is_fast
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(source, encoding="utf-8")
@@ -39,12 +40,5 @@ def _run(nvcc: str, source: str, real: str, is_fast: bool) -> tuple[bytes, str]:
             command, cwd=folder, env=env, capture_output=True, text=True, check=False
         )
         if result.returncode:
-            raise RuntimeError(f"nvcc failed for {real}: {result.stderr.strip()}")
+            raise RuntimeError(f"nvcc failed for {', '.join(gpus)}: {result.stderr.strip()}")
         return Path(folder, "kernels.fatbin").read_bytes(), result.stderr
-
-
-def find_nvcc() -> str:
-    toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
-    if path := shutil.which("nvcc") or shutil.which("nvcc", path=toolkit):
-        return path
-    raise RuntimeError(f"building for cuda needs nvcc, which is neither on PATH nor in {toolkit}")

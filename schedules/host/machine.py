@@ -16,10 +16,15 @@ class Machine:
     cpu: str
     features: tuple[str, ...]
     gpu: str | None = None  # for the kind "cuda": its architecture, such as "sm_90"
+    later_gpus: tuple[str, ...] = ()  # the others that it has code for
+    toolkit: str | None = None  # the release of the nvcc that made that code, such as "13.0"
 
 
-def require_supported(machine: Machine) -> None:
-    """Raise a ValueError where running the code would end in an illegal instruction."""
+def require_supported(machine: Machine, gpu: int | None = 0) -> None:
+    """Raise a ValueError where running the code would end in an illegal instruction.
+
+    `gpu` is the index of the GPU that must run it, or None if any may.
+    """
     if machine.kind not in ("llvm", "cuda"):
         raise ValueError(
             f"the code was compiled for {machine.kind!r}, which this release cannot run"
@@ -35,4 +40,4 @@ def require_supported(machine: Machine) -> None:
             f"{', '.join(missing)}; compile it again for this CPU"
         )
     if machine.gpu:
-        require_gpu(machine.gpu)
+        require_gpu(machine.gpu, *machine.later_gpus, toolkit=machine.toolkit, index=gpu)

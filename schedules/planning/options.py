@@ -1,18 +1,21 @@
 """How a build is to go, as one object that every frontend makes and every pass is given."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from tvm.target import Target
 
+from schedules.host.cuda_driver import capability_of
 from schedules.planning.narrowing import Narrowing
 from schedules.planning.precision_request import Precision, PrecisionRequest
 from schedules.records.history import History, Logs
-from schedules.targets import TargetLike, parse_target
+from schedules.targets import TargetLike, gpus_of, parse_target
 
 Folder = str | os.PathLike[str]
+_FIRST_NARROW_GPU = 80  # the capability that our tensor-core kernels need
 
 
 @dataclass(frozen=True)
@@ -40,4 +43,16 @@ class BuildOptions:
     ) -> "BuildOptions":
         """From the arguments of `relay.build`, as users spell them."""
         request = PrecisionRequest.of(precision, calibration, max_error)
-        return cls(parse_target(target), History.of(tuning_records), winograd, dump_ir, request)
+        parsed = parse_target(target)
+        if request.is_narrow:
+            _warn_if_held_back(gpus_of(parsed))
+        return cls(parsed, History.of(tuning_records), winograd, dump_ir, request)
+
+
+def _warn_if_held_back(gpus: tuple[str, ...]) -> None:
+    if gpus and capability_of(gpus[0]) < _FIRST_NARROW_GPU <= capability_of(gpus[-1]):
+        warnings.warn(
+            f"one file's kernels are planned for its oldest GPU, and {gpus[0]} multiplies only in "
+            f"float32, so {gpus[-1]} will too; compile a file for each",
+            stacklevel=4,
+        )

@@ -17,6 +17,7 @@ from relay_frontend.pytorch.backend import calibration
 from relay_frontend.pytorch.backend.frozen_weights import are_unchanged
 from relay_frontend.pytorch.backend.layouts import formula, memory_order
 from relay_frontend.pytorch.backend.options import BackendOptions
+from relay_frontend.pytorch.devices import home_of, target_for
 from relay_frontend.pytorch.internals import check
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.live_weights import LiveWeights
@@ -42,16 +43,16 @@ class Variant:
         results = module.graph.output_node().args[0]
         self._devices = [getattr(node.meta["val"], "device", "cpu") for node in results]
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
-        devices = {torch.device(d).type for d in (*self._devices, *(t.device for t in tensors))}
-        if foreign := devices - {"cpu", "cuda"}:
-            raise ValueError(f"cannot compile for the device {foreign.pop()}")
-        is_gpu = "cuda" in devices  # whose kernels pack weights, since `prepare` is the CPU's
+        home = home_of([*self._devices, *(tensor.device for tensor in tensors)])
+        is_gpu = home.type == "cuda"  # whose kernels pack weights, since `prepare` is the CPU's
         is_narrow = options.build.precision.is_narrow
         self._edge = edge = _Edge(module, args, [] if is_gpu else weights, orders, is_narrow)
         mod, params = import_model(
             edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),), options.converters
         )
-        build = replace(options.build, target=parse_target("cuda")) if is_gpu else options.build
+        build = options.build
+        if is_gpu:
+            build = replace(build, target=parse_target(target_for(home)))
         has_weights = bool(edge.weight_places)
         self._frozen = params if has_weights and is_narrow else None  # our copies
         if self._frozen is not None:
@@ -59,12 +60,12 @@ class Variant:
                 calls = ((edge.inputs(call),) for call in edge.calls_on(samples, args))
                 build = replace(build, precision=replace(build.precision, calibration=calls))
             artifact = build_artifact(mod, params, build, ((edge.inputs(args),), {}))
-            self._runner = Runner(artifact, torch.get_num_threads())
+            self._runner = Runner(artifact, torch.get_num_threads(), home)
             if samples is not None:
                 calibration.require_typical(self._runner, edge, edge.inputs(args))
             return
         artifact, preparation = build_unprepared(mod, params, build, do_weights_change=has_weights)
-        self._runner = Runner(artifact, torch.get_num_threads())
+        self._runner = Runner(artifact, torch.get_num_threads(), home)
         self._weight_places = [edge.weight_places.get(name) for name in preparation.names]
         self._constants = [
             array if place is None else None

@@ -15,14 +15,14 @@ from relay_frontend.runtime.artifact import Artifact
 from schedules.planning.options import BuildOptions
 
 
-def build(operator: OpOverload, arguments: Sequence[Any], device: str) -> Artifact:
+def build(operator: OpOverload, arguments: Sequence[Any], target: str) -> Artifact:
     """It takes the tensors, and then one whose shape is 0 and each `OpenSize`, if there is any."""
     values = [_stand_in(argument) for argument in arguments]
     parameters = [value for value in values if is_tensor(value)]
     sizes = [value for value, given in zip(values, arguments) if isinstance(given, OpenSize)]
     if sizes:
         parameters.append(relax.Var("sizes", relax.TensorType([0, *sizes], arguments[0].dtype)))
-    options = BuildOptions.of("cuda" if device == "cuda" else "llvm")
+    options = BuildOptions.of(target)
     return build_artifact(import_operator(operator, values, parameters), {}, options)
 
 

@@ -36,7 +36,7 @@ def model(
     try:
         stored = model_file.read(path, _open_own)
         if stored.library.endswith(build_id):
-            found = Model(stored, threads)
+            found = Model(stored, threads, device)
             runner_of(found).load_code()
             return found
         _log.info("compiling %s: %s holds another kernel", name, path)
@@ -48,7 +48,7 @@ def model(
         model_file.write(replace(built, library=built.library + build_id), path, private=True)
     except (OSError, ValueError) as reason:
         _log.warning("%s will be compiled again by the next process: %s", name, reason)
-    return Model(built, threads)
+    return Model(built, threads, device)
 
 
 def _open_own(path: str, flags: int) -> int:

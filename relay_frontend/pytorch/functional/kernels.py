@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from relay_frontend.pytorch.devices import target_for
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.functional import cache
 from relay_frontend.pytorch.functional.arguments import OpenSize, TensorType
@@ -61,7 +62,7 @@ class Kernels:
         def build() -> Artifact:
             from relay_frontend.pytorch.functional import building  # which takes seconds
 
-            return building.build(self._operator, arguments, device.type)
+            return building.build(self._operator, arguments, target_for(device))
 
         key = patterns, device, threads
         with self._compiling:

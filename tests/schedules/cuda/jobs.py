@@ -7,6 +7,7 @@ import sys
 
 import relay_frontend as relay
 from relay_frontend.runtime.execution.gpu import Gpu
+from relay_frontend.runtime.execution.gpu_streams import OwnStream
 from schedules.host.cuda_driver import require_gpu
 from schedules.host.loading import load_library
 
@@ -39,57 +40,58 @@ def profile(path, args):
     return str(relay.load(path).profile(*args))
 
 
-def _variable(name):
+def variable(name):
     return ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), f"emulated_{name}")
 
 
 @contextlib.contextmanager
 def _counting(counts):
     names = ("launches", "graph_launches", "bytes_copied", "allocations", "stream_waits")
-    before = {name: _variable(name).value for name in names}
+    before = {name: variable(name).value for name in names}
     yield
-    counts.append({name: _variable(name).value - before[name] for name in names})
-    counts[-1]["stream"] = _variable("stream").value
+    counts.append({name: variable(name).value - before[name] for name in names})
 
 
-def count_driver_calls(path, inputs, streams):
+def count_driver_calls(path, inputs):
     """Call with each input on the GPU and a stream current: the outputs, and what each call did."""
     model, gpu, outputs, counts = relay.load(path), Gpu(), [], []
-    for array, stream in zip(inputs, streams, strict=True):
-        tensor = gpu.lend(array)
-        with _counting(counts), tvm_ffi.use_raw_stream(tvm_ffi.device("cuda:0"), stream):
-            outputs.append(model(tensor))
-    return [(str(output.device), gpu.fetch(output)) for output in outputs], counts
+    stream, tensors = OwnStream(0), list(map(gpu.lend, inputs))
+    with tvm_ffi.use_raw_stream(gpu.device, stream.handle):
+        for tensor in tensors:
+            with _counting(counts):
+                outputs.append(model(tensor))
+            counts[-1]["is_on_stream"] = variable("stream").value == stream.handle
+        return [(str(output.device), gpu.fetch(output)) for output in outputs], counts
 
 
 def memory_after_each(path, inputs):
     model, sizes = relay.load(path), []
     for array in inputs:
         model(array)
-        sizes.append(_variable("memory_in_use").value)
+        sizes.append(variable("memory_in_use").value)
     return sizes
 
 
 def on_another_machine(path, array, changes):
     """The error where the machine differs by `changes`, and the result once it does not."""
-    before = {name: _variable(name).value for name in changes}
+    before = {name: variable(name).value for name in changes}
     error = None
     try:
         for name, value in changes.items():
-            _variable(name).value = value
+            variable(name).value = value
         relay.load(path)(array)
     except (ValueError, MemoryError) as raised:
         error = raised
     for name, value in before.items():
-        _variable(name).value = value
+        variable(name).value = value
     return error, relay.load(path)(array)
 
 
 def serve():
     while sys.stdin.buffer.peek(1):
-        name, args = pickle.load(sys.stdin.buffer)
+        job, args = pickle.load(sys.stdin.buffer)
         try:
-            result = globals()[name](*args)
+            result = job(*args)
         except Exception as error:
             result = error if type(error).__module__ == "builtins" else RuntimeError(str(error))
         pickle.dump(result, sys.stdout.buffer)

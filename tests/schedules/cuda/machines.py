@@ -18,6 +18,10 @@ SANITIZERS = [
     "-fno-sanitize-recover=all",
     "--param=asan-instrumentation-with-call-threshold=0",  # the same checks, compiled sooner
 ]
+_NVCC_ON_ITSELF = """case "$1" in
+  --help) echo "'sm_75','sm_80','sm_86','sm_89','sm_90','sm_90a','sm_100'"; exit;;
+  --version) echo "release 13.1, V13.1.0"; exit;;
+esac"""
 
 
 class CrashError(Exception):
@@ -45,7 +49,7 @@ class Machine:
                 cwd=Path(__file__).parents[3],
                 env=self.environment,
             )
-        pickle.dump((job.__name__, args), self._process.stdin)
+        pickle.dump((job, args), self._process.stdin)
         self._process.stdin.flush()
         try:
             result = pickle.load(self._process.stdout)
@@ -76,7 +80,7 @@ class Emulator(Machine):
         header = ["-x", "c++-header", EMULATOR / "device.h", "-o", folder / "device.h.gch"]
         subprocess.run(["g++", *flags, *header], check=True)
         command = shlex.join(map(str, [sys.executable, "-S", EMULATOR / "nvcc.py", folder, *flags]))
-        nvcc.write_text(f'#!/bin/sh\nexec {command} -- "$@"\n')
+        nvcc.write_text(f'#!/bin/sh\n{_NVCC_ON_ITSELF}\nexec {command} -- "$@"\n')
         nvcc.chmod(0o755)
         sanitizers = map(_library_path, ("libasan.so", "libubsan.so") if is_sanitized else ())
         self.environment |= {
@@ -99,7 +103,7 @@ def _driver():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "versions").write_text("libcudart.so.13 { global: *; };")
         command = ["g++", "-std=c++20", "-O1", "-shared", "-fPIC", EMULATOR / "driver.cc"]
-        command += ["-fno-strict-aliasing", "-o", "driver"]
+        command += ["-fno-strict-aliasing", "-o", "driver", "-Wl,-Bsymbolic-functions"]
         command += ["-Wl,-soname,libcuda.so.1,--version-script,versions"]
         subprocess.run(command, cwd=folder, check=True)
         return Path(folder, "driver").read_bytes()

@@ -76,6 +76,18 @@ def test_targets():
     assert parse_target(parse_target("cuda -arch=sm_90 -fast-math")).keys[-1] == "fast-math"
     with pytest.raises(ValueError, match="unknown GPU architecture 'sm_91'"):
         parse_target("cuda -arch=sm_91")
+    with pytest.raises(ValueError, match=r"unknown GPU architecture 'sm_80a'.* sm_88, .* sm_90a, "):
+        parse_target("cuda -arch=sm_80a")
+    assert parse_target("cuda -arch=sm_88").attrs["arch"] == "sm_88"
+
+
+def test_one_file_has_a_cubin_and_ptx_for_each_target(reports):
+    targets = ["cuda -arch=sm_90", "cuda -arch=sm_80"]
+    artifact = runner_of(relay.compile(torch.relu, (torch.rand(9),), targets)).artifact
+    assert (artifact.machine.gpu, artifact.machine.later_gpus) == ("sm_80", ("sm_90",))
+    assert re.fullmatch(r"\d+\.\d+", artifact.machine.toolkit)
+    assert artifact.library.count(b"\x7fELF") == 1 + 2 * len(reports)
+    assert b".target sm_80" in artifact.library and b".target sm_90" in artifact.library
 
 
 def test_a_missing_nvcc_is_named(monkeypatch, tmp_path):

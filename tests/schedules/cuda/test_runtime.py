@@ -72,20 +72,16 @@ def chain(emulator, tmp_path_factory):
 
 
 def test_a_static_model_replays_on_the_callers_stream_with_no_copy(emulator, chain):
-    (net, x, path), streams = chain, [0, 0, 1234]
+    net, x, path = chain
     inputs = [x, -x, 2 * x]
-    emulator.close()  # so that the memory pool starts empty
-    outputs, (_, second, third) = emulator.run(
-        jobs.count_driver_calls, path, arrays(*inputs), streams
-    )
+    outputs, (_, second, third) = emulator.run(jobs.count_driver_calls, path, arrays(*inputs))
     for (device, output), tensor in zip(outputs, inputs, strict=True):
         assert device == "cuda:0"
         assert_close(output, net(tensor))
     # The first and the last kernel touch the caller's tensors; the rest are one graph. Only the
     # output is allocated, since the caller still holds the one before.
     steady = dict(launches=2, graph_launches=1, bytes_copied=0, allocations=1)
-    assert second == steady | dict(stream=0, stream_waits=0)
-    assert third == steady | dict(stream=1234, stream_waits=1)
+    assert second == third == steady | dict(is_on_stream=True, stream_waits=0)
 
 
 def test_a_profile_sees_every_kernel(emulator, chain):
@@ -109,6 +105,7 @@ def test_changing_shapes_do_not_grow_memory(emulator, tmp_path):
         (dict(device_count=0), ValueError, "the driver finds no GPU"),
         (dict(driver_version=12040), ValueError, "too old: it has CUDA 12.4, not 13"),
         (dict(capability=86), ValueError, r"\(sm_90\), but this GPU is sm_86"),
+        (dict(capability=100), ValueError, "of CUDA 13.0, cannot compile PTX of CUDA 13.1"),
         (dict(memory=100), MemoryError, "the GPU is out of memory"),
     ],
 )
@@ -140,7 +137,7 @@ def test_an_input_on_another_device(emulator):
     with emulator.compiling():
         on_gpu, on_cpu = (relay.compile(torch.relu, (x,), t) for t in (emulator.target, "llvm"))
     with pytest.raises(ValueError, match="is on cuda:1, but the model runs on cuda:0"):
-        on_gpu(OnSecondGpu())
+        on_gpu["default"](tvm.cuda(0))(OnSecondGpu())
     with pytest.raises(ValueError, match="is on meta, but the model runs on cpu"):
         on_cpu(x.to("meta"))
 
