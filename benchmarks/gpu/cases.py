@@ -14,6 +14,7 @@ from tests.topi_ext.gradients import backward_passes
 
 from .. import work
 from ..work import Work
+from . import small_work
 
 FAMILIES = library.FAMILIES | backward_passes.FAMILIES
 
@@ -21,8 +22,12 @@ FAMILIES = library.FAMILIES | backward_passes.FAMILIES
 @dataclass(frozen=True)
 class Case:
     create: Callable[[], Work]
-    target: float | None = None  # our least speed on an H100, over PyTorch's with TF32 off
+    precision: str = "float32"
+    aim: float | None = None  # our least speed on an H100, over PyTorch's at that precision
     is_timed: bool = True
+    peer_replays: bool = False  # whether PyTorch is timed as a CUDA graph too
+    rule: str | None = None  # one that must take a part of it
+    has_own_schedule: bool = False  # for the user's operator
 
     def load(self) -> Work:
         with fixed_seed():
@@ -36,7 +41,7 @@ def _network(name: str, batch: int) -> Work:
 
 def _detector(name: str) -> Work:
     create = partial(torchvision.models.get_model, name, weights_backbone=None)
-    return seeded(create), ([torch.rand(3, 480, 640)],)
+    return seeded(create), ([torch.rand(3, 800, 1216)],)
 
 
 def _family(name: str) -> Work:
@@ -44,23 +49,45 @@ def _family(name: str) -> Work:
     return work.Call(lambda *args: [case(*args) for case in cases.values()]), args
 
 
+def _classifier(name: str, batch: int, precision: str, aim: float | None = None) -> Case:
+    return Case(partial(_network, name, batch), precision, aim, peer_replays=batch == 1)
+
+
+# In the order in which they run, so that a run which is cut short has what matters most.
 CASES = {
+    **{
+        f"rule_{rule}": Case(create, is_timed=False, rule=rule)
+        for rule, create in small_work.FOR_RULES.items()
+    },
+    **{
+        f"products_{precision}": Case(small_work.products, precision, is_timed=False)
+        for precision in ("float32", "high", "float16", "bfloat16", "int8")
+    },
+    **{
+        f"attention_{precision}": Case(small_work.attention, precision, rule="attention")
+        for precision in ("high", "float16", "bfloat16")
+    },
+    "resnet50_batch32_high": _classifier("resnet50", 32, "high", 1.2),
+    "resnet50_batch32_float16": _classifier("resnet50", 32, "float16", 1.2),
+    "resnet50_float16": _classifier("resnet50", 1, "float16", 1.5),
+    "vit_b_16_batch32_float16": _classifier("vit_b_16", 32, "float16", 0.9),
+    "maskrcnn": Case(partial(_detector, "maskrcnn_resnet50_fpn"), aim=2),
+    "roi_align": Case(partial(work.roi_align, 1), aim=2),
+    "own_operator": Case(small_work.own_operator),
+    "own_schedule": Case(small_work.own_operator, rule="own schedule", has_own_schedule=True),
+    **{
+        f"{name}_backward": Case(partial(work.backward, name))
+        for name in ("roi_align", "roi_pool", "deform_conv2d")
+    },
     **{name: Case(partial(_family, name), is_timed=False) for name in FAMILIES},
     **{
         name: Case(partial(getattr(work, name), 1))
         for name in ("roi_pool", "deform_conv2d", "nms", "fold")
     },
-    **{
-        f"{name}_backward": Case(partial(work.backward, name))
-        for name in ("roi_align", "roi_pool", "deform_conv2d")
-    },
-    "vit_b_16": Case(partial(_network, "vit_b_16", 1)),
-    "maskrcnn": Case(partial(_detector, "maskrcnn_resnet50_fpn")),
     "demo": Case(demo.model),
-    "roi_align": Case(partial(work.roi_align, 1), 2),
-    "unfold": Case(partial(work.unfold, 8), 1.5),
-    "resnet18": Case(partial(_network, "resnet18", 1)),
-    "mobilenet_v2": Case(partial(_network, "mobilenet_v2", 1)),
-    "resnet50": Case(partial(_network, "resnet50", 1), 2),
-    "resnet50_batch32": Case(partial(_network, "resnet50", 32), 0.7),
+    "unfold": Case(partial(work.unfold, 8), aim=1.5),
+    "resnet18": _classifier("resnet18", 1, "float32"),
+    "mobilenet_v2": _classifier("mobilenet_v2", 1, "float32"),
+    "resnet50": _classifier("resnet50", 1, "float32", 2),
+    "resnet50_batch32": _classifier("resnet50", 32, "float32", 0.7),
 }

@@ -1,118 +1,111 @@
-"""In the unpacked kit: `python -m benchmarks.gpu.check`. Checks values, then races PyTorch."""
+"""In the unpacked kit: `python -m benchmarks.gpu.check`. Checks all values, then races PyTorch."""
 
 import argparse
-import dataclasses
+import contextlib
+import functools
 import json
-import math
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
-from relay_frontend.pytorch.seeding import is_detector
-from relay_frontend.pytorch.verify.detections import LEAST_SHARE, share_found
-from relay_frontend.runtime import model_file
-from relay_frontend.runtime.artifact import Preparation
-from relay_frontend.runtime.execution.library import prepared_weights
 from relay_frontend.runtime.model import Model
+from schedules.host.atomic_write import atomic_write
 
+from ..work import Work
+from . import packed, racing, values
+from .budget import EIGHT_MINUTES, JobError, OutOfTimeError, Worker
 from .cases import CASES
 
-_FOLDER = Path(__file__).parents[2] / "cases"
-_LIMIT = 1e-4  # of the output's scale
-_ROUNDS = 9
-_CALLS = 20
+_SECONDS_A_CASE = 90
+
+Result = dict[str, Any]
 
 
 def main() -> int:
-    packed = [name for name in CASES if (_FOLDER / name).is_dir()]
+    names = packed.names()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {' '.join(packed)}")
-    parser.add_argument("--profile", action="store_true", help="also print each kernel's time")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {' '.join(names)}")
+    parser.add_argument("--profile", action="store_true", help="also save each kernel's time")
+    parser.add_argument("--seconds", type=float, default=EIGHT_MINUTES, help="for the whole run")
+    parser.add_argument("-o", "--output", type=Path, default=Path("results.json"))
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(packed):
+    if unknown := set(arguments.cases) - set(names):
         parser.error(f"the kit has no case {', '.join(sorted(unknown))}")
-    has_gpu = torch.cuda.is_available()
-    print(torch.cuda.get_device_name() if has_gpu else "PyTorch finds no GPU, so nothing is timed")
-    with torch.no_grad():
-        verdicts = [_check(name, has_gpu, arguments.profile) for name in arguments.cases or packed]
-    return 0 if all(verdicts) else 1
+    if not names:
+        parser.error(f"there are no cases in {packed.FOLDER}: run this in an unpacked kit")
+    cases: dict[str, Result] = {name: {"values": "not run"} for name in arguments.cases or names}
+    results: Result = {"gpu": None, "torch": torch.__version__, "cases": cases}
+
+    def save() -> None:
+        with atomic_write(arguments.output) as file:
+            file.write(json.dumps(results, indent=1).encode())
+
+    save()
+    with contextlib.closing(Worker(arguments.seconds, _SECONDS_A_CASE)) as worker:
+        results |= _attempt(worker, "gpu_error", _describe_gpu)
+        print(results["gpu"] or "PyTorch finds no GPU, so nothing is timed", flush=True)
+        for name, result in cases.items():
+            result |= _attempt(worker, "values", _check, name)
+            error = f", error {result['error']:.1e}" if "error" in result else ""
+            print(f"{name}: {result['values']}{error}", flush=True)
+            save()
+        right = [name for name, result in cases.items() if result["values"] == "right"]
+        timed = [name for name in right if CASES[name].is_timed and results["gpu"]]
+        for name in timed:
+            cases[name] |= _attempt(worker, "timing", _time, name, arguments.profile)
+            print(f"{name}: {cases[name]['timing']}", flush=True)
+            save()
+    for kind in ("rules", "instructions"):
+        proved = sorted({each for name in right for each in cases[name][kind]})
+        print(f"{kind} that gave right values: {', '.join(proved) or 'none'}")
+    return int(len(right) < len(cases) or any("speedup" not in cases[name] for name in timed))
 
 
-def _check(name: str, has_gpu: bool, profiles: bool) -> bool:
+def _attempt(worker: Worker, verdict: str, job: Callable[..., Result], *args: Any) -> Result:
+    try:
+        return worker.run(job, *args)
+    except OutOfTimeError:
+        return {verdict: "not run: out of time"}
+    except JobError as error:
+        return {verdict: f"FAILED: {error}"}
+
+
+def _describe_gpu() -> Result:
+    return {"gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None}
+
+
+@functools.cache  # from the check to the race
+def _loaded(name: str) -> tuple[Model, Work]:
+    work = CASES[name].load()
+    return packed.model_in(packed.FOLDER / name, work[0]), work
+
+
+@torch.no_grad()
+def _check(name: str) -> Result:
+    model, (module, args) = _loaded(name)
+    precision = CASES[name].precision
+    error, limit = values.error_and_limit(model, (module, args), module(*args), precision)
+    notes = packed.notes_in(packed.FOLDER / name)
+    verdict = {"values": "right" if error <= limit else "WRONG", "error": error, "limit": limit}
+    return verdict | {kind: notes[kind] for kind in ("rules", "instructions")}
+
+
+@torch.no_grad()
+def _time(name: str, profiles: bool) -> Result:
     case = CASES[name]
-    folder = _FOLDER / name
-    module, args = case.load()
-    model = _prepared(folder, module)
-    want = module(*args)
-    on_gpu = tree_map(torch.Tensor.cuda, args) if has_gpu else args
-    model(*tree_map(lambda x: x.flip(0), args))  # captures the graph, so that replays must do work
-    outputs = model(*args), tree_map(torch.Tensor.cpu, model(*on_gpu))
-    if is_detector(module):
-        error = 1 - min(share_found(got[0], want[0]) for got in outputs)
-        limit = 1 - LEAST_SHARE
-    else:
-        errors = (e for got in outputs for e in map(_error, tree_leaves(got), tree_leaves(want)))
-        error = max(errors)
-        limit = _LIMIT
-    print(f"{name}: {'right' if error <= limit else 'WRONG'}, error {error:.1e}")
-    if has_gpu and case.is_timed and error <= limit:
-        module.cuda()
-        ours, exact, rounded = _race(lambda: model(*on_gpu), lambda: module(*on_gpu))
-        target = f" (target {case.target}x)" if case.target else ""
-        print(
-            f"  {ours:.3f} ms: {exact / ours:.2f}x PyTorch's speed{target}; "
-            f"{rounded / ours:.2f}x with TF32 on"
-        )
-        if profiles:
-            print(model.profile(*on_gpu))
-    return error <= limit
-
-
-def _prepared(folder: Path, module: torch.nn.Module) -> Model:
-    state = module.state_dict()
-    constants = iter(np.load(folder / "constants.npz").values())
-    notes = json.loads((folder / "prepare.json").read_text())
-    names = tuple(notes["weights"])
-    given = tuple(state[name].numpy() if name in state else next(constants) for name in names)
-    library = (folder / "prepare.so").read_bytes()
-    weights = prepared_weights(Preparation(library, given, names, tuple(notes["faults"])))
-    return Model(dataclasses.replace(model_file.read(folder / "unprepared.tvm"), weights=weights))
-
-
-def _error(got: torch.Tensor, want: torch.Tensor) -> float:
-    """As a share of the output's scale."""
-    if got.shape != want.shape:
-        return math.inf
-    differs = (got != want) & ~(got.isnan() & want.isnan())
-    gaps = (got.double() - want.double())[differs].abs()
-    scale = want.double().nan_to_num(0, 0, 0)
-    return float((gaps.max() / scale.abs().max()).nan_to_num(math.inf)) if len(gaps) else 0.0
-
-
-def _race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[float]:
-    """The median milliseconds of ours, and of PyTorch with TF32 off and on, interleaved."""
-    torch.backends.cudnn.benchmark = True
-
-    def milliseconds(call: Callable[[], Any], uses_tf32: bool) -> float:
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = uses_tf32
-        call()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(_CALLS):
-            call()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / _CALLS * 1e3
-
-    runners = [(ours, False), (theirs, False), (theirs, True)]
-    rounds = [[milliseconds(*runner) for runner in runners] for _ in range(_ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds)]
+    model, work = _loaded(name)
+    milliseconds = racing.race(model, work, case)
+    speedup = racing.speedup(milliseconds)
+    text = f"{milliseconds[racing.OURS]:.3f} ms, {speedup:.2f}x PyTorch's speed"
+    text += f" (aim {case.aim}x)" if case.aim else ""
+    result = {"timing": text, "milliseconds": milliseconds, "speedup": speedup, "aim": case.aim}
+    if profiles:
+        result["profile"] = str(model.profile(*tree_map(torch.Tensor.cuda, work[1]))).splitlines()
+    return result
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.metadata
-import json
 import shutil
 import subprocess
 import sys
@@ -10,14 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
-from relay_frontend.build_module import build_unprepared
-from relay_frontend.pytorch.api import import_model
-from relay_frontend.runtime import model_file
-from schedules.planning.options import BuildOptions
-from schedules.targets import host_of, parse_target
-
+from . import building
 from .cases import CASES
 
 _ROOT = Path(__file__).parents[2]
@@ -26,9 +18,7 @@ _PACKAGES = ("apache-tvm-ffi", "lazy-loader", "ml-dtypes", "msgspec", "tabulate"
 _SOURCES = (
     "benchmarks/__init__.py",
     "benchmarks/work.py",
-    "benchmarks/gpu/__init__.py",
-    "benchmarks/gpu/cases.py",
-    "benchmarks/gpu/check.py",
+    "benchmarks/gpu/*.py",
     "relay_frontend/*.py",
     "relay_frontend/__init__.pyi",
     "relay_frontend/pytorch/__init__.py",
@@ -42,6 +32,8 @@ _SOURCES = (
     "schedules/__init__.py",
     "schedules/__init__.pyi",
     "schedules/host/*.py",
+    "schedules/planning/__init__.py",
+    "schedules/planning/precision_request.py",
     "schedules/tuning/__init__.py",
     "schedules/tuning/closeness.py",
     "tests/relay_frontend/pytorch/importer/library.py",
@@ -54,16 +46,21 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {' '.join(CASES)}")
     parser.add_argument("--target", default="cuda -arch=sm_90")
     parser.add_argument("--python", default="3.12", help="the version on the GPU's machine")
+    parser.add_argument(
+        "--tune", action="append", default=[], metavar="CASE", help="also build its variants"
+    )
+    parser.add_argument("--variants", type=int, default=6, help="for each case to tune")
     parser.add_argument("-o", "--output", type=Path, required=True)
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
+    if unknown := {*arguments.cases, *arguments.tune} - set(CASES):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as folder:
         kit = Path(folder)
         _add_runtime(kit, arguments.python)
-        for name in arguments.cases or CASES:
+        for name in dict.fromkeys([*(arguments.cases or CASES), *arguments.tune]):
             print("compiling", name, flush=True)
-            _add_case(kit / "cases" / name, name, arguments.target)
+            variants = arguments.variants if name in arguments.tune else 0
+            building.add_case(kit / "cases" / name, CASES[name], arguments.target, variants)
         with tarfile.open(arguments.output, "w:gz") as archive:
             archive.add(kit, "kit")
     print(f"wrote {arguments.output} ({arguments.output.stat().st_size / 1e6:.1f} MB)")
@@ -86,21 +83,6 @@ def _add_runtime(kit: Path, python: str) -> None:
     for name, source in files.items():
         (kit / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, kit / name)
-
-
-def _add_case(folder: Path, name: str, target: str) -> None:
-    module, args = CASES[name].load()
-    gpu = parse_target(target)
-    options = BuildOptions(gpu, winograd=False, preparing=host_of(gpu))
-    artifact, preparation = build_unprepared(*import_model(module, args), options)
-    folder.mkdir(parents=True)
-    model_file.write(artifact, folder / "unprepared.tvm")
-    (folder / "prepare.so").write_bytes(preparation.library)
-    state = module.state_dict()  # which the other machine makes from the seed
-    weights = zip(preparation.names, preparation.weights)
-    np.savez(folder / "constants.npz", *(array for name, array in weights if name not in state))
-    notes = {"weights": preparation.names, "faults": preparation.faults}
-    (folder / "prepare.json").write_text(json.dumps(notes))
 
 
 if __name__ == "__main__":
