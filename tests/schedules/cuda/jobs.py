@@ -40,16 +40,16 @@ def profile(path, args):
     return str(relay.load(path).profile(*args))
 
 
-def variable(name):
+def _variable(name):
     return ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), f"emulated_{name}")
 
 
 @contextlib.contextmanager
 def _counting(counts):
     names = ("launches", "graph_launches", "bytes_copied", "allocations", "stream_waits")
-    before = {name: variable(name).value for name in names}
+    before = {name: _variable(name).value for name in names}
     yield
-    counts.append({name: variable(name).value - before[name] for name in names})
+    counts.append({name: _variable(name).value - before[name] for name in names})
 
 
 def count_driver_calls(path, inputs):
@@ -60,7 +60,7 @@ def count_driver_calls(path, inputs):
         for tensor in tensors:
             with _counting(counts):
                 outputs.append(model(tensor))
-            counts[-1]["is_on_stream"] = variable("stream").value == stream.handle
+            counts[-1]["is_on_stream"] = _variable("stream").value == stream.handle
         return [(str(output.device), gpu.fetch(output)) for output in outputs], counts
 
 
@@ -68,22 +68,22 @@ def memory_after_each(path, inputs):
     model, sizes = relay.load(path), []
     for array in inputs:
         model(array)
-        sizes.append(variable("memory_in_use").value)
+        sizes.append(_variable("memory_in_use").value)
     return sizes
 
 
 def on_another_machine(path, array, changes):
     """The error where the machine differs by `changes`, and the result once it does not."""
-    before = {name: variable(name).value for name in changes}
+    before = {name: _variable(name).value for name in changes}
     error = None
     try:
         for name, value in changes.items():
-            variable(name).value = value
+            _variable(name).value = value
         relay.load(path)(array)
     except (ValueError, MemoryError) as raised:
         error = raised
     for name, value in before.items():
-        variable(name).value = value
+        _variable(name).value = value
     return error, relay.load(path)(array)
 
 

@@ -12,7 +12,7 @@ import relay_frontend as relay
 from relay_frontend.runtime.execution.gpu import Gpu
 from relay_frontend.runtime.execution.gpu_streams import OwnStream
 from schedules.host.cuda_driver import current_gpu
-from tests.schedules.cuda.jobs import variable
+from tests.schedules.cuda.jobs import _variable
 
 import tvm_ffi  # isort: skip  (after the runtime, which keeps it from importing torch)
 
@@ -23,15 +23,15 @@ def _call(name, *args):
 
 @contextlib.contextmanager
 def _machine(**changes):
-    before = {name: variable(name).value for name in changes}
+    before = {name: _variable(name).value for name in changes}
     try:
         for name, value in changes.items():
-            variable(name).value = value
+            _variable(name).value = value
         yield
     finally:
         gc.collect()
         for name, value in before.items():
-            variable(name).value = value
+            _variable(name).value = value
 
 
 @contextlib.contextmanager
@@ -77,7 +77,7 @@ def on_second_gpu(path, array, way):
             results = [model(array), model(array)]
         del model
         gc.collect()
-        return results, variable("devices_used").value, _current_device()
+        return results, _variable("devices_used").value, _current_device()
 
 
 def load_and_call(path, array, device, changes):
@@ -89,7 +89,7 @@ def on_two_streams(path, arrays):
     """Queue all the calls on two streams in turn. Each output is held until the end."""
     model, gpu = relay.load(path), Gpu()
     streams, tensors = [OwnStream(0), OwnStream(0)], list(map(gpu.lend, arrays))
-    waits, outputs = variable("stream_waits").value, []
+    waits, outputs = _variable("stream_waits").value, []
     for turn, tensor in enumerate(tensors):
         with _on(streams[turn % 2]):
             outputs.append(model(tensor))
@@ -98,7 +98,7 @@ def on_two_streams(path, arrays):
     for stream in reversed(streams):
         with _on(stream):
             gpu.synchronize()
-    return list(map(gpu.fetch, outputs)), variable("stream_waits").value - waits
+    return list(map(gpu.fetch, outputs)), _variable("stream_waits").value - waits
 
 
 def from_threads(path, arrays):
@@ -127,11 +127,11 @@ def capture_beside(path, array, other_work):
         with ThreadPoolExecutor(1) as pool:
             pool.submit(work).result()
 
-    before = variable("graph_launches").value
+    before = _variable("graph_launches").value
     with _during_capture(on_another_thread):
         results = [model(array)]
     results += [model(array), model(array)]
-    return results, variable("graph_launches").value - before, statuses
+    return results, _variable("graph_launches").value - before, statuses
 
 
 def in_the_callers_capture(path, array):
@@ -163,12 +163,12 @@ def after_a_fork(path, array):
 def memory_with_passing_streams(path, array, count):
     """The bytes in use after a call on each of `count` streams, and once the model is dropped."""
     gc.collect()
-    before, sizes = variable("memory_in_use").value, []
+    before, sizes = _variable("memory_in_use").value, []
     model = relay.load(path)
     for _ in range(count):
         with current_gpu(0), _on(stream := OwnStream(0)):
             model(array)
         del stream
-        sizes.append(variable("memory_in_use").value - before)
+        sizes.append(_variable("memory_in_use").value - before)
     del model
-    return sizes, variable("memory_in_use").value - before
+    return sizes, _variable("memory_in_use").value - before
