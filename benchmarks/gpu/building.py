@@ -123,7 +123,9 @@ def _write(
     model_file.write(artifact, folder / "unprepared.tvm")
     (folder / "prepare.so").write_bytes(preparation.library)
     weights = zip(preparation.names, preparation.weights)
-    np.savez(folder / "constants.npz", *(array for name, array in weights if name not in state))
+    np.savez_compressed(
+        folder / "constants.npz", *(array for name, array in weights if name not in state)
+    )
     instructions = set(re.findall(rb"\bmma\.sync[\w.]+", artifact.library))  # in its PTX
     notes = {
         "weights": preparation.names,

@@ -1,4 +1,4 @@
-"""The kit's work. Both machines make each case from a seed, so no weight is packed."""
+"""The kit's work. Both machines make each case from a seed, so float32 weights are not packed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from ..work import Work
 from . import small_work
 
 FAMILIES = library.FAMILIES | backward_passes.FAMILIES
+_PERIOD = 3079  # a prime above any layer's width, so that no two of its channels are alike
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,24 @@ def _network(name: str, batch: int) -> Work:
     return seeded(partial(torchvision.models.get_model, name), shape), (torch.randn(shape),)
 
 
+def _compressible_network(name: str, batch: int) -> Work:
+    """Only the compiler can narrow weights, so these are packed: they repeat, to compress well."""
+
+    def create() -> torch.nn.Module:
+        module = torchvision.models.get_model(name)
+        for weight in module.parameters():
+            flat = weight.data.view(-1)
+            flat.copy_(flat[torch.arange(len(flat)) % _PERIOD])
+        return module
+
+    shape = (batch, 3, 224, 224)
+    module = seeded(create, shape)
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d) and layer.running_var is not None:
+            layer.running_var.fill_(layer.running_var.mean())  # it is folded into the weights
+    return module, (torch.randn(shape),)
+
+
 def _detector(name: str) -> Work:
     create = partial(torchvision.models.get_model, name, weights_backbone=None)
     return seeded(create), ([torch.rand(3, 800, 1216)],)
@@ -50,7 +69,8 @@ def _family(name: str) -> Work:
 
 
 def _classifier(name: str, batch: int, precision: str, aim: float | None = None) -> Case:
-    return Case(partial(_network, name, batch), precision, aim, peer_replays=batch == 1)
+    network = _network if precision == "float32" else _compressible_network
+    return Case(partial(network, name, batch), precision, aim, peer_replays=batch == 1)
 
 
 # In the order in which they run, so that a run which is cut short has what matters most.
