@@ -11,7 +11,7 @@ from relay_frontend.executors.library import Library
 from relay_frontend.executors.tensors import as_input
 from relay_frontend.executors.timing import timed
 from relay_frontend.runtime import arrays
-from relay_frontend.runtime.model import Model, require_device, runner_of
+from relay_frontend.runtime.model import Model, placed, runner_of
 
 __all__ = ["GraphModule", "create"]
 
@@ -135,7 +135,7 @@ class GraphModule:
         if func_name != "run":
             raise ValueError(f"cannot time {func_name!r}: only 'run'")
         if device is not None:
-            require_device(self._model, device)
+            placed(self._model, device)
         self.set_input(**inputs)
         positions = range(len(self._names))
         tensors = [self._inputs[i] if i in self._inputs else self._zeros(i) for i in positions]
@@ -168,9 +168,7 @@ class GraphModule:
 
 def create(graph_json_str: str, libmod: Model, device: Any) -> GraphModule:
     """For `graph, lib, params = relay.build(...)`. The model alone has all that is needed."""
-    module = GraphModule(libmod)
-    require_device(libmod, device)
-    return module
+    return GraphModule(placed(libmod, device) if isinstance(libmod, Model) else libmod)
 
 
 def _copied(array: np.ndarray, out: Any, what: str) -> tvm.runtime.Tensor:

@@ -12,7 +12,7 @@ from relay_frontend.executors.arguments import target_of
 from relay_frontend.executors.tensors import as_input, bound_inputs, result_of
 from relay_frontend.executors.timing import timed
 from relay_frontend.runtime import arrays
-from relay_frontend.runtime.model import Model, require_device, runner_of
+from relay_frontend.runtime.model import Model, placed, runner_of
 from schedules.targets import TargetLike
 
 __all__ = ["VirtualMachine", "compile"]
@@ -38,8 +38,8 @@ class VirtualMachine:
         """The model plans its own memory, so `memory_cfg` changes nothing."""
         if not isinstance(exe, Model):
             raise TypeError(f"VirtualMachine takes what relay.vm.compile returns, not {exe!r:.80}")
-        require_device(exe, device[0] if isinstance(device, list | tuple) and device else device)
-        self._model = exe
+        first = device[0] if isinstance(device, list | tuple) and device else device
+        self._model = placed(exe, first)
         self._names = [info.name for info in exe.inputs]
         self._inputs: dict[int, np.ndarray] = {}
         self._outputs: list[np.ndarray] | None = None
@@ -120,7 +120,7 @@ class VirtualMachine:
         **kwargs: Any,
     ) -> BenchmarkResult:
         """As `GraphModule.benchmark`, on these inputs or else on those that were set."""
-        require_device(self._model, device)
+        placed(self._model, device)
         if args or kwargs:
             self.set_input(func_name, *args, **kwargs)
 

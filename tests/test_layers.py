@@ -46,7 +46,7 @@ LAYERS = {
         "cli",
     ],
     "relay_frontend/pytorch": [
-        "internals dtypes",
+        "internals dtypes devices",
         "nodes seeding",
         "own",
         "capture",

@@ -11,7 +11,7 @@ from relay_frontend.executors.arguments import module_of
 from relay_frontend.executors.tensors import bound_inputs, result_of
 from relay_frontend.expr.analysis import free_vars
 from relay_frontend.expr.function import Function
-from relay_frontend.runtime.model import Model, require_device, runner_of
+from relay_frontend.runtime.model import Model, placed, runner_of
 
 Build = Callable[[tvm.IRModule, Mapping[str, Any]], Model]
 
@@ -53,7 +53,7 @@ class Evaluator:
     def _compiled(self, mod: tvm.IRModule, params: Mapping[str, Any]) -> Callable[..., Any]:
         model = self._build(mod, params)
         if self.device is not None:
-            require_device(model, self.device)
+            model = placed(model, self.device)
         return functools.partial(_call, model)
 
 

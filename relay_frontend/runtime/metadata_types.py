@@ -30,6 +30,7 @@ class Metadata:
     precision: PrecisionRecord | None = None
     reads_unaligned: bool = False
     name: str = "default"
+    uses_slots: bool = False
 
     def __post_init__(self) -> None:
         for tree, tensors in (
