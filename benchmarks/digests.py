@@ -17,8 +17,8 @@ import tvm_ffi
 from torch import nn
 
 from relay_frontend.build_module import lower
+from relay_frontend.emit.call_plan import CallPlan
 from relay_frontend.emit.ir_dump import IrDump
-from relay_frontend.emit.write_relax import Function
 from relay_frontend.pytorch.api import import_model
 from relay_frontend.pytorch.seeding import fixed_seed
 from schedules.backends import backend_of
@@ -89,7 +89,7 @@ def digests_of(name: str, targets: list[str]) -> Iterator[tuple[str, dict[str, s
         yield target, prepare | _parts(lowered.main, options.target)
 
 
-def _parts(function: Function, target: tvm.target.Target) -> dict[str, str]:
+def _parts(function: CallPlan, target: tvm.target.Target) -> dict[str, str]:
     """The function's calls, each kernel after our passes, and what a tuning record knows it by."""
     passes = tvm.transform.Sequential(backend_of(target).lowering_passes())
     kernels = {

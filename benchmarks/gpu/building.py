@@ -129,7 +129,6 @@ def _write(
     instructions = set(re.findall(rb"\bmma\.sync[\w.]+", artifact.library))  # in its PTX
     notes = {
         "weights": preparation.names,
-        "faults": preparation.faults,
         "rules": sorted(rules_of(lowered)),
         "instructions": sorted(name.decode() for name in instructions),
         "workloads": {symbol: call.workload.key for symbol, call in lowered.main.calls},

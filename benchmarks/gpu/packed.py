@@ -11,7 +11,7 @@ import torch
 
 from relay_frontend.runtime import model_file
 from relay_frontend.runtime.artifact import Preparation
-from relay_frontend.runtime.execution.library import prepared_weights
+from relay_frontend.runtime.execution.native import prepared_weights
 from relay_frontend.runtime.model import Model
 
 from .cases import CASES
@@ -39,5 +39,5 @@ def model_in(folder: Path, module: torch.nn.Module) -> Model:
     weights = tuple(notes["weights"])
     given = tuple(state[name].numpy() if name in state else next(constants) for name in weights)
     library = (folder / "prepare.so").read_bytes()
-    prepared = prepared_weights(Preparation(library, given, weights, tuple(notes["faults"])))
+    prepared = prepared_weights(Preparation(library, given, weights))
     return Model(dataclasses.replace(model_file.read(folder / "unprepared.tvm"), weights=prepared))

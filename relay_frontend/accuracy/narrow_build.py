@@ -19,7 +19,7 @@ from relay_frontend.runtime.precision_table import LayerPrecision, PrecisionReco
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.transform.pipeline import run_phases
 from schedules.host.cpu_features import grants_amx
-from schedules.host.machine import require_supported
+from schedules.host.machine import is_supported
 from schedules.planning.narrowing import Narrowing
 from schedules.planning.options import BuildOptions
 from schedules.planning.precision_request import MAX_ERRORS, narrowest
@@ -121,11 +121,7 @@ class NarrowBuild:
 
     def _runs_here(self) -> bool:
         machine = machine_of(self._options.target)
-        try:
-            require_supported(machine)
-        except ValueError:
-            return False
-        return "amx-tile" not in machine.features or grants_amx()
+        return is_supported(machine) and ("amx-tile" not in machine.features or grants_amx())
 
     def _built(self, graph: Graph) -> Artifact:
         dump = copy.copy(self._dump)  # so that each trial's files replace those of the last

@@ -13,7 +13,8 @@ _SOURCE = "/* A kernel of topi-ext. */\n"
 # As TVM prints a module, or as a `Graph` prints itself.
 _IR = destinations.Kind.beginning(
     "a dump of IR",
-    rb"# from |from __future__ import annotations\n+# from |@I\.|\w* ?%0\b|/\* A kernel",
+    rb"# from |from __future__ import annotations\n+# from |@I\.|\w* ?%0\b|/\* A kernel"
+    rb"|# The calls of |; The program of ",
 )
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import tvm
 from tvm.target import Target
 
+from relay_frontend.emit.call_plan import CallPlan, plan_calls
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.kernel_costs import kernel_info
-from relay_frontend.emit.library import library_of, probes_for, sources_of
-from relay_frontend.emit.write_relax import Function, write_relax
+from relay_frontend.emit.library import cpu_library, gpu_library, preparing_library, sources_of
+from relay_frontend.emit.write_relax import write_relax
 from relay_frontend.graph.ir import Graph, Value
 from relay_frontend.runtime.artifact import Artifact, Preparation
-from relay_frontend.runtime.execution.library import prepared_weights
+from relay_frontend.runtime.execution.native import prepared_weights
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.transform.pipeline import run_phases
 from schedules.planning.options import BuildOptions
@@ -29,9 +30,10 @@ class Lowered:
 
     signature: Signature
     weights: Mapping[Value, np.ndarray]  # what `prepare` takes
-    prepare: Function
-    main: Function
+    prepare: CallPlan
+    main: CallPlan
     do_weights_change: bool
+    uses_amx: bool
 
     @classmethod
     def of(
@@ -39,10 +41,11 @@ class Lowered:
     ) -> "Lowered":
         """`graph` has been through the phase "precision"."""
         graph = run_phases(graph, options, first="fuse", after_each=dump)
-        prepare, main = write_relax(graph, options.target)
-        dump("calls", tvm.IRModule({"prepare": prepare.function, "main": main.function}))
+        prepare, main = plan_calls(graph, options.target)
+        dump("calls", f"{prepare}\n{main}")
         dump("kernels", tvm.IRModule(main.kernels))
-        return cls(signature, graph.weights, prepare, main, graph.do_weights_change)
+        uses_amx = any("amx" in row.arithmetic.lower() for row in graph.arithmetics)
+        return cls(signature, graph.weights, prepare, main, graph.do_weights_change, uses_amx)
 
 
 def write_artifact(
@@ -64,21 +67,23 @@ def write_unprepared(
         library=b"",
         weights=(),
         signature=lowered.signature,
-        machine=machine_of(target),
+        machine=replace(machine_of(target), uses_amx=lowered.uses_amx),
         kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
         faults=tuple(main.faults),
-        reads_unaligned=target.kind.name == "llvm",
+        has_runtime=target.kind.name == "llvm",
         uses_slots=target.kind.name == "cuda",
     )
     dump.kernels(sources_of(main, target))
-    probes = [probes_for(target)]
-    library = library_of(main, target, probes, "compiling", dump, artifact.replays)
+    if artifact.has_runtime:
+        described = artifact.signature, artifact.kernels, artifact.machine
+        library = cpu_library(main, target, *described, dump)
+    else:
+        library = gpu_library(write_relax(main), main.kernels, target, dump, artifact.replays)
     preparing = options.preparing if lowered.do_weights_change else _unoptimised(options.preparing)
     preparation = Preparation(
-        library=library_of(prepare, preparing, (), "packing weights", IrDump(None)),
+        library=preparing_library(prepare, preparing),
         weights=tuple(lowered.weights.values()),
         names=tuple(value.name for value in lowered.weights),
-        faults=tuple(prepare.faults),
     )
     return replace(artifact, library=library), preparation
 

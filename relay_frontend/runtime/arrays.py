@@ -1,20 +1,27 @@
 """Arrays as kernels need them: contiguous, in native byte order, and aligned."""
 
+from __future__ import annotations
+
 import ctypes
+import functools
 import math
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import lazy_loader
 import numpy as np
 import numpy.typing as npt
-import tvm_ffi
+
+if TYPE_CHECKING:
+    import tvm_ffi
+else:  # a CPU's model needs none of TVM
+    tvm_ffi = lazy_loader.load("tvm_ffi")
 
 ALIGNMENT = 64  # bytes: TVM's kernels count on it
 DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("bfloat16", "float16", "float32", "float64"),
 )
-_BFLOAT16_IN_TVM = tvm_ffi.dtype("bfloat16")
 _NUMPY_TYPES = np.ndarray, np.generic
 
 
@@ -34,6 +41,16 @@ def _is_bfloat16(array: np.ndarray) -> bool:
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_plain_torch(value: Any) -> bool:
+    """Whether it is a torch tensor on the CPU, of a dtype that a model may take."""
+    return is_torch(value) and value.is_cpu and value.dtype in _torch_dtypes()
+
+
+@functools.cache
+def _torch_dtypes() -> frozenset[Any]:
+    return frozenset(getattr(sys.modules["torch"], name) for name in DTYPES)
 
 
 def device_of(tensor: Any) -> str:
@@ -74,7 +91,7 @@ def to_torch(array: Any) -> Any:
 
 def from_tvm(tensor: tvm_ffi.Tensor) -> np.ndarray:
     """A NumPy array in the same memory."""
-    if tensor.dtype == _BFLOAT16_IN_TVM:
+    if tensor.dtype == "bfloat16":
         return np.from_dlpack(viewed(tensor, "int16")).view(numpy_type("bfloat16"))
     return np.from_dlpack(tensor)
 
@@ -108,16 +125,12 @@ def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     return np.ndarray(shape, dtype, spare, -_address(spare) % ALIGNMENT, strides)
 
 
-def for_kernels(array: np.ndarray, reads_unaligned: bool = False) -> np.ndarray:
+def for_kernels(array: np.ndarray) -> np.ndarray:
     """`array` itself if a kernel can read it, else a copy that it can."""
     # Kernels never write to their inputs, but NumPy will not lend a read-only array.
     flags = array.flags
     usable = flags.c_contiguous and flags.writeable and array.dtype.isnative
-    if (
-        usable
-        and array.size
-        and _address(array) % (array.itemsize if reads_unaligned else ALIGNMENT) == 0
-    ):
+    if usable and array.size and _address(array) % ALIGNMENT == 0:
         return array
     copy = empty(array.shape, array.dtype.newbyteorder("="))
     copy[...] = array

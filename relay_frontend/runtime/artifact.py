@@ -1,13 +1,15 @@
 """Everything that the compiler hands to the runtime, and that a saved file holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from relay_frontend.runtime.precision_table import PrecisionRecord
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.vision.preprocessing import Preprocessing
-from schedules.host.machine import Machine
+from schedules.host.machine import Machine, is_supported
+
+_OF_THE_MODEL = ("signature", "preprocessing", "labels", "random_weights", "name")
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,7 @@ class KernelInfo:
 class Artifact:
     """A compiled model as plain data.
 
-    `library` is a shared object holding a Relax executable. Its
-    `main(*inputs, weights, reserve, allocate, note_sizes)` gets memory from `slots`, and tells
-    of each size that data decides. It returns a flat tuple: the outputs, then an int64
-    `[position, value]` for each message in `faults`. A position that is not negative means that a
-    kernel met a bad value there. If it `uses_slots`, it also takes `read_sizes`.
+    docs/file-formats.md describes the `library`: version 2's if it `has_runtime`, else version 1's.
     """
 
     library: bytes = field(repr=False)
@@ -42,9 +40,21 @@ class Artifact:
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
     precision: PrecisionRecord | None = None  # None: a plain float32 build
-    reads_unaligned: bool = False  # whether an input need only be aligned to its elements
+    has_runtime: bool = False  # whether our C runtime is linked in; else it runs on TVM's
     name: str = "default"  # Relay's `mod_name`
     uses_slots: bool = False  # whether a GPU's `main` gets memory from the host, as a CPU's does
+    others: tuple["Artifact", ...] = ()  # the same model for lesser CPUs, the best first
+
+    @property
+    def variants(self) -> tuple["Artifact", ...]:
+        """One for each target, the best first. What describes the model itself is this one's."""
+        shared = {name: getattr(self, name) for name in _OF_THE_MODEL}
+        return tuple(replace(variant, **shared, others=()) for variant in (self, *self.others))
+
+    def for_this_machine(self) -> "Artifact":
+        """The best variant that can run here. If none can, the least, whose error says the most."""
+        *better, least = self.variants
+        return next((variant for variant in better if is_supported(variant.machine)), least)
 
     @property
     def replays(self) -> bool:
@@ -56,10 +66,9 @@ class Artifact:
 class Preparation:
     """What makes an artifact's weights from the model's own, by folding and packing them.
 
-    `library` has a `prepare`, which is called as `main` is, but with no inputs and no host.
+    `library` is a CPU model's, with no inputs. Its outputs are the prepared weights.
     """
 
     library: bytes = field(repr=False)
     weights: tuple[np.ndarray, ...] = field(repr=False)  # what `prepare` takes
     names: tuple[str, ...]  # of those in the model; a constant of the graph's own has ""
-    faults: tuple[str, ...]

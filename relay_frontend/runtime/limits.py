@@ -26,14 +26,17 @@ class SizeLimit:
             raise ValueError(refusal)
 
 
+def described(kernel: KernelInfo) -> str:
+    return kernel.operator + (f" (in {kernel.layer})" if kernel.layer else "")
+
+
 def _refusal(kernels: Sequence[KernelInfo], *named: tuple[str, int]) -> str | None:
     sizes = dict(named)
     for kernel in (k for k in kernels if names_in(k.bytes) <= sizes.keys()):
         with contextlib.suppress(ZeroDivisionError):
             if (total := evaluate(kernel.bytes, sizes)) > MOST_BYTES:
-                where = f" (in {kernel.layer})" if kernel.layer else ""
                 return (
-                    f"the tensors of {kernel.operator}{where} would take {total:,} bytes, "
+                    f"the tensors of {described(kernel)} would take {total:,} bytes, "
                     f"and may take at most {MOST_BYTES:,}"
                 )
     return None

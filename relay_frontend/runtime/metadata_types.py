@@ -19,6 +19,8 @@ class StoredWeight:
 
 @dataclass(frozen=True)
 class Metadata:
+    format_version: int
+    tvm_version: str
     machine: Machine
     signature: Signature
     weights: tuple[StoredWeight, ...]
@@ -28,9 +30,9 @@ class Metadata:
     labels: tuple[str, ...] | None
     random_weights: bool = False
     precision: PrecisionRecord | None = None
-    reads_unaligned: bool = False
     name: str = "default"
     uses_slots: bool = False
+    targets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for tree, tensors in (

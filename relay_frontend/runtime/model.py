@@ -1,8 +1,10 @@
 """A compiled model, called as the PyTorch module was."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from relay_frontend.runtime import arrays, model_file, structure
 from relay_frontend.runtime.artifact import Artifact
@@ -18,9 +20,13 @@ class Model:
     Its code is loaded on the first call, so a model built for another machine can still be saved.
     """
 
-    def __init__(self, artifact: Artifact, threads: int | None = None, device: Any = None) -> None:
-        self._runner = Runner(artifact, threads, device)
+    def __init__(
+        self, artifact: Artifact, threads: int | None = None, device: Any = None, streams: int = 1
+    ) -> None:
+        self._runner = Runner(artifact, threads, device, streams)
         self._signature = artifact.signature
+        self._flat_count = structure.flat_count(self._signature.input_structure)
+        self._gives_one = self._signature.output_structure["kind"] == "tensor"
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -35,14 +41,20 @@ class Model:
     @property
     def precision(self) -> PrecisionTable:
         """Each layer's arithmetic, and the outputs' measured `error`."""
-        return PrecisionTable(self._runner.artifact.precision or PrecisionRecord())
+        return PrecisionTable(self._runner.variant.precision or PrecisionRecord())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the model. The outputs are torch tensors if any input is one, else NumPy arrays."""
-        tensors = structure.bind(self._signature.input_structure, args, kwargs)
+        tensors: Sequence[Any] = args
+        if kwargs or len(args) != self._flat_count:
+            tensors = structure.bind(self._signature.input_structure, args, kwargs)
         outputs = self._runner.run(tensors)
-        if any(map(arrays.is_torch, tensors)):
-            outputs = list(map(arrays.to_torch, outputs))
+        for tensor in tensors:
+            if type(tensor) is not np.ndarray and arrays.is_torch(tensor):
+                outputs = list(map(arrays.to_torch, outputs))
+                break
+        if self._gives_one:
+            return outputs[0]
         return structure.rebuild(self._signature.output_structure, iter(outputs))
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
@@ -68,7 +80,9 @@ class Model:
         return f"<Model {inputs} -> {outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._runner.artifact, self._runner.threads, self._runner.device)
+        runner = self._runner
+        contents = model_file.to_bytes(runner.artifact)
+        return _unpickled, (contents, runner.threads, runner.device, runner.streams)
 
     def _on_device(self, device: Any) -> "Model":
         runner = self._runner.on(device)
@@ -77,6 +91,10 @@ class Model:
         moved = object.__new__(Model)  # a copy would go through `__reduce__`, and share nothing
         moved.__dict__ |= vars(self) | {"_runner": runner}
         return moved
+
+
+def _unpickled(contents: bytes, threads: int | None, device: Any, streams: int) -> Model:
+    return Model(model_file.from_bytes(contents), threads, device, streams)
 
 
 def placed(model: Model, device: Any) -> Model:
@@ -89,11 +107,20 @@ def runner_of(model: Model) -> Runner:
     return model._runner
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None, *, device: Any = None) -> Model:
+def load(
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    streams: int = 1,
+    mmap: bool = False,
+    *,
+    device: Any = None,
+) -> Model:
     """The model saved at `path`. It is native code: load only what you would run as a program.
 
+    On a CPU, as many calls as `streams` run side by side, and they share out the `threads`.
+    With `mmap`, processes share the weights, and the file may be replaced only by renaming.
     `device`, such as "cuda:1", is the one GPU that it runs on; with none it follows its inputs.
     """
-    model = Model(model_file.read(path), threads, device)
+    model = Model(model_file.read(path, mapped=mmap), threads, device, streams)
     runner_of(model).load_code()
     return model

@@ -4,15 +4,14 @@ import functools
 import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.artifact import KernelInfo
-from relay_frontend.runtime.execution.executor import Executor
 from relay_frontend.runtime.expression import evaluate
 
 _RUNS = 9  # of which each kernel's median is taken
@@ -77,16 +76,26 @@ class Profile:
         )
 
 
-def measure(
-    executor: Executor,
-    kernels: Sequence[KernelInfo],
-    inputs: Sequence[Any],
-    sizes: Mapping[str, int],
-) -> Profile:
+class Timer(Protocol):
+    """A model on its device, with the inputs of one call."""
+
+    device: str
+    parallelism: int
+
+    def kernel_seconds(self) -> list[float]:
+        """Of each kernel in one more call."""
+
+    def probe(self, symbol: str, *buffers: np.ndarray) -> Callable[[], None]:
+        """What runs the library's kernel `symbol` to its end."""
+
+
+def measure(timer: Timer, kernels: Sequence[KernelInfo], sizes: Mapping[str, int]) -> Profile:
     """Profile one call, whose symbols have the values `sizes`."""
-    runs = [_kernel_seconds(executor, kernels, inputs) for _ in range(_RUNS)]
-    peak = _fma_peak(executor)
-    bandwidth = functools.cache(functools.partial(_bandwidth, executor))
+    runs = [timer.kernel_seconds() for _ in range(_RUNS)]
+    if len(runs[0]) != len(kernels):
+        raise RuntimeError(f"the model lists {len(kernels)} kernels, but ran {len(runs[0])}")
+    peak = _fma_peak(timer)
+    bandwidth = functools.cache(functools.partial(_bandwidth, timer))
     low, high = _FOOTPRINT_EXPONENTS
     rows = []
     for kernel, samples in zip(kernels, zip(*runs)):
@@ -98,46 +107,28 @@ def measure(
         rows.append(
             KernelTime(kernel.layer, kernel.operator, seconds, flops, moved, limit, least / seconds)
         )
-    return Profile(tuple(rows), str(executor.device), peak)
+    return Profile(tuple(rows), timer.device, peak)
 
 
-def _kernel_seconds(
-    executor: Executor, kernels: Sequence[KernelInfo], inputs: Sequence[Any]
-) -> list[float]:
-    symbols = {kernel.symbol for kernel in kernels}
-    moments: list[float] = []
-
-    def observe(_function: object, symbol: str, *_: object) -> None:
-        if symbol in symbols:
-            executor.device.synchronize()
-            moments.append(time.perf_counter())
-
-    executor.run_observed(inputs, observe)
-    if len(moments) != 2 * len(kernels):
-        raise RuntimeError(f"the model lists {len(kernels)} kernels, but ran {len(moments) // 2}")
-    return [end - start for start, end in zip(moments[::2], moments[1::2])]
-
-
-def _fma_peak(executor: Executor) -> float:
-    out = arrays.empty((_FMA_ROWS_PER_THREAD * executor.device.parallelism, _FMA_ROW), np.float32)
+def _fma_peak(timer: Timer) -> float:
+    out = arrays.empty((_FMA_ROWS_PER_THREAD * timer.parallelism, _FMA_ROW), np.float32)
     out.fill(0)
-    return len(out) * _FMA_FLOPS_PER_ROW / _best_seconds(executor, "probe_fma", out)
+    return len(out) * _FMA_FLOPS_PER_ROW / _best_seconds(timer, "probe_fma", out)
 
 
-def _bandwidth(executor: Executor, footprint: int) -> float:
+def _bandwidth(timer: Timer, footprint: int) -> float:
     """Bytes a second, for work that touches `footprint` bytes and so fits the same cache."""
     buffers = arrays.empty((2, footprint // _COPY_BYTES_PER_ROW, _COPY_ROW), np.float32)
     buffers.fill(1)
-    return footprint / _best_seconds(executor, "probe_copy", *buffers)
+    return footprint / _best_seconds(timer, "probe_copy", *buffers)
 
 
-def _best_seconds(executor: Executor, symbol: str, *buffers: np.ndarray) -> float:
-    call = executor.bound_kernel(symbol, *buffers)
+def _best_seconds(timer: Timer, symbol: str, *buffers: np.ndarray) -> float:
+    call = timer.probe(symbol, *buffers)
 
     def seconds() -> float:
         start = time.perf_counter()
         call()
-        executor.device.synchronize()
         return time.perf_counter() - start
 
     return min(seconds() for _ in range(2 * _RUNS))

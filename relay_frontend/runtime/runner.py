@@ -4,26 +4,23 @@ import copy
 import dataclasses
 import functools
 import re
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.artifact import Artifact
-from relay_frontend.runtime.execution.cpu import Cpu
-from relay_frontend.runtime.execution.executor import CpuExecutor, Executor
-from relay_frontend.runtime.execution.gpu import Gpu
-from relay_frontend.runtime.execution.gpu_executor import GpuExecutor
-from relay_frontend.runtime.execution.pooled_executor import PooledExecutor
+from relay_frontend.runtime.execution.native import NativeExecutor
 from relay_frontend.runtime.limits import SizeLimit
 from relay_frontend.runtime.profile import Profile, measure
 from relay_frontend.runtime.signature import Signature
-from schedules.host import cuda_driver
-from schedules.host import threads as kernel_threads
-from schedules.host.loading import load_tvm_runtime
+from schedules.host import cores, cuda_driver
 from schedules.host.machine import require_supported
+
+if TYPE_CHECKING:  # a CPU's model needs none of TVM
+    from relay_frontend.runtime.execution.executor import Executor
+    from relay_frontend.runtime.execution.on_tvm import Executors
 
 T = TypeVar("T")
 Sizes = dict[str, int]  # the value of each symbolic size
@@ -38,19 +35,27 @@ class Runner:
     With no `device`, a GPU's model runs where its inputs are, and for the host's on GPU 0.
     """
 
-    def __init__(self, artifact: Artifact, threads: int | None = None, device: Any = None) -> None:
-        load_tvm_runtime()
+    def __init__(
+        self, artifact: Artifact, threads: int | None = None, device: Any = None, streams: int = 1
+    ) -> None:
         weights = tuple(map(arrays.for_kernels, artifact.weights))
         self.artifact = dataclasses.replace(artifact, weights=weights)
-        self.threads = None if threads is None else kernel_threads.checked_count(threads)
-        self._limit = SizeLimit(artifact.kernels)
+        self.variant = self.artifact.for_this_machine()
+        self.threads = None if threads is None else cores.checked_count(threads)
+        self.streams = cores.checked_count(streams, "streams")
+        self._limit = SizeLimit(self.variant.kernels)
         self._check = functools.lru_cache(_REMEMBERED_SHAPES)(
             functools.partial(_check, artifact.signature, self._limit)
         )
         self._is_gpu = artifact.machine.kind == "cuda"
         self.device = None if device is None else self._named(device)
-        self._executors: dict[str, Executor] = {}  # by device
-        self._loading = threading.Lock()
+        self._input_count = len(artifact.signature.inputs)
+        self._native: list[NativeExecutor] = []  # once loaded; copies of this runner share it
+        self._on_tvm: Executors | None = None
+        if not artifact.has_runtime:
+            from relay_frontend.runtime.execution import on_tvm
+
+            self._on_tvm = on_tvm.Executors(self.artifact, self.threads)
 
     def on(self, device: Any) -> "Runner":
         """One that runs only on `device`, and shares the code and weights that are loaded."""
@@ -64,26 +69,75 @@ class Runner:
             require_supported(self.artifact.machine, gpu=None)
             if cuda_driver.gpu_count() > 1:  # then only a call can tell which is meant
                 return
-        self._executor(self._home(()))
+        if self._on_tvm is None:
+            self._native_executor()
+        else:
+            self._on_tvm.on(self._home(()))
 
     def run(self, tensors: Sequence[Any]) -> list[Any]:
         """One array for each output of the signature."""
-        return self._run(tensors)[0]
+        if self._on_tvm is not None:
+            return self._run_on_tvm(self._on_tvm, tensors)[0]
+        given = self._as_arrays(tensors)
+        return (self._native[0] if self._native else self._native_executor()).run(given, self.check)
 
     def profile(self, tensors: Sequence[Any]) -> Profile:
-        _, sizes = self._run(tensors)
-        return self.on_executor(
-            lambda executor: measure(executor, self.artifact.kernels, tensors, sizes), tensors
-        )
+        kernels = self.variant.kernels
+        if self._on_tvm is not None:
+            from relay_frontend.runtime.execution.on_tvm import TvmTimer
+
+            _, sizes = self._run_on_tvm(self._on_tvm, tensors)
+            return self.on_executor(
+                lambda executor: measure(TvmTimer(executor, kernels, tensors), kernels, sizes),
+                tensors,
+            )
+        sizes = self.check(tensors)
+        with self._native_executor().timing(self._as_arrays(tensors), self.check) as timer:
+            timer.kernel_seconds()
+            found = {name: timer.size_of(name) for name in self.artifact.signature.found_sizes}
+            return measure(timer, kernels, sizes | found)
+
+    def use_weights(self, prepared: Sequence[np.ndarray]) -> None:
+        """In place of the artifact's. No call may be running."""
+        if self._on_tvm is None:
+            self._native_executor().use_weights(prepared)
+        else:
+            self.on_executor(lambda executor: executor.use_weights(prepared))
 
     def check(self, tensors: Sequence[Any]) -> Sizes:
         """Raise unless `tensors` fit the signature."""
         return self._placed(tensors)[1]
 
-    def on_executor(self, job: Callable[[Executor], T], tensors: Sequence[Any] = ()) -> T:
-        """Run `job` where the device wants it run, with the code loaded."""
-        executor = self._executor(self._home(tensors))
-        return executor.device.run(lambda: job(executor), tensors)
+    def on_executor(self, job: "Callable[[Executor], T]", tensors: Sequence[Any] = ()) -> T:
+        """For a model on TVM's runtime: run `job` where the device wants it run."""
+        assert self._on_tvm is not None
+        return self._on_tvm.run_job(self._home(tensors), job, tensors)
+
+    def _as_arrays(self, tensors: Sequence[Any]) -> Sequence[np.ndarray]:
+        """The runtime checks their shapes itself."""
+        if len(tensors) != self._input_count:
+            self.check(tensors)
+        for tensor in tensors:
+            if type(tensor) is not np.ndarray:
+                break
+        else:
+            return tensors
+        if not all(map(arrays.is_plain_torch, tensors)):
+            self.check(tensors)
+        return list(map(arrays.to_numpy, tensors))
+
+    def _native_executor(self) -> NativeExecutor:
+        """With no lock, which a fork could leave held."""
+        if not self._native:
+            variant = self.variant
+            require_supported(variant.machine)
+            executor = NativeExecutor(
+                variant.library, variant.signature, self.threads, self.streams
+            )
+            executor.use_weights(variant.weights)
+            self._native.append(executor)
+            del self._native[1:]
+        return self._native[0]
 
     def _named(self, device: Any) -> str:
         """`device` is text, or a device of PyTorch's or TVM's."""
@@ -121,37 +175,12 @@ class Runner:
                 )
         return home, self._check(*[(tuple(tensor.shape), tensor.dtype) for tensor in tensors])
 
-    def _executor(self, home: str) -> Executor:
-        if home not in self._executors:
-            if self._is_gpu:
-                self._load_on_gpu(home)
-            else:
-                self._load_on_cpu()
-        return self._executors[home]
-
-    def _load_on_cpu(self) -> None:
-        """With no lock, which a fork could leave held."""
-        require_supported(self.artifact.machine)
-        cpu = Cpu(self.threads, self.artifact.reads_unaligned)
-        cpu.run(
-            lambda: (
-                self._executors.get("cpu")
-                or self._executors.setdefault("cpu", CpuExecutor(self.artifact, cpu))
-            )
-        )
-
-    def _load_on_gpu(self, home: str) -> None:
-        gpu = Gpu(int(home.removeprefix("cuda:")))
-        require_supported(self.artifact.machine, gpu.index)
-        kind = GpuExecutor if self.artifact.uses_slots else PooledExecutor
-        with self._loading:
-            if home not in self._executors:
-                self._executors[home] = gpu.run(lambda: kind(self.artifact, gpu))
-
-    def _run(self, tensors: Sequence[Any]) -> tuple[list[Any], Sizes]:
+    def _run_on_tvm(
+        self, executors: "Executors", tensors: Sequence[Any]
+    ) -> tuple[list[Any], Sizes]:
         home, sizes = self._placed(tensors)
         signature = self.artifact.signature
-        executor = self._executor(home)
+        executor = executors.on(home)
         if not signature.found_sizes:
             return executor.run(tensors), sizes
         sizes = dict(sizes)  # `_check` remembers its own

@@ -29,7 +29,7 @@ class TensorInfo:
             )
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}{_shape_text(self.shape)}"
+        return f"{self.name}: {self.dtype}{shape_text(self.shape)}"
 
     def check(self, shape: Sequence[int], dtype: str) -> None:
         """Raise unless an input has this dtype and these static sizes."""
@@ -39,8 +39,8 @@ class TensorInfo:
             isinstance(dim, int) and dim != size for dim, size in zip(self.shape, shape)
         ):
             raise ValueError(
-                f"input {self.name!r} must have shape {_shape_text(self.shape)}, "
-                f"got {_shape_text(shape)}"
+                f"input {self.name!r} must have shape {shape_text(self.shape)}, "
+                f"got {shape_text(shape)}"
             )
 
 
@@ -193,5 +193,5 @@ def _range_text(low: int, high: int | None) -> str:
     return f"at least {low}" if high is None else f"from {low} to {high}"
 
 
-def _shape_text(shape: Sequence[int | str]) -> str:
+def shape_text(shape: Sequence[int | str]) -> str:
     return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"

@@ -79,6 +79,13 @@ def bind(call: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any
     return leaves
 
 
+def flat_count(call: Tree) -> int | None:
+    """How many tensors `call` takes, if it takes nothing else and they may all go by position."""
+    names = call["keys"]
+    is_flat = all(item["kind"] == "tensor" for item in call["items"])
+    return len(names) if is_flat and call["positional"][: len(names)] == names else None
+
+
 def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
     """The value that `tree` describes, with its tensors taken from `leaves`."""
     kind = tree["kind"]

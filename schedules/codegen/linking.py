@@ -18,13 +18,23 @@ from tvm.target import Target
 from schedules.codegen.lowering import generate
 from schedules.cuda import nvcc
 from schedules.cuda.embedding import with_binaries
-from schedules.host import threads
-from schedules.targets import architecture_of, host_of
+from schedules.host import cores
+from schedules.host.native import building
+from schedules.llvm.passes.workspaces import NEVER_THROWS
+from schedules.targets import architecture_of, baseline_of, host_of
 
 _FUNCTIONS_A_MODULE = 4  # starting LLVM costs about as much as a small kernel
 # With "now", a symbol that the runtime lacks fails the load, and not the process in mid-call.
 # An exception finds its handler in a kernel by the frames' header.
 _LINKER_FLAGS = ("-shared", "-s", "--eh-frame-hdr", "-z", "noexecstack", "-z", "now")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The way into a library: some LLVM IR, and the parts of the C runtime that use it."""
+
+    llvm: str
+    parts: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -35,9 +45,63 @@ class ObjectFile:
     devices: Sequence[tvm.runtime.Module]  # the device code that it launches
 
     @classmethod
-    def of(cls, functions: Mapping[str, tirx.PrimFunc], target: Target) -> "ObjectFile":
-        module = generate(functions, target)
+    def of(
+        cls, functions: Mapping[str, tirx.PrimFunc], target: Target, on_runtime: bool = False
+    ) -> "ObjectFile":
+        """`on_runtime`: whether it is for `link_with_runtime`."""
+        marked = {name: f.with_attr(NEVER_THROWS, on_runtime) for name, f in functions.items()}
+        module = generate(marked, target)
         return cls(_object_code(module), tuple(module.imports))
+
+    @classmethod
+    def of_llvm(cls, text: str, target: Target) -> "ObjectFile":
+        """For the oldest CPU of the target's architecture, since it runs before any is checked."""
+        baseline = baseline_of(target)
+        options = "".join(f"\\{byte:02X}" for byte in str(baseline).encode())
+        head = f'target triple = "{baseline.attrs["mtriple"]}"\n!llvm.module.flags = !{{!0}}\n'
+        with tempfile.NamedTemporaryFile("w", suffix=".ll") as file:
+            file.write(f'{head}!0 = !{{i32 2, !"tvm_target", !"{options}"}}\n{text}\n')
+            file.flush()
+            return cls(_object_code(tvm.runtime.load_module(file.name)), ())
+
+
+def standing_pool(threads: int) -> Entry:
+    """For a library whose kernels are called directly, and not through a context."""
+    return Entry(f"@topi_standing_threads = hidden constant i64 {threads}", ())
+
+
+def model_program(text: str) -> Entry:
+    return Entry(text, building.MODEL)
+
+
+def link_with_runtime(
+    functions: Mapping[str, tirx.PrimFunc],
+    target: Target,
+    entry: Entry,
+    on_progress: Callable[[int], None] = lambda _: None,
+    ready: Sequence[ObjectFile] = (),
+) -> bytes:
+    """A shared library for a CPU that needs only the C library."""
+    linker = _linker(target)
+    batches = _batches(list(functions), target)
+
+    def compile_batch(batch: Sequence[str]) -> ObjectFile:
+        return ObjectFile.of({name: functions[name] for name in batch}, target, on_runtime=True)
+
+    with ThreadPoolExecutor(cores.compiling_count()) as pool:
+        files = [pool.submit(ObjectFile.of_llvm, entry.llvm, target)]
+        files += [pool.submit(compile_batch, batch) for batch in batches]
+        try:
+            for file, done in zip(files[1:], itertools.accumulate(map(len, batches))):
+                file.result()
+                on_progress(done)
+            codes = [compiled.code for compiled in (*ready, *(file.result() for file in files))]
+        finally:
+            pool.shutdown(cancel_futures=True)
+    parts = [*building.MACHINE, *building.KERNELS, *entry.parts]
+    runtime = building.link_inputs(architecture_of(target), parts)
+    # Symbolic: two models in one process have kernels of the same names.
+    return _run_linker(linker, codes, ["-Bsymbolic", *map(str, runtime)])
 
 
 def link(
@@ -47,7 +111,7 @@ def link(
     on_progress: Callable[[int], None] = lambda _: None,
     ready: Sequence[ObjectFile] = (),
 ) -> bytes:
-    """A shared library of `module`, `functions`, and the object files that are `ready`.
+    """A shared library, for TVM's runtime, of `module`, `functions`, and the object files that are `ready`.
 
     TVM lets go of the GIL, so threads will do.
     """
@@ -66,7 +130,7 @@ def link(
         compile_devices(compiled.devices)
         return compiled
 
-    with ThreadPoolExecutor(threads.default_count()) as pool:
+    with ThreadPoolExecutor(cores.compiling_count()) as pool:
         compiling = pool.map(compile_batch, batches)
         compile_devices(module._collect_from_import_tree(lambda m: m.kind == "cuda"))
         compile_devices([device for compiled in ready for device in compiled.devices])
@@ -109,7 +173,7 @@ def _batches(names: list[str], target: Target) -> list[list[str]]:
     if count > 1:
         count += count % 2
     if target.kind.name == "cuda":  # starting nvcc costs as much as several kernels
-        count = min(count, threads.default_count())
+        count = min(count, cores.compiling_count())
     return [names[first::count] for first in range(count)]
 
 
@@ -123,13 +187,13 @@ def _linker(target: Target) -> str:
     raise RuntimeError(f"building for {architecture} needs a linker: install {' or '.join(names)}")
 
 
-def _run_linker(linker: str, codes: Sequence[bytes]) -> bytes:
+def _run_linker(linker: str, codes: Sequence[bytes], more: Sequence[str] = ()) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         objects = [Path(folder, f"{position}.o") for position in range(len(codes))]
         for path, code in zip(objects, codes, strict=True):
             path.write_bytes(code)
         library = Path(folder, "library.so")
-        command = [linker, *_LINKER_FLAGS, "-o", str(library), *map(str, objects)]
+        command = [linker, *_LINKER_FLAGS, "-o", str(library), *map(str, objects), *more]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             raise RuntimeError(f"{linker} failed: {result.stderr.strip()}")

@@ -6,8 +6,6 @@ import importlib.metadata
 import tempfile
 from typing import Any
 
-import tvm_ffi
-
 
 @functools.cache
 def load_tvm_runtime(name: str = "libtvm_runtime.so") -> ctypes.CDLL:
@@ -17,6 +15,8 @@ def load_tvm_runtime(name: str = "libtvm_runtime.so") -> ctypes.CDLL:
 
 
 def load_library(code: bytes) -> Any:
+    import tvm_ffi  # here, since a CPU's model needs none of TVM
+
     load_tvm_runtime()
     # The dynamic loader knows a library by its path, so each gets a new one.
     with tempfile.NamedTemporaryFile(prefix="topi-ext-", suffix=".so") as file:

@@ -18,6 +18,19 @@ class Machine:
     gpu: str | None = None  # for the kind "cuda": its architecture, such as "sm_90"
     later_gpus: tuple[str, ...] = ()  # the others that it has code for
     toolkit: str | None = None  # the release of the nvcc that made that code, such as "13.0"
+    uses_amx: bool = False  # a CPU that has it may hide it, and most code does without
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return tuple(name for name in self.features if name != cpu_features.AMX or self.uses_amx)
+
+
+def is_supported(machine: Machine) -> bool:
+    try:
+        require_supported(machine)
+    except ValueError:
+        return False
+    return True
 
 
 def require_supported(machine: Machine, gpu: int | None = 0) -> None:
@@ -34,7 +47,7 @@ def require_supported(machine: Machine, gpu: int | None = 0) -> None:
             f"the code was compiled for {machine.architecture} ({machine.cpu}), "
             f"but this machine is {platform.machine()}; compile it again for this machine"
         )
-    if missing := [name for name in machine.features if name in cpu_features.lacking()]:
+    if missing := [name for name in machine.required if name in cpu_features.lacking()]:
         raise ValueError(
             f"the code was compiled for {machine.cpu}, and this CPU lacks "
             f"{', '.join(missing)}; compile it again for this CPU"

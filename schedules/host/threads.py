@@ -1,4 +1,4 @@
-"""The threads that CPU kernels run on.
+"""The threads for CPU kernels that use TVM's pool: `schedules.build`'s, and format version 1's.
 
 TVM gives each thread that launches a kernel a pool of workers. A forked child inherits the pool
 of the thread that forked but not its workers, and hangs on it, even in `exit`. So the caller's
@@ -19,9 +19,10 @@ from typing import Any, TypeVar
 
 import tvm_ffi
 
+from schedules.host.cores import checked_count, default_count, usable_cpus
+
 T = TypeVar("T")
 
-MOST_THREADS = 1024
 _SHARE_ALL_GIVEN_CPUS = -3  # TVM's kSpecifyThreadShareAllCore
 # After a job as brief as this, the next starts on its caller's core. Waking another core, and then
 # the caller's again, would take several times as long as the job.
@@ -44,26 +45,6 @@ def run(job: Callable[[], T], threads: int | None = None) -> T:
         return job()
     count = default_count() if threads is None else checked_count(threads)
     return (_kernel_threads.get(count) or _start(count)).call(job)
-
-
-def default_count() -> int:
-    """`TVM_NUM_THREADS` if it is set, else the number of CPUs that the process may use."""
-    text = os.environ.get("TVM_NUM_THREADS", "").strip()
-    if not text:
-        return len(_usable_cpus())
-    return checked_count(int(text) if text.isdecimal() else text, "TVM_NUM_THREADS")
-
-
-def checked_count(count: object, name: str = "threads") -> int:
-    """`count`, if it is a valid number of threads."""
-    if type(count) is not int or not 1 <= count <= MOST_THREADS:
-        raise ValueError(f"{name} must be a whole number from 1 to {MOST_THREADS}, got {count!r}")
-    return count
-
-
-def _usable_cpus() -> set[int]:
-    # By process id: 0 would mean the calling thread, which its owner may have pinned.
-    return os.sched_getaffinity(os.getpid())
 
 
 class _Semaphore:
@@ -139,7 +120,7 @@ class _KernelThread(threading.Thread):
             if not self._configured:
                 self._configure()
             if call.is_local or self._was_brief:
-                os.sched_setaffinity(0, _usable_cpus())
+                os.sched_setaffinity(0, usable_cpus())
             self._was_brief = False
             start = time.perf_counter()
             call.result = call.job()
@@ -150,7 +131,7 @@ class _KernelThread(threading.Thread):
         return call.done
 
     def _configure(self) -> None:
-        cpus = _usable_cpus()
+        cpus = usable_cpus()
         os.sched_setaffinity(0, cpus)  # the workers inherit it
         # TVM sizes the pool by the length of this list.
         listed = itertools.islice(itertools.cycle(sorted(cpus)), self._count)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm.target import Target, codegen
 
-from schedules.host import cpu_features, threads
+from schedules.host import cores, cpu_features
 from schedules.targets import architecture_of, features_of
 
 CACHE_LINE = 64
@@ -24,7 +24,7 @@ class Cpu:
 
     @staticmethod
     def of(target: Target) -> "Cpu":
-        return _facts(str(target), int(target.attrs.get("num-cores", 0)) or threads.default_count())
+        return _facts(str(target), int(target.attrs.get("num-cores", 0)) or cores.default_count())
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // max(np.dtype(dtype).itemsize, 4)

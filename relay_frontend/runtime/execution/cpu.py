@@ -1,11 +1,11 @@
-"""Running on the CPU."""
+"""Running on the CPU, through TVM's runtime."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.execution import library
-from schedules.host import threads
+from schedules.host import cores, threads
 from schedules.host.statuses import without_statuses
 
 T = TypeVar("T")
@@ -14,13 +14,12 @@ T = TypeVar("T")
 class Cpu:
     id = library.CPU
 
-    def __init__(self, thread_count: int | None, reads_unaligned: bool = False) -> None:
-        self._reads_unaligned = reads_unaligned
+    def __init__(self, thread_count: int | None) -> None:
         self._threads = thread_count
 
     @property
     def parallelism(self) -> int:
-        return self._threads or threads.default_count()
+        return self._threads or cores.default_count()
 
     def __str__(self) -> str:
         return f"threads: {self.parallelism}"
@@ -42,7 +41,7 @@ class Cpu:
         return without_statuses(threads.run(job, self._threads), faults)
 
     def lend(self, tensor: Any) -> Any:
-        return arrays.to_tvm(arrays.for_kernels(arrays.to_numpy(tensor), self._reads_unaligned))
+        return arrays.to_tvm(arrays.for_kernels(arrays.to_numpy(tensor)))
 
     def synchronize(self) -> None:
         """A kernel has ended when its call returns."""

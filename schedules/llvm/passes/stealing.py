@@ -8,7 +8,7 @@ cached, and then backwards through others'. Each iteration runs once, whichever 
 from tvm import tirx
 from tvm.ir import Expr, StringImm
 
-from schedules.host.threads import MOST_THREADS
+from schedules.host.cores import MOST_THREADS
 from schedules.kernel.code import Code
 from schedules.llvm.cpu import CACHE_LINE
 from topi_ext.language.expressions import dtype_of, mapped

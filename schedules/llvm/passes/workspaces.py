@@ -9,6 +9,8 @@ from tvm.ir import Call, Expr, Op, StringImm
 
 from topi_ext.language.expressions import mapped
 
+NEVER_THROWS = "topi_ext.never_throws"  # a function's attribute: it runs on our own runtime
+
 _ALLOCATE = Op.get("tirx.TVMBackendAllocWorkspace")
 _KIND = "MemoryError"
 _MESSAGE = "a kernel cannot allocate its working memory"
@@ -48,6 +50,8 @@ def catch_failed_allocations(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
             return call
         return tirx.call_extern(call.ty, "topi_ext_try_allocate", *call.args)
 
+    if func.attrs.get(NEVER_THROWS, False):
+        return func
     body = mapped(func.body, (Call, on_call))
     if body.same_as(func.body):
         return func

@@ -14,6 +14,7 @@ from tvm import te, tirx
 from tvm.target import Target
 
 from schedules import codegen
+from schedules.host import cores
 from schedules.kernel.knobs import Knobs
 from schedules.planning.plans import plan_tensors
 from schedules.tuning.measuring.candidate import Candidate, TensorType
@@ -52,7 +53,11 @@ def filler(target: str) -> bytes:
 
 
 def _linked(functions: dict[str, tirx.PrimFunc], target: Target) -> bytes:
-    return codegen.link(codegen.generate(functions, target), {}, target)
+    if target.kind.name == "cuda":
+        return codegen.link(codegen.generate(functions, target), {}, target)
+    threads = int(target.attrs.get("num-cores", 0)) or cores.default_count()
+    together = [codegen.ObjectFile.of(functions, target, on_runtime=True)]  # one calls the other
+    return codegen.link_with_runtime({}, target, codegen.standing_pool(threads), ready=together)
 
 
 def _rotating(args: tuple[TensorType | int | float, ...], weight: int) -> tirx.PrimFunc:

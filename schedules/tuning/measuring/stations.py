@@ -110,7 +110,7 @@ class Remote:
             raise ValueError(
                 f"{problem} cannot load such code; give its architecture in -mtriple ({cause})"
             ) from None
-        if missing := sorted(lacking.intersection(ours.features)):
+        if missing := sorted(lacking.intersection(ours.required)):
             raise ValueError(
                 f"{problem} lacks {', '.join(missing)}: name its CPU in -mcpu, and take what a "
                 f"virtual machine hides out with -mattr={','.join(f'-{name}' for name in missing)}"

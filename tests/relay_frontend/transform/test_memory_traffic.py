@@ -85,7 +85,7 @@ def slots_of_calls(monkeypatch):
         found.extend(([*map(slots.get, c.inputs)], slots[c.outputs[0]]) for c in calls)
         return slots
 
-    monkeypatch.setattr("relay_frontend.emit.write_relax.plan_memory", plan_and_note)
+    monkeypatch.setattr("relay_frontend.emit.call_plan.plan_memory", plan_and_note)
     return found
 
 

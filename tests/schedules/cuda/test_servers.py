@@ -12,8 +12,7 @@ from tvm import relax, te
 
 from relay_frontend.cli import main as command_line
 from relay_frontend.emit.ir_dump import IrDump
-from relay_frontend.emit.library import library_of
-from relay_frontend.emit.write_relax import Function
+from relay_frontend.emit.library import gpu_library
 from relay_frontend.pytorch.devices import home_of, target_for
 from relay_frontend.runtime import model_file
 from schedules.kernel.knobs import Knobs
@@ -143,8 +142,7 @@ def test_a_file_whose_memory_is_tvms_still_runs(emulator, tmp_path):
     with emulator.compiling():
         target = parse_target(emulator.target)
         kernels = {"twice": plan_tensors([x, doubled], target, Knobs()).function}
-        main = Function(builder.finalize()["main"], kernels)
-        library = library_of(main, target, (), "compiling", IrDump(None))
+        library = gpu_library(builder.finalize()["main"], kernels, target, IrDump(None))
     old = dataclasses.replace(model_file.read(path), library=library, uses_slots=False)
     model_file.write(old, path)
     results, _ = emulator.run(server_jobs.on_two_streams, path, arrays(*INPUTS))
