@@ -4,7 +4,7 @@ Every frontend goes this way, as far as it needs.
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,8 @@ import tvm
 
 from relay_frontend.accuracy.asked_ceilings import asked_of
 from relay_frontend.accuracy.narrow_build import NarrowBuild
-from relay_frontend.accuracy.samples import Call
+from relay_frontend.accuracy.samples import Call, rereadable
+from relay_frontend.emit.fleet import joined
 from relay_frontend.emit.ir_dump import IrDump
 from relay_frontend.emit.write_artifact import Lowered, write_artifact, write_unprepared
 from relay_frontend.emit.write_signature import signature_of
@@ -105,6 +106,8 @@ def build_artifact(
     mod: tvm.IRModule, params: Params, options: BuildOptions, example: Call | None = None
 ) -> Artifact:
     """A narrow build with no calibration measures its error on the `example`."""
+    if options.lesser_targets:
+        return joined(_for_each_target(mod, params, options, example))
     dump = IrDump(options.dump_ir)
     graph, signature = _read(mod, params, dump)
     if asked := asked_of(mod, graph, options.precision):
@@ -117,6 +120,7 @@ def narrowed_graph(
     mod: tvm.IRModule, params: Params, options: BuildOptions, example: Call | None = None
 ) -> tuple[Graph, Signature]:
     """The graph that `build_artifact` compiles, after the phase "precision"."""
+    options.require_one_target()
     graph, signature = _read(mod, params, IrDump(None))
     if asked := asked_of(mod, graph, options.precision):
         return NarrowBuild(
@@ -146,6 +150,20 @@ def lower(
     graph = replace(graph, do_weights_change=do_weights_change)
     graph = run_phases(graph, options, last="precision", after_each=dump)
     return Lowered.of(graph, signature, options, dump)
+
+
+def _for_each_target(
+    mod: tvm.IRModule, params: Params, options: BuildOptions, example: Call | None
+) -> Iterator[Artifact]:
+    """The IR that is dumped is the first's."""
+    request = options.precision
+    if request.calibration is not None:
+        signature = signature_of(mod, read_relax(mod, params))
+        request = replace(request, calibration=rereadable(request.calibration, signature))
+    for target in (options.target, *options.lesser_targets):
+        options = replace(options, target=target, lesser_targets=(), precision=request)
+        yield build_artifact(mod, params, options, example)
+        options = replace(options, dump_ir=None)
 
 
 def _read(mod: tvm.IRModule, params: Params, dump: IrDump) -> tuple[Graph, Signature]:

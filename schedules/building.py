@@ -78,6 +78,7 @@ def build(
     """
     computation = Computation(args)
     options = BuildOptions.of(target, tuning_records)
+    options.require_one_target()
     chosen = plan(computation, options)
     options.history.report(int(chosen.is_tuned), 1, options.target)
     return BuiltKernel(chosen, options.target)

@@ -19,6 +19,7 @@ from schedules.host.machine import Machine
 OneTarget: TypeAlias = str | Mapping[str, Any] | Target
 TargetLike: TypeAlias = OneTarget | Sequence[OneTarget]
 
+ONE_CPU_AT_A_TIME = "only a compiled model can be for several CPUs; give one target at a time"
 _KINDS = ("llvm", "cuda")
 FAST_MATH = "fast-math"  # among a cuda target's keys, since TVM gives that kind no such option
 _LATER_GPU = "also-"  # among those keys too, before each further architecture that gets a cubin
@@ -58,7 +59,22 @@ def parse_target(target: TargetLike) -> Target:
     return parsed
 
 
-def with_host(target: TargetLike, host: TargetLike) -> dict[str, Any]:
+def parse_targets(given: TargetLike) -> tuple[Target, ...]:
+    """Each target that gets code of its own in one file, the most capable first."""
+    if not isinstance(given, list | tuple):
+        return (parse_target(given),)
+    targets = list({str(target): target for target in _each_of(given)}.values())
+    if any(map(gpus_of, targets)):
+        return (parse_target(given),)
+    if len(kinds := sorted(set(map(architecture_of, targets)))) > 1:
+        raise ValueError(f"one file serves one architecture, not {' and '.join(kinds)}")
+    # Of two that a CPU can both run, the one that uses more of it. Equals keep their order.
+    return tuple(sorted(targets, key=_capability, reverse=True))
+
+
+def with_host(target: TargetLike, host: TargetLike) -> TargetLike:
+    if isinstance(target, list | tuple):
+        return [_options_of(one) | {"host": _options_of(host)} for one in target]
     return _options_of(target) | {"host": _options_of(host)}
 
 
@@ -99,17 +115,26 @@ def baseline_of(target: Target) -> Target:
     return Target({"kind": "llvm", "mtriple": triple, "mcpu": cpu})
 
 
-def _joined(given: Sequence[Any]) -> Target:
+def _capability(target: Target) -> tuple[bool, bool, int]:
+    features = set(features_of(target))
+    checked = features & {*cpu_features.CHECKED[architecture_of(target)], cpu_features.AMX}
+    return "avx512f" in features, "avx2" in features, len(checked)
+
+
+def _each_of(given: Sequence[Any]) -> list[Target]:
     if not given or any(isinstance(target, list | tuple) for target in given):
         raise ValueError(f"a list of targets holds one or more, and no list, unlike {given!r:.200}")
-    targets = list(map(parse_target, given))
+    return list(map(parse_target, given))
+
+
+def _joined(given: Sequence[Any]) -> Target:
+    targets = _each_of(given)
     if len(targets) == 1:
         return targets[0]
+    if not any(map(gpus_of, targets)):
+        raise ValueError(ONE_CPU_AT_A_TIME)
     if not all(map(gpus_of, targets)):
-        raise ValueError(
-            f"only cuda targets can share a file, and {given!r:.200} has a CPU's; "
-            "compile once for each CPU"
-        )
+        raise ValueError(f"CPUs and GPUs cannot share a file, as in {given!r:.200}")
     first, *others = map(_without_gpus, targets)
     for other in others:
         if names := sorted(name for name in first | other if first.get(name) != other.get(name)):

@@ -45,6 +45,14 @@ def calibration_samples(calibration: Iterable[Any] | SampleFiles, signature: Sig
     return samples
 
 
+def rereadable(calibration: Iterable[Any] | SampleFiles, signature: Signature) -> SampleFiles:
+    """For several builds, where `calibration` may be a generator."""
+    if isinstance(calibration, SampleFiles):
+        return calibration
+    kept = calibration_samples(calibration, signature)
+    return SampleFiles(lambda _: ((f"calibration sample {i}", one) for i, one in enumerate(kept)))
+
+
 def first_sample(samples: Iterable[Any] | SampleFiles, signature: Signature) -> list[np.ndarray]:
     if isinstance(samples, SampleFiles):
         return _checked(next(samples.read(signature))[1], signature)

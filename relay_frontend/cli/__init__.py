@@ -9,17 +9,19 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relay_frontend.cli import compile, log, run, summary, tune, verify
+from relay_frontend.cli import compile, include_dir, inspect, log, run, summary, tune, verify
 from relay_frontend.cli.terminal import one_line, reporting
 from relay_frontend.extras import naming_extras
 
 _SUBCOMMANDS = {
     "compile": compile,
     "run": run,
+    "inspect": inspect,
     "tune": tune,
     "log": log,
     "verify": verify,
     "summary": summary,
+    "include-dir": include_dir,
 }
 _INTERRUPTED = 130  # as shells report SIGINT
 

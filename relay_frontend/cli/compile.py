@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from relay_frontend.cli import model_options, settings_files
+from relay_frontend.cli import model_options
+from relay_frontend.cli.files import settings_files
 from relay_frontend.emit import ir_dump
 from relay_frontend.runtime import model_file
 from relay_frontend.runtime.detection_outputs import detection_outputs
@@ -50,17 +51,21 @@ def main(arguments: argparse.Namespace) -> int:
     source = job.model
     from relay_frontend.build_module import build_artifact
 
-    artifact = build_artifact(*source.subject.imported(), job.options, source.subject.example)
+    mod, params = source.subject.imported()
+    # Before the build, since the code's own errors name its inputs.
+    declared = Signature.from_json(str(mod["main"].attrs["signature"]))
+    renamed = model_options.with_typed_names(declared, arguments)
+    mod["main"] = mod["main"].with_attr("signature", renamed.to_json())
+    artifact = build_artifact(mod, params, job.options, source.subject.example)
     if artifact.precision is None and (arguments.calibrate or arguments.max_error is not None):
         warnings.warn(
             "--calibrate and --max-error do nothing in float32; give --precision", stacklevel=1
         )
-    signature = model_options.with_typed_names(artifact.signature, arguments)
+    signature = artifact.signature
     preprocessing = job.preprocessing
     _warn_of_misfits(signature, preprocessing, labels)
     artifact = dataclasses.replace(
         artifact,
-        signature=signature,
         preprocessing=preprocessing,
         labels=labels or source.labels,
         random_weights=source.random_weights,

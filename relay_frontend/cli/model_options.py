@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relay_frontend.cli import calibration_files, input_shapes, onnx_files, settings_files
+from relay_frontend.cli import input_shapes, onnx_files
+from relay_frontend.cli.files import calibration_files, settings_files
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.vision.preprocessing import Preprocessing

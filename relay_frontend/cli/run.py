@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import relay_frontend as relay
-from relay_frontend.cli import onnx_files, photographs, tensor_files
-from relay_frontend.cli.photographs import Photograph
+from relay_frontend.cli import onnx_files
+from relay_frontend.cli.files import photographs, tensor_files
+from relay_frontend.cli.files.photographs import Photograph
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.detection_outputs import detection_outputs
 from relay_frontend.runtime.model import Model, runner_of

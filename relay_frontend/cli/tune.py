@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from relay_frontend.cli import calibration_files, model_options
+from relay_frontend.cli import model_options
+from relay_frontend.cli.files import calibration_files
 from schedules.host import destinations
 
 EXAMPLE = (

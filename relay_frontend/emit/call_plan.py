@@ -1,4 +1,4 @@
-"""The one plan of a function's kernel calls and memory. A CPU's `main` and a GPU's both follow it."""
+"""The plan of kernel calls and memory that a CPU's `main` and a GPU's both follow."""
 
 import itertools
 import re
@@ -38,7 +38,7 @@ class View:
 
 @dataclass
 class Stage:
-    """The steps up to the next that counts something. `counts` holds the sizes `found` before it."""
+    """The steps between two countings. `counts` holds the sizes `found` by the first."""
 
     counts: Value | None = None
     found: Sequence[Var] = ()

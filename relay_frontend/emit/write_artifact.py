@@ -18,6 +18,9 @@ from relay_frontend.runtime.artifact import Artifact, Preparation
 from relay_frontend.runtime.execution.native import prepared_weights
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.transform.pipeline import run_phases
+from schedules.host.cpu_features import AMX
+from schedules.host.machine import Machine
+from schedules.llvm.gemm import amx
 from schedules.planning.options import BuildOptions
 from schedules.targets import machine_of
 
@@ -33,7 +36,6 @@ class Lowered:
     prepare: CallPlan
     main: CallPlan
     do_weights_change: bool
-    uses_amx: bool
 
     @classmethod
     def of(
@@ -44,8 +46,7 @@ class Lowered:
         prepare, main = plan_calls(graph, options.target)
         dump("calls", f"{prepare}\n{main}")
         dump("kernels", tvm.IRModule(main.kernels))
-        uses_amx = any("amx" in row.arithmetic.lower() for row in graph.arithmetics)
-        return cls(signature, graph.weights, prepare, main, graph.do_weights_change, uses_amx)
+        return cls(signature, graph.weights, prepare, main, graph.do_weights_change)
 
 
 def write_artifact(
@@ -67,7 +68,7 @@ def write_unprepared(
         library=b"",
         weights=(),
         signature=lowered.signature,
-        machine=replace(machine_of(target), uses_amx=lowered.uses_amx),
+        machine=_machine_for(main, target),
         kernels=tuple(kernel_info(symbol, call) for symbol, call in main.calls),
         faults=tuple(main.faults),
         has_runtime=target.kind.name == "llvm",
@@ -86,6 +87,12 @@ def write_unprepared(
         names=tuple(value.name for value in lowered.weights),
     )
     return replace(artifact, library=library), preparation
+
+
+def _machine_for(main: CallPlan, target: Target) -> Machine:
+    machine = machine_of(target)
+    uses_amx = AMX in machine.features and any(map(amx.is_used_by, main.kernels.values()))
+    return replace(machine, uses_amx=uses_amx)
 
 
 def _unoptimised(target: Target) -> Target:

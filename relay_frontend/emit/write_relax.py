@@ -1,4 +1,4 @@
-"""A GPU's `main` as a Relax function, for TVM's virtual machine. The host gives it all its memory."""
+"""A GPU's `main` as a Relax function for TVM's virtual machine. The host gives it its memory."""
 
 import functools
 from collections.abc import Sequence

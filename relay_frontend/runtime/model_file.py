@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from relay_frontend.runtime import arrays, sealed_zip
+from relay_frontend.runtime import arrays
 from relay_frontend.runtime.artifact import Artifact
-from relay_frontend.runtime.metadata_types import Metadata, StoredWeight
+from relay_frontend.runtime.saved import sealed_zip
+from relay_frontend.runtime.saved.metadata_types import Metadata, StoredWeight
 from relay_frontend.vision.preprocessing import Preprocessing
 from schedules.host import typed_json
 from schedules.host.atomic_write import atomic_write

@@ -111,7 +111,7 @@ def link(
     on_progress: Callable[[int], None] = lambda _: None,
     ready: Sequence[ObjectFile] = (),
 ) -> bytes:
-    """A shared library, for TVM's runtime, of `module`, `functions`, and the object files that are `ready`.
+    """A library for TVM's runtime, of `module`, `functions`, and the files that are `ready`.
 
     TVM lets go of the GIL, so threads will do.
     """

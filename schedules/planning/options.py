@@ -12,7 +12,7 @@ from schedules.host.cuda_driver import capability_of
 from schedules.planning.narrowing import Narrowing
 from schedules.planning.precision_request import Precision, PrecisionRequest
 from schedules.records.history import History, Logs
-from schedules.targets import TargetLike, gpus_of, parse_target
+from schedules.targets import ONE_CPU_AT_A_TIME, TargetLike, gpus_of, parse_target, parse_targets
 
 Folder = str | os.PathLike[str]
 _FIRST_NARROW_GPU = 80  # the capability that our tensor-core kernels need
@@ -26,6 +26,7 @@ class BuildOptions:
     dump_ir: Folder | None = None
     precision: PrecisionRequest = field(default_factory=PrecisionRequest)
     narrowing: Narrowing | None = None  # what a narrow build makes of that, for one of its trials
+    lesser_targets: tuple[Target, ...] = ()  # other CPUs that the same file is for
     # Where `prepare` runs: on this machine, whatever the target.
     preparing: Target = field(default_factory=lambda: parse_target("llvm"))
 
@@ -43,10 +44,15 @@ class BuildOptions:
     ) -> "BuildOptions":
         """From the arguments of `relay.build`, as users spell them."""
         request = PrecisionRequest.of(precision, calibration, max_error)
-        parsed = parse_target(target)
+        parsed, *lesser = parse_targets(target)
         if request.is_narrow:
             _warn_if_held_back(gpus_of(parsed))
-        return cls(parsed, History.of(tuning_records), winograd, dump_ir, request)
+        history = History.of(tuning_records)
+        return cls(parsed, history, winograd, dump_ir, request, lesser_targets=tuple(lesser))
+
+    def require_one_target(self) -> None:
+        if self.lesser_targets:
+            raise ValueError(ONE_CPU_AT_A_TIME)
 
 
 def _warn_if_held_back(gpus: tuple[str, ...]) -> None:

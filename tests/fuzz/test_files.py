@@ -18,7 +18,7 @@ from PIL import Image
 from torch import nn
 
 import relay_frontend as relay
-from relay_frontend.cli.settings_files import read_labels, read_preprocessing
+from relay_frontend.cli.files.settings_files import read_labels, read_preprocessing
 from relay_frontend.pytorch.sources import load_source
 from relay_frontend.runtime.model import Model, runner_of
 from relay_frontend.vision.preprocessing import Preprocessing

@@ -83,7 +83,7 @@ class _Writer:
         )
 
     def _all_slots(self) -> dict[Value, int]:
-        """The outputs' come first, then the shared ones, and then one for each value that is left."""
+        """The outputs' come first, then the shared ones, then one for each other value."""
         plan = self._plan
         steps = (step for stage in plan.stages for step in stage.steps)
         owners: dict[Value, Value] = {}
@@ -139,7 +139,7 @@ class _Writer:
         return [(described(k), self._number(self._formulas.magnitude(k.bytes))) for k in ready]
 
     def _needs(self, made: Sequence[Value]) -> list[Field]:
-        """A slot has a new home in each stage: if it must grow, earlier values stay where they are."""
+        """A slot has a new home in each stage, since earlier values stay behind if it grows."""
         by_slot: dict[int, list[Value]] = {}
         for value in made:
             by_slot.setdefault(self._slots[value], []).append(value)

@@ -32,7 +32,7 @@ _SELF_CONTAINED = ("-g0", "-fno-stack-protector", "-fno-sanitize=all", "-U_FORTI
 
 @functools.cache
 def built(architecture: str) -> Path:
-    """The folder of the files. It is named after the sources, so a checkout never has stale ones."""
+    """The files' folder. It is named after the sources, so a checkout has no stale ones."""
     folder = SOURCES / "built" / f"{architecture}-{_digest()}"
     if not folder.exists():
         folder.parent.mkdir(exist_ok=True)

@@ -67,7 +67,7 @@ static bool furnish(Context *context, int threads) {
   context->copies = array(program->inputs.count, sizeof(Block), &has_all);
   context->arguments = array(program->most_arguments, sizeof(Packed), &has_all);
   context->tensors = array(program->most_arguments, sizeof(PackedTensor), &has_all);
-  context->sizes = array(program->most_sizes, sizeof(int64_t), &has_all);
+  context->sizes = array(2 * program->most_sizes, sizeof(int64_t), &has_all);
   context->output_sizes = array(output_sizes, sizeof(int64_t), &has_all);
   for (int64_t i = 0; has_all && i < program->numbers.count; i++)
     context->numbers[i] = program->numbers.items[i];
@@ -173,8 +173,13 @@ static int64_t *write_shape(int64_t *sizes, Indices shape, const int64_t *number
   return sizes;
 }
 
+/* The strides go after `shape`, which has room for them. */
 static PackedTensor on_cpu(void *data, int64_t rank, int64_t dtype, int64_t *shape) {
-  return (PackedTensor){data, .device = 1, .rank = (int32_t)rank, (uint32_t)dtype, shape, NULL, 0};
+  int64_t *strides = shape + rank;
+  uint64_t stride = 1;
+  for (int64_t axis = rank - 1; axis >= 0; stride *= (uint64_t)shape[axis--])
+    strides[axis] = (int64_t)stride;
+  return (PackedTensor){data, .device = 1, .rank = (int32_t)rank, (uint32_t)dtype, shape, strides, 0};
 }
 
 static int run_step(Context *context, const Step *step) {
@@ -188,8 +193,9 @@ static int run_step(Context *context, const Step *step) {
       continue;
     }
     void *data = context->homes[argument->index];
+    write_shape(sizes, argument->shape, context->numbers);
     context->tensors[i] = on_cpu(data, argument->shape.count, argument->dtype, sizes);
-    sizes = write_shape(sizes, argument->shape, context->numbers);
+    sizes += 2 * argument->shape.count;
     packed->pointer = &context->tensors[i];
   }
   return step->kernel(NULL, context->arguments, (int32_t)step->arguments.count, &(Packed){0});
@@ -313,9 +319,11 @@ EXPORTED int topi_probe(const topi_call *call, Kernel probe) {
   Context *context = call->context;
   PackedTensor tensors[MOST];
   Packed arguments[MOST];
+  int64_t sizes[MOST][4];
   for (int64_t i = 0; i < call->input_count && i < MOST; i++) {
     const topi_tensor *given = &call->inputs[i];
-    tensors[i] = on_cpu(given->data, given->rank, FLOAT32, (int64_t *)given->shape);
+    memcpy(sizes[i], given->shape, 2 * sizeof(int64_t));
+    tensors[i] = on_cpu(given->data, 2, FLOAT32, sizes[i]);
     arguments[i] = (Packed){PACKED_TENSOR, .pointer = &tensors[i]};
   }
   team_enter(context->team);

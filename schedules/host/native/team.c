@@ -283,15 +283,12 @@ static int find_function(void *module, const char *name, void **function) {
 /* The names by which TVM's kernels reach all this. TVM's own loader would fill the pointers. */
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 int (*__TVMBackendParallelLaunch)(Task, void *, int) = launch;
+void *(*__TVMBackendAllocWorkspace)(int, int, uint64_t, int, int) = take_scratch;
 int (*__TVMBackendFreeWorkspace)(int, int, void *) = give_back_scratch;
 int (*__TVMBackendGetFuncFromEnv)(void *, const char *, void **) = find_function;
 
 int _ZN3tvm7runtime9threading10NumThreadsEv(void) { return current()->team->group.task_count; }
 /* NOLINTEND(bugprone-reserved-identifier) */
-
-void *TVMBackendAllocWorkspace(int device, int index, uint64_t size, int code, int bits) {
-  return take_scratch(device, index, size, code, bits);
-}
 
 void TVMFFIErrorSetRaisedFromCStrParts(const char *kind, const char **parts, int32_t count) {
   note_failure(kind, parts, count);

@@ -11,7 +11,7 @@ from tvm.ir import Expr, StringImm
 
 from schedules.host.cpu_features import AMX_DATA, ARCH_PRCTL, REQUEST_STATE
 from schedules.instructions import Instruction
-from schedules.kernel.code import Code
+from schedules.kernel.code import Code, nodes_in
 from topi_ext.language.sizes import Size, as_index
 from topi_ext.scalars.arithmetic import add, constant, mul
 
@@ -19,11 +19,12 @@ SIDE = 16  # a register has at most this many rows, of as many 32-bit words
 TOTALS, LEFTS, RIGHTS = (0, 1, 2, 3), (4, 5), (6, 7)  # the registers' numbers, by their use
 _WORD = 4  # bytes
 _PALETTE = 1
+_ASKING = "topi_ext_ask_for_amx"
 _REFUSED = "this kernel needs AMX, which this CPU or its Linux does not offer; compile it again"
 # The permission is the whole process's, and lasts through a fork, as this flag does.
 _ASK = f"""
 @topi_ext_amx_granted = internal global i8 0
-define i32 @topi_ext_ask_for_amx() alwaysinline {{
+define i32 @{_ASKING}() alwaysinline {{
   %known = load atomic i8, ptr @topi_ext_amx_granted acquire, align 1
   %is_known = icmp ne i8 %known, 0
   br i1 %is_known, label %granted, label %ask
@@ -69,6 +70,10 @@ class Matrix:
     stride: int
 
 
+def is_used_by(function: tirx.PrimFunc) -> bool:
+    return any(text.value == _ASKING for text in nodes_in(function.body, StringImm))
+
+
 def shapes_for(words: int) -> list[tuple[int, int]]:
     """Each register's rows and words, if one instruction takes that many words of the depth."""
     shapes = {TOTALS: (SIDE, SIDE), LEFTS: (SIDE, words), RIGHTS: (words, SIDE)}
@@ -90,7 +95,7 @@ class Registers:
     def ask_permission(self) -> None:
         """Without it, Linux ends the process at the first instruction."""
         with self._importing(_ASK):
-            is_granted = tirx.call_extern("int32", "topi_ext_ask_for_amx") > 0
+            is_granted = tirx.call_extern("int32", _ASKING) > 0
             kind, message = StringImm("ValueError"), StringImm(_REFUSED)
             self._code.add(tirx.AssertStmt(is_granted, kind, [message]))
 

@@ -9,7 +9,7 @@ from torch import nn
 
 import relay_frontend as relay
 from relay_frontend.cli import main
-from relay_frontend.cli.calibration_files import files_in, samples_in
+from relay_frontend.cli.files.calibration_files import files_in, samples_in
 from relay_frontend.runtime.signature import Signature, TensorInfo
 from relay_frontend.vision.preprocessing import Preprocessing
 

@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 import relay_frontend as relay
-from relay_frontend.cli import main, photographs
+from relay_frontend.cli import main
+from relay_frontend.cli.files import photographs
 from schedules.records import log_file
 from schedules.records.record import Key, Record, Status
 from schedules.tuning.report import Report

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from relay_frontend.cli import tensor_files
-from relay_frontend.cli.photographs import Photograph
+from relay_frontend.cli.files import tensor_files
+from relay_frontend.cli.files.photographs import Photograph
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.detection_outputs import detection_outputs
 from relay_frontend.runtime.signature import Signature, TensorInfo

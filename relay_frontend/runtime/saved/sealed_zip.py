@@ -1,4 +1,4 @@
-"""An uncompressed zip archive that ends in its own checksum, and whose members are used in place."""
+"""An uncompressed zip archive that ends in its own checksum. Members are used in place."""
 
 import contextlib
 import errno

@@ -1,0 +1,1 @@
+"""The parts of a saved model: its archive, and its metadata."""
