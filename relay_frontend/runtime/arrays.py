@@ -125,12 +125,13 @@ def empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     return np.ndarray(shape, dtype, spare, -_address(spare) % ALIGNMENT, strides)
 
 
-def for_kernels(array: np.ndarray) -> np.ndarray:
+def for_kernels(array: np.ndarray, reads_unaligned: bool = False) -> np.ndarray:
     """`array` itself if a kernel can read it, else a copy that it can."""
     # Kernels never write to their inputs, but NumPy will not lend a read-only array.
     flags = array.flags
     usable = flags.c_contiguous and flags.writeable and array.dtype.isnative
-    if usable and array.size and _address(array) % ALIGNMENT == 0:
+    alignment = array.itemsize if reads_unaligned else ALIGNMENT
+    if usable and array.size and _address(array) % alignment == 0:
         return array
     copy = empty(array.shape, array.dtype.newbyteorder("="))
     copy[...] = array

@@ -28,7 +28,7 @@ _BRIEF_SECONDS = 0.1
 _BUFFERS_KEPT = 2  # for an output of static size: a loop holds one while it makes the next
 _STILL_RUNNING = -1
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
-_first_byte = ctypes.c_char.from_buffer
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 class Stream:
@@ -144,7 +144,8 @@ class _Input:
         self._tensor = tensor
         self._dtype = arrays.numpy_type(info.dtype)
         self._shape: tuple[int, ...] | None = None
-        self._sizes = tensor.shape = (ctypes.c_int64 * MOST_AXES)()
+        self._sizes: Any = (ctypes.c_int64 * MOST_AXES)()
+        tensor.shape = self._sizes
         tensor.dtype = info.dtype.encode()
 
     def point_at(self, array: np.ndarray) -> bool:
@@ -181,7 +182,8 @@ class _Buffer:
 
     def __init__(self, size: int) -> None:
         aligned = arrays.empty((size,), np.uint8)
-        self.memory: Any = aligned.base
+        assert aligned.base is not None
+        self.memory = aligned.base
         self.address = aligned.ctypes.data
         self.offset = self.address - self.memory.ctypes.data
 
