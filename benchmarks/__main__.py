@@ -15,7 +15,7 @@ _NETWORKS = (
     *("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn"),
 )
 _CASES = (
-    *(*_NETWORKS, "startup", "overhead"),
+    *(*_NETWORKS, "startup"),
     *("roi_align", "adaptive_roi_align", "roi_pool", "deform_conv2d", "nms", "unfold", "fold"),
     *("conv2d", "meta_conv2d", "meta_grouped_conv2d"),
     *("correlation", "flow", "rotated_roi_align", "deformable_attention", "plain_roi_align"),
@@ -99,15 +99,13 @@ def _conflict(arguments: argparse.Namespace) -> str | None:
 def _race_float32(
     arguments: argparse.Namespace, options: dict[str, Any], has_targets: bool
 ) -> list[bool]:
-    from . import cases, engines, overhead, race, startup
+    from . import cases, engines, race, startup
 
     right = []
     for name in arguments.cases:
         print(f"\n{name}", flush=True)
         if name == "startup":
             right.append(startup.measure(arguments.batch, arguments.threads, options))
-        elif name == "overhead":
-            right.append(overhead.measure())
         else:
             case = cases.load(name, arguments.batch)
             others = list(engines.OTHERS) * arguments.others
