@@ -8,14 +8,11 @@ import math
 import sys
 from typing import TYPE_CHECKING, Any
 
-import lazy_loader
 import numpy as np
 import numpy.typing as npt
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # each function that needs it imports it, since a CPU's model needs none of TVM
     import tvm_ffi
-else:  # a CPU's model needs none of TVM
-    tvm_ffi = lazy_loader.load("tvm_ffi")
 
 ALIGNMENT = 64  # bytes: TVM's kernels count on it
 DTYPES = (
@@ -59,6 +56,8 @@ def device_of(tensor: Any) -> str:
         return "cpu"
     if is_torch(tensor):
         return "cpu" if tensor.is_cpu else str(tensor.device)
+    import tvm_ffi
+
     return str(tvm_ffi.device(*map(int, tensor.__dlpack_device__()))).replace("cpu:0", "cpu")
 
 
@@ -74,7 +73,7 @@ def to_numpy(tensor: Any) -> np.ndarray:
         return tensor.numpy(force=True)
     if hasattr(tensor, "numpy"):
         return tensor.numpy()
-    if isinstance(tensor, tvm_ffi.Tensor):
+    if (ffi := sys.modules.get("tvm_ffi")) and isinstance(tensor, ffi.Tensor):
         return from_tvm(tensor)
     return np.from_dlpack(tensor) if hasattr(tensor, "__dlpack__") else np.asarray(tensor)
 
@@ -98,6 +97,8 @@ def from_tvm(tensor: tvm_ffi.Tensor) -> np.ndarray:
 
 def to_tvm(array: np.ndarray) -> tvm_ffi.Tensor:
     """A TVM tensor in the memory of a contiguous array."""
+    import tvm_ffi
+
     if _is_bfloat16(array):
         return viewed(tvm_ffi.from_dlpack(array.view(np.int16)), "bfloat16")
     return tvm_ffi.from_dlpack(array)
@@ -106,6 +107,8 @@ def to_tvm(array: np.ndarray) -> tvm_ffi.Tensor:
 def viewed(
     tensor: tvm_ffi.Tensor, dtype: str, shape: tuple[int, ...] | None = None
 ) -> tvm_ffi.Tensor:
+    import tvm_ffi
+
     view = tvm_ffi.get_global_func("runtime.TVMTensorCreateView")
     sizes = tvm_ffi.Shape(tensor.shape if shape is None else shape)
     return view(tensor, sizes, tvm_ffi.dtype(dtype), 0)

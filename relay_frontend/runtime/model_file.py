@@ -160,7 +160,7 @@ def _write_index(
 def _check_length(length: int) -> None:
     if length > LONGEST_METADATA:
         raise ValueError(
-            f"a model's {_METADATA} may have {LONGEST_METADATA:,} bytes, but this has {length:,}"
+            f"a model's model.json may have {LONGEST_METADATA:,} bytes, but this has {length:,}"
         )
 
 

@@ -16,6 +16,7 @@ from relay_frontend.runtime.limits import SizeLimit
 from relay_frontend.runtime.profile import Profile, measure
 from relay_frontend.runtime.signature import Signature
 from schedules.host import cores, cuda_driver
+from schedules.host.loading import load_tvm_runtime
 from schedules.host.machine import require_supported
 
 if TYPE_CHECKING:  # a CPU's model needs none of TVM
@@ -53,6 +54,7 @@ class Runner:
         self._native: list[NativeExecutor] = []  # once loaded; copies of this runner share it
         self._on_tvm: Executors | None = None
         if not artifact.has_runtime:
+            load_tvm_runtime()
             from relay_frontend.runtime.execution import on_tvm
 
             self._on_tvm = on_tvm.Executors(self.artifact, self.threads)

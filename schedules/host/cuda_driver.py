@@ -8,8 +8,6 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import tvm_ffi
-
 from schedules.host.loading import load_tvm_runtime
 
 CUDA = 2  # DLPack's device type
@@ -157,6 +155,8 @@ def current_gpu(index: int) -> Iterator[None]:
 
 @functools.cache
 def _set_device() -> Any:
+    import tvm_ffi  # here, since a CPU's model needs none of TVM
+
     return tvm_ffi.get_global_func("__tvm_set_device")
 
 

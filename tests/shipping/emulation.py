@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from tvm import rpc
 
+from schedules.host.native import building
+
 ROOT = Path(__file__).parents[2]
 AARCH64_ROOT = ROOT / ".aarch64"
 
@@ -54,6 +56,7 @@ def rpc_server_on_x86(cpu):
 
 
 def python_on_aarch64(cpu, *arguments):
+    building.built("aarch64")  # that Python has no compiler
     """With TVM's own runtime for aarch64, and neither its compiler nor PyTorch."""
     python = ["-L", AARCH64_ROOT, AARCH64_ROOT / "usr/bin/python3", "-S"]
     return _output(

@@ -14,12 +14,16 @@ from tests.shipping import stored
 from tests.shipping.emulation import needs_aarch64, python_on_aarch64
 from tests.shipping.fixtures.recipe import tuning_tasks
 
+WITH_LOGS = [folder for folder in stored.FOLDERS if (folder / "tuning.jsonl").exists()]
 each_version = pytest.mark.parametrize("folder", stored.FOLDERS, ids=lambda folder: folder.name)
 
 
 def test_each_version_has_its_files():
-    latest = max(model_file.FORMAT_VERSION, records.VERSION)
-    assert {f.name for f in stored.FOLDERS} == {f"version-{n + 1}" for n in range(latest)}
+    for folders, latest in (
+        (stored.FOLDERS, model_file.FORMAT_VERSION),
+        (WITH_LOGS, records.VERSION),
+    ):
+        assert [f.name for f in folders] == [f"version-{n + 1}" for n in range(latest)]
 
 
 @each_version
@@ -38,7 +42,7 @@ def test_on_aarch64():
     assert checked == [folder.name for folder in stored.FOLDERS]
 
 
-@each_version
+@pytest.mark.parametrize("folder", WITH_LOGS, ids=lambda folder: folder.name)
 def test_the_log_is_read_whole_and_applies(folder):
     path = folder / "tuning.jsonl"
     with warnings.catch_warnings(action="error"):

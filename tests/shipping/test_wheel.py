@@ -12,6 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from relay_frontend.extras import naming_extras
+from schedules.host.native import building
 from schedules.records.history import History
 from tests.shipping import stored
 from tests.shipping.emulation import ROOT
@@ -27,7 +28,7 @@ def wheel(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")  # setuptools leaves its work beside the source
     for name in (*PACKAGES, "tests", "benchmarks"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, source)
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=source, capture_output=True, check=True)
@@ -59,8 +60,10 @@ def link_requirements(distribution, site):
 
 def test_it_holds_the_code_and_the_logs_and_no_more(wheel):
     files = (path for name in PACKAGES for path in (ROOT / name).rglob("*"))
-    suffixes = (".py", ".pyi", ".jsonl")
+    suffixes = (".py", ".pyi", ".jsonl", ".c", ".h", ".def")
     wanted = {str(path.relative_to(ROOT)) for path in files if path.suffix in suffixes}
+    runtimes = (building.built(architecture) for architecture in building.ARCHITECTURES)
+    wanted |= {str(path.relative_to(ROOT)) for folder in runtimes for path in folder.iterdir()}
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == wanted
 
 
@@ -109,17 +112,19 @@ from schedules.records.history import History
 x = tvm.te.placeholder((1, 3, 8, 8))
 schedules.build([x, topi_ext.im2col(x, 3)])
 print(len(History.of(None).best), "shipped records")
-for line in [*(f"relay.{name}" for name in relay.__all__), "relay.autotvm.tune",
+for line in [*(f"relay.{name}" for name in relay.__all__), "relay.frontend.from_pytorch",
+             "relay.compile(abs, ())", "relay.autotvm.tune",
              "from relay_frontend.pytorch import functional"]:
     try:
         exec(line)
     except ModuleNotFoundError as error:
         print(line.split(".")[-1], error)
 """)
-    needing = ("compile", "frontend", "output_shape_for", "register_output_shape", "verify")
+    needing = ("output_shape_for", "register_output_shape", "from_pytorch")
     assert result.stdout.splitlines() == [
         f"{len(History.of(None).best)} shipped records",
         *(f"{name} {TORCH}" for name in needing),
+        f"compile(abs, ()) {TORCH}",
         f"tune {TUNE}",
         f"pytorch import functional {TORCH}",
     ], result.stderr

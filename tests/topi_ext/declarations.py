@@ -174,6 +174,9 @@ CALLS = {
         call(MATRIX, VECTOR * 200, zero, dtype) for zero, dtype in ((9, "uint8"), (-9, "int8"))
     ],
     "widen": [call(whole(256, 3, 5, dtype="uint8"), VECTOR, 9)],
+    "narrow_attention": [
+        call(*(floats(1, 2, 5, 8).astype("float16") for _ in range(3)), None, 0.3, is_causal=True)
+    ],
     "narrow_product": [
         call(whole(256, 1, 4, 4, 4, dtype="uint8"), small(3, 3, 4, 8, dtype="int8"), 1, 1, fill=9),
         call(whole(256, 3, 8, dtype="uint8"), small(8, 5, dtype="int8"), has_small_pairs=True),

@@ -220,7 +220,9 @@ class Formulas:
             case ast.Compare(ops=ops) if all(type(op) in _OF_PYTHON for op in ops):
                 sides = [part(side) for side in (node.left, *node.comparators)]
                 links = map(self._checked, (_OF_PYTHON[type(op)] for op in ops), sides, sides[1:])
-                return functools.reduce(functools.partial(self._checked, "and"), links)
+                holding, defined = zip(*links)
+                both = functools.partial(self.binary, "and")
+                return _Checked(functools.reduce(both, holding), functools.reduce(both, defined))
             case ast.Call(func=ast.Name(id="min" | "max" as name), args=args):
                 return functools.reduce(functools.partial(self._checked, name), map(part, args))
             case ast.Call(func=ast.Name(id="floor" | "ceil" | "trunc" as name), args=[operand]):

@@ -13,17 +13,15 @@ from relay_frontend.runtime.execution.executor import CpuExecutor, Executor
 from relay_frontend.runtime.execution.gpu import Gpu
 from relay_frontend.runtime.execution.gpu_executor import GpuExecutor
 from relay_frontend.runtime.execution.pooled_executor import PooledExecutor
-from schedules.host.loading import load_tvm_runtime
 from schedules.host.machine import require_supported
 
 T = TypeVar("T")
 
 
 class Executors:
-    """One for each device that has been used."""
+    """One for each device that has been used. TVM's runtime must be loaded."""
 
     def __init__(self, artifact: Artifact, threads: int | None) -> None:
-        load_tvm_runtime()
         self._artifact = artifact
         self._threads = threads
         self._loaded: dict[str, Executor] = {}

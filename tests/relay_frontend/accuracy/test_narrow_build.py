@@ -144,9 +144,11 @@ def test_another_machines_error_is_measured_here(imported):
     assert model.precision.layers[2].arithmetic == "int8" and 3e-3 < model.precision.error < 0.03
 
 
-def test_a_gpu_has_only_float32(imported):
+def test_an_old_gpu_has_only_float32(imported):
     options = dict(precision="int8", calibration=SAMPLES)
-    tasks = autotvm.task.extract_from_program(imported[0], "cuda", imported[1], **options)
+    tasks = autotvm.task.extract_from_program(
+        imported[0], "cuda -arch=sm_75", imported[1], **options
+    )
     assert {task.workload.name for task in tasks} == {"linear"}
 
 

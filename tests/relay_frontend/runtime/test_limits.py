@@ -52,15 +52,15 @@ def test_a_call_that_is_too_large_raises_and_the_model_lives_on(tmp_path):
         attempt(static, np.zeros(10**5, np.float32))
         attempt(power, np.zeros(1000, np.float32))
         attempt(power, np.zeros(2**16, np.float32))  # its size would wrap to 0
-        cap(400)  # for the input's copy and the result, but not for a heap in each thread
+        cap(300)  # for the result, but not for a heap in each thread
         attempt(sort, rows)
         print(power(np.ones(2, np.float32)).sum(), sort(np.float32([[3, 1, 2]])))
     """
     static, dynamic, wrapping, in_kernel, after = lines_printed(script, tmp_path)
-    assert static == "MemoryError: cannot allocate the memory that a kernel needs"
+    assert static == "MemoryError: cannot allocate 40,000,000,000 bytes"
     assert dynamic == "MemoryError: cannot allocate 4,000,000,000,000 bytes"
     assert wrapping.startswith("ValueError") and f"may take at most {2**48:,}" in wrapping
-    assert in_kernel == static
+    assert in_kernel == "MemoryError: cannot allocate the memory that a kernel needs"
     assert after == "32.0 [[1 2 0]]"
 
 

@@ -66,7 +66,7 @@ def test_any_damage_is_refused(scaling, path, no_code_loads):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("FORMAT_VERSION", 2, "format version 2, and this release reads version 1"),
+        ("ON_TVM", 3, "format version 3, and this release reads versions up to 2"),
         ("_tvm_version", lambda: "0.99", r"compiled with TVM 0\.99"),
         ("_METADATA", "other.json", "malformed"),
     ],

@@ -79,8 +79,8 @@ def slots_of_calls(monkeypatch):
     """Comes to hold, for each kernel whose result has a slot, its operands' slots and that one."""
     found = []
 
-    def plan_and_note(nodes, outputs):
-        slots = plan_memory(nodes, outputs)
+    def plan_and_note(nodes, outputs, **options):
+        slots = plan_memory(nodes, outputs, **options)
         calls = (node for node in nodes if node.outputs[0] in slots)
         found.extend(([*map(slots.get, c.inputs)], slots[c.outputs[0]]) for c in calls)
         return slots

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from tests.schedules.cuda.conftest import emulator, gpu  # noqa: F401
 from tvm import te, tirx
 
 import schedules
@@ -177,7 +176,7 @@ def test_an_impostor_gives_its_formula_on_the_cpu(name):
     assert_declares(declare, lambda _: want, X)
 
 
-def test_impostors_give_their_formulas_on_the_gpu(gpu):  # noqa: F811
+def test_impostors_give_their_formulas_on_the_gpu(gpu):
     """All in one library, since compiling takes the time."""
     declares, wants = zip(*(IMPOSTORS[name] for name in IMPOSTORS if name != "greedy"))
 
@@ -232,5 +231,5 @@ def test_a_greedy_choice_declares_its_limit(limit, want):
         assert result.numpy().tolist() == want
 
 
-def test_a_compaction_on_the_gpu_ends_in_zeros(gpu):  # noqa: F811
+def test_a_compaction_on_the_gpu_ends_in_zeros(gpu):
     assert_on_gpu(gpu, compaction, lambda _: torch.tensor([0, 7, 9, 10, 0, 0]), X)
