@@ -215,6 +215,7 @@ def tuning(patch, cleanup):
 
 PREAMBLES = {
     "README.md": readme,
+    "docs/c.md": deploying,
     "docs/command-line.md": command_line,
     "docs/cuda.md": cuda,
     "docs/deploying.md": deploying,

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import io
 import os
 import re
 import runpy
@@ -113,6 +114,12 @@ def check_instead(command):
     return False
 
 
+def _printed_by(*arguments):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert cli.main(list(arguments)) == 0
+    return printed.getvalue()
+
+
 def _main(module):
     runpy.run_module(module, run_name="__main__")
 
@@ -140,6 +147,12 @@ class Shell(contextlib.ExitStack):
                     assert cli.main([*arguments, "--traceback"]) == 0, command
                 case ["echo", *_]:
                     subprocess.run(command, shell=True, check=True)
+                case ["cc", *_]:
+                    include = _printed_by("include-dir").strip()
+                    words = [word.replace("$(topi-ext include-dir)", include) for word in words]
+                    subprocess.run([*words, "-Wall", "-Wextra", "-Werror"], check=True)
+                case ["./app"]:
+                    print(subprocess.check_output(words, env={}, text=True))
                 case ["python", "-m", "tvm.exec.rpc_tracker" | "tvm.exec.rpc_server", *_]:
                     self._start_in_background(words[2:])
                 case _:

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import platform
 import re
 import sys
 from pathlib import Path
@@ -26,16 +27,27 @@ SUBSTITUTIONS = {
     "TVM_NUM_THREADS=8": "TVM_NUM_THREADS=1",
     "-mcpu=znver4 -num-cores=8": "-num-cores=1",
 }
+if platform.machine() == "aarch64":  # a fleet that this machine belongs to
+    SUBSTITUTIONS |= {
+        "x86-64-v4": "neoverse-v1",
+        "x86-64-v3": "cortex-a53",
+        "x86-64-v2": "generic",
+        "(x86_64)": "(aarch64)",
+    }
 # Blocks, by a line of theirs, of which only the syntax is checked. shell.py lists the commands.
 NOT_RUN = {
     "main(*inputs, weights, reserve,": "it is a signature, which tests/shipping's files pin",
 }
 
 
-def run_python(block, page, names):
-    text = block.text
+def substituted(text):
     for old, new in SUBSTITUTIONS.items():
         text = text.replace(old, new)
+    return text
+
+
+def run_python(block, page, names):
+    text = substituted(block.text)
     # With the page's name and lines, so that a traceback shows the snippet.
     exec(compile("\n" * (block.line - 1) + text, page, "exec"), names)
 
@@ -75,11 +87,13 @@ def test_page(page, tmp_path, monkeypatch, capsys):
             elif block.language == "sh":
                 for command in commands(block.text):
                     shell.run(command)
+            elif block.language == "c":
+                Path(re.match(r"/\* (\w+\.c) \*/", block.text)[1]).write_text(block.text)
             elif block.language == "json":
                 read_json(block.text)
             elif block.language != "text":  # output, unless it is a picture
                 printed += capsys.readouterr().out
-                assert_was_printed(block.text, printed)
+                assert_was_printed(substituted(block.text), printed)
 
 
 def test_nothing_is_listed_that_the_manual_lacks():
