@@ -10,9 +10,9 @@ from topi_ext.language.dtypes import is_float_type
 
 def _axes(call: Call, data: Tensor, axis: Ints | None, exclude: bool) -> list[int]:
     rank = rank_of(data)
-    if axis is None:
+    listed = [] if axis is None else call.axes(axis, rank)
+    if not listed:  # unlike NumPy, Relay takes an empty list for all axes
         return list(range(rank))
-    listed = call.axes(axis, rank)
     return [i for i in range(rank) if (i in listed) != bool(exclude)]
 
 
