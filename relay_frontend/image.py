@@ -160,7 +160,9 @@ def grid_sample(
 ) -> Tensor:
     """The grid's coordinates lie along its axis 1."""
     call = Call("image.grid_sample", data, grid)
+    call.choice("method", method, ("nearest", "bilinear", "bicubic"))
     call.choice("layout", layout, ("NCHW", "NCDHW"))
+    call.choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     points = call.permute(grid, [0, *range(2, rank_of(grid)), 1])
     image = call.relaid(data, layout, layout)
     return call.emit(sampling.grid_sample(image, points, method, padding_mode, bool(align_corners)))

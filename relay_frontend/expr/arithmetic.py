@@ -121,6 +121,8 @@ def isfinite(data: Tensor) -> Tensor:
 def clip(a: Tensor, a_min: float, a_max: float) -> Tensor:
     call = Call("clip", a)
     bounds = [call.known("a_min", a_min), call.known("a_max", a_max)]
+    if not all(isinstance(bound, int | float) for bound in bounds):
+        raise call.error(f"a_min and a_max must both be numbers, not {bounds}")
     if "int" in call.dtype:  # or a bound beyond the dtype would wrap around
         limits = np.iinfo(call.dtype)
         bounds = [int(min(max(bound, limits.min), limits.max)) for bound in bounds]

@@ -9,6 +9,7 @@ from relay_frontend.expr.values import const
 from relay_frontend.importing import reshaping, tensors
 from relay_frontend.importing.tensors import Tensor
 from relay_frontend.op import movement
+from topi_ext.language.dtypes import is_float_type
 
 
 def zeros(shape: Any, dtype: str) -> Tensor:
@@ -47,6 +48,8 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32
     first, end, stride = call.known("range", [start, stop, 1 if step is None else step])
     if not stride:
         raise call.error("the step cannot be 0")
+    if not is_float_type(call.dtype) and (first % 1 or stride % 1):
+        raise call.error(f"{call.dtype} cannot count from {first} by {stride}")
     length = max(math.ceil((end - first) / stride), 0)
     return call.emit(movement.arange(length, first, stride, call.dtype))
 
