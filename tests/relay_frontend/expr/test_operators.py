@@ -76,7 +76,9 @@ def test_indexing_and_reductions():
     cases.add(relay.topk(x, 2), (a.topk(2).values, a.topk(2).indices.int()))
     cases.add(relay.argsort(x, 1), a.argsort(1).int())
     cases.add(relay.sum(x, 1, exclude=True), a.sum((0, 2)))
-    cases.add(relay.max(x, []), a)
+    cases.add(relay.max(x, []), a.max())
+    cases.add(relay.argmin(x, ()), a.argmin().int())
+    cases.add(relay.sum(x, (0, 1, 2), exclude=True), a)
     cases.add(relay.sum(i), n.sum().int())
     cases.add(relay.mean(i, 1), np.array([2, 1], "int32"))
     cases.add(relay.any(j > relay.const(1, "int64"), 1), (m > 1).any(1))
@@ -150,6 +152,10 @@ N = relay.var("n", shape=(1,), dtype="int32")
         (lambda: relay.gather(N, 0, X), ValueError, "rank 1"),
         (lambda: relay.gather(X, 1, relay.zeros((3, 1, 1, 1), "int32")), ValueError, "axis 0"),
         (lambda: relay.tile(X, -2), ValueError, "negative"),
+        (lambda: relay.arange(0, 3, 0.5, "int32"), ValueError, "int32 cannot count"),
+        (lambda: relay.clip(X, None, 1), ValueError, "both be numbers"),
+        (lambda: relay.image.grid_sample(X, X, "linear"), ValueError, "method is one of"),
+        (lambda: relay.image.grid_sample(X, X, padding_mode="reflect"), ValueError, "'reflection'"),
         (lambda: relay.topk(X, 7), ValueError, "7"),
         (lambda: relay.take(X, N, 1, batch_dims=1), NotImplementedError, "batch_dims"),
         (lambda: relay.var("x", shape=(-1, 3)), ValueError, r"relay.Any\(\)"),
