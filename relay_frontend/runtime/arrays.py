@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import sys
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ DTYPES = (
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("bfloat16", "float16", "float32", "float64"),
 )
+_TORCH_DTYPES = frozenset(f"torch.{name}" for name in DTYPES)
 _NUMPY_TYPES = np.ndarray, np.generic
 
 
@@ -42,12 +42,7 @@ def is_torch(value: object) -> bool:
 
 def is_plain_torch(value: Any) -> bool:
     """Whether it is a torch tensor on the CPU, of a dtype that a model may take."""
-    return is_torch(value) and value.is_cpu and value.dtype in _torch_dtypes()
-
-
-@functools.cache
-def _torch_dtypes() -> frozenset[Any]:
-    return frozenset(getattr(sys.modules["torch"], name) for name in DTYPES)
+    return is_torch(value) and value.is_cpu and str(value.dtype) in _TORCH_DTYPES
 
 
 def device_of(tensor: Any) -> str:

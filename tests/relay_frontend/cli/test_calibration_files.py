@@ -91,7 +91,7 @@ def test_verify_runs_a_sample_and_not_its_made_up_example(photographs, capsys):
         (["--calibrate", "absent"], "absent: No such file"),
         (["--calibrate", "empty"], "empty holds no photographs"),
         (["--calibrate", "photographs"], "the model has no image preprocessing"),
-        (["--calibrate", "small.npy"], "small.npy, sample 0: input 'input' must have shape"),
+        (["--calibrate", "small.npy"], "small.npy, sample 0: input 'image' must have shape"),
     ],
 )
 def test_bad_calibration(photographs, capsys, options, message):
