@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -78,6 +79,9 @@ class Runner:
 
     def run(self, tensors: Sequence[Any]) -> list[Any]:
         """One array for each output of the signature."""
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            # torch.compile would trace what follows, and swap the arrays whose addresses it takes.
+            return sys.modules["torch"].compiler.disable(self.run)(tensors)
         if self._on_tvm is not None:
             return self._run_on_tvm(self._on_tvm, tensors)[0]
         given = self._as_arrays(tensors)

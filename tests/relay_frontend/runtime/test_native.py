@@ -134,6 +134,14 @@ def test_a_mapped_file_may_be_replaced_by_saving(folder, tmp_path):
     assert str(path) not in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.filterwarnings("error")  # Dynamo warns of each part of ctypes that it meets
+def test_torch_compile_steps_over_a_call(folder):
+    model = relay.load(folder / "scaling")
+    compiled = torch.compile(lambda x: model(x + 1) - 1, backend="eager")
+    for x in (torch.rand(2, 3), torch.rand(5, 3)):
+        torch.testing.assert_close(compiled(x), (x + 1) * WEIGHT - 1)
+
+
 def test_a_pickle_is_the_file(folder):
     data = pickle.dumps(relay.load(folder / "scaling", 1, 2, mmap=True))
     assert (folder / "scaling").read_bytes() in data
