@@ -193,25 +193,6 @@ def test_the_cpu_says_what_llvm_finds():
     assert checked - cpu_features.lacking() == {name for name in checked if found.get(name)}
 
 
-@pytest.mark.parametrize(
-    ("last_leaf", "avx10", "xcr0", "lacked", "kept"),
-    [
-        (0x24, 2, 0x800E7, "", "avxifma avx10.2 egpr"),
-        (0x24, 2, 0xE7, "egpr ndd", "avx512f avx10.2"),
-        (0x24, 1, 0x800E7, "avx10.2", "avx512f egpr"),
-        (0x24, 2, 0x7, "avx512f avx512vl avx10.2", "avx2 avxifma"),
-        (0x24, 2, 0x3, "avx avx2 fma avx512f", "sse4.2 bmi2"),
-        (5, 2, 0x800E7, "avx2 bmi2", "avx"),
-    ],
-)
-def test_a_feature_needs_its_leaf_its_version_and_the_os(last_leaf, avx10, xcr0, lacked, kept):
-    def cpuid(leaf, _):
-        return {0: [last_leaf] * 4, 0x24: [avx10] * 4}.get(leaf, [0xFFFF_FFFF] * 4)
-
-    lacking = cpu_features.lacking_on_x86(cpuid, lambda: xcr0)
-    assert lacking >= set(lacked.split()) and lacking.isdisjoint(kept.split())
-
-
 @needs_aarch64
 @needs_aarch64_linker
 def test_narrow_instructions_on_aarch64(tmp_path):

@@ -51,7 +51,9 @@ def link_inputs(architecture: str, parts: Sequence[str]) -> list[Path]:
 
 
 def _digest() -> str:
-    sources = sorted(path for end in ("c", "h", "def") for path in SOURCES.rglob(f"*.{end}"))
+    # Not all folders: another process's files come and go in `built`.
+    patterns = "*.c", "*.h", "*.def", "include/*.h"
+    sources = sorted(path for pattern in patterns for path in SOURCES.glob(pattern))
     texts = (path.read_bytes() for path in (*sources, Path(__file__)))
     return hashlib.sha256(b"".join(texts)).hexdigest()[:16]
 

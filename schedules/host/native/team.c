@@ -40,8 +40,11 @@ typedef struct {
   char message[LONGEST_MESSAGE];
 } Member;
 
+typedef struct Seat Seat;
+
 struct Team {
   Block memory;
+  Seat *callers_seat;
   Group group;
   pid_t process;
   bool knows_process;
@@ -51,7 +54,43 @@ struct Team {
   Member members[]; /* the first is the caller */
 };
 
-static _Thread_local Member *self;
+/* Which member each thread is. It cannot be thread-local: the loader allocates a library's
+ * thread-local data at a thread's first use, and ends the process if memory is short.
+ */
+struct Seat {
+  atomic_uintptr_t thread; /* or 0 */
+  Member *member;
+};
+enum { SEAT_BITS = 14, SEATS = 1 << SEAT_BITS };
+static Seat seats[SEATS];
+
+static size_t first_seat(uintptr_t thread) {
+  return thread * UINT64_C(0x9E3779B97F4A7C15) >> (64 - SEAT_BITS); /* Fibonacci hashing */
+}
+
+/* After a fork, a seat may be in the name of a thread that had this one's number. */
+static Seat *take_seat(Member *member) {
+  uintptr_t thread = (uintptr_t)pthread_self();
+  for (size_t i = first_seat(thread);; i++) {
+    Seat *seat = &seats[i % SEATS];
+    uintptr_t holder = 0;
+    if (atomic_compare_exchange_strong(&seat->thread, &holder, thread) || holder == thread) {
+      seat->member = member;
+      return seat;
+    }
+  }
+}
+
+static void leave_seat(Seat *seat) { atomic_store_explicit(&seat->thread, 0, memory_order_release); }
+
+static Member *seated(void) {
+  uintptr_t thread = (uintptr_t)pthread_self();
+  for (size_t i = 0; i < SEATS; i++) {
+    const Seat *seat = &seats[(first_seat(thread) + i) % SEATS];
+    if (atomic_load_explicit(&seat->thread, memory_order_relaxed) == thread) return seat->member;
+  }
+  return NULL;
+}
 
 #if defined(__x86_64__)
 enum { PLAIN_FLOATS = 0x1F80 };
@@ -112,7 +151,7 @@ static bool soon_leaves(Member *member, int state) {
   return true;
 }
 
-static int do_task(Member *owner) {
+static int do_task(Member *self, Member *owner) {
   Team *team = owner->team;
   self->is_in_task = true;
   int result = owner->task((int)(owner - team->members), &team->group, owner->closure);
@@ -121,22 +160,29 @@ static int do_task(Member *owner) {
 }
 
 /* A worker that nobody has needed for long ends, so that idle models hold no threads. */
-static void *work(void *member) {
-  self = member;
-  swap_float_mode(PLAIN_FLOATS);
-  syscall(SYS_sched_setaffinity, 0, sizeof self->team->cpus, &self->team->cpus);
+static void serve(Member *self) {
   for (;;) {
     if (change(self, POSTED, RUNNING)) {
-      self->result = do_task(self);
+      self->result = do_task(self, self);
       atomic_store(&self->mailbox, IDLE);
     }
     if (!soon_leaves(self, IDLE)) change(self, IDLE, ASLEEP);
     while (atomic_load(&self->mailbox) == ASLEEP) {
       long failed = syscall(SYS_futex, &self->mailbox, FUTEX_WAIT_PRIVATE, ASLEEP, &IDLE_LIFE);
-      if (failed && errno == ETIMEDOUT && change(self, ASLEEP, ABSENT)) return NULL;
+      if (failed && errno == ETIMEDOUT && change(self, ASLEEP, ABSENT)) return;
     }
-    if (atomic_load(&self->mailbox) == DISMISSED) return NULL;
+    if (atomic_load(&self->mailbox) == DISMISSED) return;
   }
+}
+
+static void *work(void *member) {
+  Member *self = member;
+  Seat *seat = take_seat(self);
+  swap_float_mode(PLAIN_FLOATS);
+  syscall(SYS_sched_setaffinity, 0, sizeof self->team->cpus, &self->team->cpus);
+  serve(self);
+  leave_seat(seat);
+  return NULL;
 }
 
 static void post(Member *member, int state) {
@@ -150,8 +196,8 @@ static void post(Member *member, int state) {
     member->has_thread = start_thread(&member->thread, work, member);
 }
 
-static int collect(Member *member) {
-  if (change(member, POSTED, member->has_thread ? IDLE : ABSENT)) return do_task(member);
+static int collect(Member *self, Member *member) {
+  if (change(member, POSTED, member->has_thread ? IDLE : ABSENT)) return do_task(self, member);
   if (!soon_leaves(member, RUNNING))
     while (atomic_load(&member->mailbox) == RUNNING) nanosleep(&NAP, NULL);
   return member->result;
@@ -194,7 +240,7 @@ void team_free(Team *team) {
 
 /* With the caller's own float mode, a result would depend on which thread ran a piece. */
 void team_enter(Team *team) {
-  self = team->members;
+  team->callers_seat = take_seat(team->members);
   team->knows_process = false;
   team->callers_float_mode = swap_float_mode(PLAIN_FLOATS);
   atomic_store_explicit(&team->is_in_call, true, memory_order_relaxed);
@@ -204,7 +250,7 @@ void team_enter(Team *team) {
 int team_leave(Team *team, bool has_failed, char *error) {
   atomic_store_explicit(&team->is_in_call, false, memory_order_relaxed);
   swap_float_mode(team->callers_float_mode);
-  self = NULL;
+  leave_seat(team->callers_seat);
   if (!has_failed) return TOPI_OK;
   int status = fail(error, TOPI_FAILED, "a kernel failed");
   for (int i = team->group.task_count - 1; i >= 0; i--) {
@@ -223,17 +269,17 @@ static Team *standing;
 __attribute__((destructor)) static void dismiss_standing_team(void) { team_free(standing); }
 
 static Member *current(void) {
-  if (!self && &topi_standing_threads) {
-    if (!standing) standing = team_new((int)topi_standing_threads);
-    if (!standing) abort();
-    self = standing->members;
-  }
-  return self;
+  Member *self = seated();
+  if (self) return self;
+  if (!standing && &topi_standing_threads) standing = team_new((int)topi_standing_threads);
+  if (!standing) abort();
+  return take_seat(standing->members)->member;
 }
 
 static int launch(Task task, void *closure, int task_count) {
   (void)task_count; /* our kernels leave it to the pool */
-  Team *team = current()->team;
+  Member *self = current();
+  Team *team = self->team;
   int count = team->group.task_count;
   if (count == 1 || self->is_in_task) return task(0, &(Group){NULL, 1}, closure);
   if (!team->knows_process) notice_fork(team);
@@ -242,8 +288,8 @@ static int launch(Task task, void *closure, int task_count) {
     team->members[i].closure = closure;
     if (i) post(&team->members[i], POSTED);
   }
-  int result = do_task(team->members);
-  for (int i = 1; i < count; i++) result |= collect(&team->members[i]);
+  int result = do_task(self, self);
+  for (int i = 1; i < count; i++) result |= collect(self, &team->members[i]);
   return result;
 }
 

@@ -84,10 +84,11 @@ static inline int topi_holds(const topi_model *model, uint64_t start, uint64_t c
 }
 
 static inline int topi_map(topi_model *model, const char *path) {
+  enum { CLOSE_ON_EXEC = 0x80000 }; /* O_CLOEXEC, which strict C hides */
   struct stat facts;
   void *file = MAP_FAILED;
   int status = 0;
-  int descriptor = open(path, O_RDONLY | O_NONBLOCK); /* a pipe would wait */
+  int descriptor = open(path, O_RDONLY | O_NONBLOCK | CLOSE_ON_EXEC); /* a pipe would wait */
   if (descriptor < 0) return topi_fail(strerror(errno), "");
   if (fstat(descriptor, &facts) || !S_ISREG(facts.st_mode) || !facts.st_size) {
     status = topi_fail("it is not a topi-ext model: it is empty, or is not a plain file", "");
@@ -178,6 +179,7 @@ static inline int topi_find_parts(topi_model *model, const topi_target *target) 
   memcpy(model->description, model->file + target->description, target->description_size);
   for (i = 0; i < target->weight_count; i++) {
     memcpy(&place, model->file + target->weights + i * sizeof place, sizeof place);
+    if (place > model->size) return topi_fail("it is malformed: a weight lies outside it", "");
     model->weights[i] = model->file + place;
   }
   model->weight_count = (int64_t)target->weight_count;
