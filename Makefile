@@ -29,10 +29,16 @@ test-oldest: BIN := .venv-oldest/bin
 test-oldest: .venv-oldest/.ready
 	$(PYTEST) @tests/core.txt @tests/slow.txt
 
+RUNTIME := schedules/host/native
+C_SOURCES = $(wildcard $(RUNTIME)/*.c tests/$(RUNTIME)/*.c)
+C_HEADERS = $(wildcard $(RUNTIME)/*.h $(RUNTIME)/include/*.h tests/$(RUNTIME)/*.h)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES) $(C_HEADERS)
+	$(BIN)/clang-tidy --quiet $(C_SOURCES) -- -std=gnu11 -D_GNU_SOURCE -I$(RUNTIME) -I$(RUNTIME)/include
 
 # Python and TVM's runtime for aarch64. It needs apt.
 .aarch64: tests/shipping/make_aarch64_root.sh .venv/.dev

@@ -24,7 +24,7 @@ from schedules.host import cpu_features
 from schedules.tuning.measuring.stations import Remote
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 from tests.shipping.emulation import (
-    ROOT,
+    AARCH64_ROOT,
     needs_aarch64,
     needs_aarch64_linker,
     needs_x86,
@@ -85,11 +85,14 @@ def run_each(python, cpu, *paths):
     return python(cpu, "-m", "tests.shipping.run_each", *paths).splitlines()
 
 
+def symbols_of(*libraries):
+    return subprocess.check_output(["readelf", "-W", "--dyn-syms", *libraries], text=True)
+
+
 def needed_symbols(path):
     library = path.with_suffix(".so")
     library.write_bytes(zipfile.ZipFile(path).read("library.so"))
-    listing = subprocess.check_output(["readelf", "-W", "--dyn-syms", library], text=True)
-    return set(re.findall(r" UND (\S+)", listing))
+    return set(re.findall(r"GLOBAL +DEFAULT +UND (\S+)", symbols_of(library)))
 
 
 @needs_aarch64
@@ -103,9 +106,9 @@ def test_neon_values_on_the_oldest_aarch64(tmp_path):
     assert ran == "ran" and re.search(r"neoverse-v1, and this CPU lacks .*lse.*sve", refused)
     assert_ran_right(module, inputs, paths[0])
     assert any("winograd" in kernel for kernel in kernels_of(model))
-    # Whatever else a library took from its host would have to be kept by every later release.
-    documented = re.findall(r"`(\w+)`", (ROOT / "docs/file-formats.md").read_text())
-    assert needed_symbols(paths[0]) - {"sinf", "logf"} <= set(documented)
+    glibc = [next(AARCH64_ROOT.glob(f"lib/*/{name}")) for name in ("libc.so.6", "libm.so.6")]
+    oldest = re.findall(r"\d (\w+)@@?GLIBC_2\.17\b", symbols_of(*glibc))
+    assert {"sinf", "malloc"} <= needed_symbols(paths[0]) <= set(oldest)
 
 
 @needs_x86

@@ -48,7 +48,8 @@ static int bind_symbols(const topi_call *call, int64_t position, int64_t *number
     if (symbol->input == position && symbol->axis == axis) numbers[number] = size;
     if (numbers[number] != size)
       return fail(call->error, TOPI_BAD_VALUE,
-                  "axis %" PRId64 " of input %s is %" PRId64 ", but must equal %s, which is %" PRId64,
+                  "axis %" PRId64 " of input %s is %" PRId64
+                  ", but must equal %s, which is %" PRId64,
                   axis, input->quoted_name, size, symbol->origin, numbers[number]);
   }
   return TOPI_OK;
@@ -67,7 +68,8 @@ int check_inputs(const topi_call *call, int64_t *numbers) {
     return fail(error, TOPI_BAD_TYPE, "the model takes %" PRId64 " tensors, but got %" PRId64,
                 program->inputs.count, inputs);
   if (outputs != program->outputs.count)
-    return fail(error, TOPI_BAD_TYPE, "the model gives %" PRId64 " tensors, but got room for %" PRId64,
+    return fail(error, TOPI_BAD_TYPE,
+                "the model gives %" PRId64 " tensors, but got room for %" PRId64,
                 program->outputs.count, outputs);
   for (int64_t i = 0; i < inputs; i++) {
     int status = check_type(&call->inputs[i], &program->inputs.items[i], numbers, error);
@@ -99,7 +101,8 @@ static bool allows(const Stage *stage, int64_t symbol, int64_t size, int64_t *nu
 static void append_advice(const Stage *stage, int64_t number, int64_t *numbers, char *error) {
   const Symbol *symbol = &program->symbols.items[number];
   int64_t given = numbers[number];
-  int64_t last = symbol->most > 0 && symbol->most < MOST_SIZES_TRIED ? symbol->most : MOST_SIZES_TRIED;
+  int64_t last =
+      symbol->most > 0 && symbol->most < MOST_SIZES_TRIED ? symbol->most : MOST_SIZES_TRIED;
   int64_t least = symbol->least;
   while (least <= last && !allows(stage, number, least, numbers)) least++;
   if (least > last || least <= given) return;

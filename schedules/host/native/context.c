@@ -43,8 +43,9 @@ static void context_free(void *state) {
     block_free(&context->slots[i].block);
   for (int64_t i = 0; context->copies && i < program->inputs.count; i++)
     block_free(&context->copies[i]);
-  void *arrays[] = {context->numbers,   (void *)context->homes, context->slots, context->copies,
-                    context->arguments, context->tensors,       context->sizes, context->output_sizes};
+  void *arrays[] = {context->numbers, (void *)context->homes, context->slots,
+                    context->copies,  context->arguments,     context->tensors,
+                    context->sizes,   context->output_sizes};
   for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
   free(context);
 }
@@ -121,7 +122,8 @@ static int place_inputs(Context *context, const topi_call *call) {
   for (int64_t i = 0; i < program->inputs.count; i++) {
     const Input *input = &program->inputs.items[i];
     void *data = context->homes[i] = call->inputs[i].data;
-    if (data && !((uintptr_t)data % (size_t)input->element_bytes) && !is_in_an_output(context, data))
+    if (data && !((uintptr_t)data % (size_t)input->element_bytes) &&
+        !is_in_an_output(context, data))
       continue;
     int64_t bytes = input->element_bytes;
     for (int64_t axis = 0; axis < input->shape.count; axis++)
@@ -156,14 +158,16 @@ static int begin_stage(Context *context, const topi_call *call, const Stage *sta
   for (int64_t i = 0; i < stage->found.count; i++) {
     const void *counts = context->homes[stage->counts_home];
     bool is_wide = stage->count_bytes == sizeof(int64_t);
-    numbers[stage->found.items[i]] = is_wide ? ((const int64_t *)counts)[i] : ((const int32_t *)counts)[i];
+    numbers[stage->found.items[i]] =
+        is_wide ? ((const int64_t *)counts)[i] : ((const int32_t *)counts)[i];
   }
   stage->formulas(numbers);
   int status = check_stage(stage, numbers, call->error);
   if (!status && stage == program->stages.items) status = place_inputs(context, call);
   for (int64_t i = 0; !status && i < stage->needs.count; i++) {
     const Need *need = &stage->needs.items[i];
-    status = find_memory(context, call, need->slot, numbers[need->bytes], &context->homes[need->home]);
+    status =
+        find_memory(context, call, need->slot, numbers[need->bytes], &context->homes[need->home]);
   }
   return status;
 }
@@ -175,11 +179,12 @@ static int64_t *write_shape(int64_t *sizes, Indices shape, const int64_t *number
 
 /* The strides go after `shape`, which has room for them. */
 static PackedTensor on_cpu(void *data, int64_t rank, int64_t dtype, int64_t *shape) {
+  enum { CPU = 1 }; /* in DLPack */
   int64_t *strides = shape + rank;
   uint64_t stride = 1;
   for (int64_t axis = rank - 1; axis >= 0; stride *= (uint64_t)shape[axis--])
     strides[axis] = (int64_t)stride;
-  return (PackedTensor){data, .device = 1, .rank = (int32_t)rank, (uint32_t)dtype, shape, strides, 0};
+  return (PackedTensor){data, CPU, 0, (int32_t)rank, (uint32_t)dtype, shape, strides, 0};
 }
 
 static int run_step(Context *context, const Step *step) {
@@ -227,6 +232,7 @@ static int hand_over(Context *context, const topi_call *call) {
     void *data, *made = context->homes[output->home];
     int status = find_memory(context, call, i, bytes, &data);
     if (status) return status;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): `fail` never gives 0 */
     if (data != made && bytes > 0) memcpy(data, made, (size_t)bytes);
     call->outputs[i] = (topi_tensor){data, output->dtype, (int)output->shape.count, sizes};
     sizes = write_shape(sizes, output->shape, context->numbers);
@@ -237,7 +243,8 @@ static int hand_over(Context *context, const topi_call *call) {
 static int run(const topi_call *call) {
   Context *context = call->context;
   if (atomic_flag_test_and_set_explicit(&context->is_busy, memory_order_acquire))
-    return fail(call->error, TOPI_FAILED, "the context is in another call; give each thread its own");
+    return fail(call->error, TOPI_FAILED,
+                "the context is in another call; give each thread its own");
   int status = check_inputs(call, context->numbers);
   if (!status) status = run_stages(context, call);
   if (!status) status = check_faults(context->homes, call->error);
@@ -299,7 +306,7 @@ EXPORTED bool topi_begin(const topi_call *call) {
   return context->background.call;
 }
 
-/* The status of the last call that was begun; or -1 after a signal or a moment, if it still runs. */
+/* The status of the last call begun; or, if it runs on, -1 at a signal or in a moment. */
 EXPORTED int topi_wait(Context *context) {
   enum { MOMENT = 50000000, SECOND = 1000000000 };
   if (!context->background.call) return context->background.status;

@@ -1,4 +1,4 @@
-/* How many cores the process may use: its affinity, less second threads of a core, within its quota. */
+/* The cores that the process may use: its affinity, less second threads, within its quota. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 
 enum { LONGEST_PATH = 4096 };
 
-/* Told to bind its threads, OpenMP pins the main one as it loads. Its places are what was before. */
+/* Told to bind its threads, OpenMP pins the main one as it loads. Its places are the old mask. */
 static void add_places_of_openmp(cpu_set_t *cpus) {
   if (!getenv("OMP_PROC_BIND") && !getenv("OMP_PLACES") && !getenv("GOMP_CPU_AFFINITY")) return;
   int (*count_places)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "omp_get_num_places");
@@ -58,7 +58,9 @@ static int physical_cores(const char *root, const cpu_set_t *cpus) {
     long siblings[2];
     (void)snprintf(folder, sizeof folder, "%s/sys/devices/system/cpu/cpu%zu/topology", root, cpu);
     read_numbers(folder, "thread_siblings_list", siblings);
-    CPU_SET(siblings[0] < 0 ? cpu : (size_t)siblings[0], &firsts);
+    bool is_known = siblings[0] >= 0 && siblings[0] < CPU_SETSIZE;
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): it loses the bound in the division */
+    CPU_SET(is_known ? (size_t)siblings[0] : cpu, &firsts);
   }
   return CPU_COUNT(&firsts);
 }

@@ -25,5 +25,6 @@ void append(char *error, const char *format, ...) {
 void append_grouped(char *error, double number) {
   char digits[320];
   int length = snprintf(digits, sizeof digits, "%.0f", number);
-  for (int i = 0; i < length; i++) append(error, i && (length - i) % 3 == 0 ? ",%c" : "%c", digits[i]);
+  for (int i = 0; i < length; i++)
+    append(error, i && (length - i) % 3 == 0 ? ",%c" : "%c", digits[i]);
 }

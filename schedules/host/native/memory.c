@@ -43,7 +43,8 @@ void *arena_take(Arena *arena, size_t size) {
   for (struct Piece *piece = *arena; piece; piece = piece->next) {
     if (piece->is_taken) continue;
     size_t own = piece->block.size;
-    if (piece->block.data && own >= size && (!fitting || own < fitting->block.size)) fitting = piece;
+    if (piece->block.data && own >= size && (!fitting || own < fitting->block.size))
+      fitting = piece;
     if (!largest || own > largest->block.size) largest = piece;
   }
   if (!fitting) {

@@ -17,7 +17,7 @@
 
 enum { ABSENT, IDLE, ASLEEP, POSTED, RUNNING, DISMISSED }; /* a mailbox */
 enum { BUSY_SPINS = 256, STACK_BYTES = 8 << 20, LONGEST_MESSAGE = 1024 };
-/* Seconds. A worker outwaits a serial kernel, but soon leaves its core to whatever follows a call. */
+/* Seconds. A worker outwaits a serial kernel, but soon leaves its core once a call is over. */
 static const double AWAKE_IN_A_CALL = 2e-3, AWAKE_AFTER_A_CALL = 1e-4;
 static const struct timespec IDLE_LIFE = {.tv_sec = 5}, NAP = {.tv_nsec = 50000};
 
@@ -81,7 +81,9 @@ static Seat *take_seat(Member *member) {
   }
 }
 
-static void leave_seat(Seat *seat) { atomic_store_explicit(&seat->thread, 0, memory_order_release); }
+static void leave_seat(Seat *seat) {
+  atomic_store_explicit(&seat->thread, 0, memory_order_release);
+}
 
 static Member *seated(void) {
   uintptr_t thread = (uintptr_t)pthread_self();

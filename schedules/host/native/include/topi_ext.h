@@ -53,7 +53,7 @@ extern __thread char topi_last_error[TOPI_ERROR_BYTES];
 __attribute__((weak)) __thread char topi_last_error[TOPI_ERROR_BYTES];
 
 struct topi_model {
-  const unsigned char *file;
+  unsigned char *file; /* mapped to be read only */
   size_t size;
   void *library;
   const topi_abi *runtime;
@@ -98,7 +98,7 @@ static inline int topi_map(topi_model *model, const char *path) {
   }
   close(descriptor);
   if (status) return status;
-  model->file = (const unsigned char *)file;
+  model->file = (unsigned char *)file;
   model->size = (size_t)facts.st_size;
   return 0;
 }
@@ -218,7 +218,7 @@ static inline topi_model *topi_open(const char *path) {
   model->users = 1;
   memcpy(before, topi_last_error, sizeof before);
   if (!topi_load(model, path)) {
-    memcpy(topi_last_error, before, sizeof before); /* a target that was passed over is no failure */
+    memcpy(topi_last_error, before, sizeof before); /* passing a target over is no failure */
     return model;
   }
   topi_close(model);
@@ -269,10 +269,12 @@ static inline void topi_context_free(topi_context *context) {
 static inline void topi_close(topi_model *model) {
   if (!model || __atomic_sub_fetch(&model->users, 1, __ATOMIC_ACQ_REL)) return;
   if (model->library) dlclose(model->library);
-  if (model->file) munmap((void *)(uintptr_t)model->file, model->size);
+  if (model->file) munmap(model->file, model->size);
   free(model->description);
   free((void *)model->weights);
+#ifndef __clang_analyzer__ /* it cannot follow the count, and would fault every program */
   free(model);
+#endif
 }
 
 #ifdef __cplusplus

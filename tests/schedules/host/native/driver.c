@@ -7,7 +7,8 @@
 enum { NO_DATA = -1, FIRST_OUTPUT = -2, ALIGNMENT = 64 };
 
 void stop(const char *condition, int line) {
-  (void)fprintf(stderr, "line %d: %s is false; the last error: %s\n", line, condition, topi_error());
+  (void)fprintf(stderr, "line %d: %s is false; the last error: %s\n", line, condition,
+                topi_error());
   _exit(1);
 }
 
@@ -50,7 +51,7 @@ bool read_request(Request *request, const topi_tensor *last_outputs) {
   for (int i = 0; i < count; i++) {
     int64_t place = take_number();
     if (place <= FIRST_OUTPUT) {
-      REQUIRE(last_outputs != NULL);
+      REQUIRE(last_outputs != NULL && place > FIRST_OUTPUT - MOST_TENSORS);
       request->inputs[i] = last_outputs[FIRST_OUTPUT - place];
       continue;
     }

@@ -124,7 +124,9 @@ def folder():
 
 def output_of(*command, given=b"", **options):
     env = os.environ | _OPTIONS
-    result = subprocess.run(command, input=given, capture_output=True, env=env, timeout=300, **options)
+    result = subprocess.run(
+        command, input=given, capture_output=True, env=env, timeout=300, **options
+    )
     assert result.returncode == 0, result.stderr.decode(errors="replace")
     return result.stdout
 
@@ -173,6 +175,7 @@ class Subject:
                 objects = _sanitized_runtime(build)
                 rest = [objects / Path(name).name if name.endswith(".o") else name for name in rest]
                 library = linking._run_linker(linker, codes, rest)
+                assert f"__{build[0]}san_init".encode() in library
                 artifact = dataclasses.replace(artifact, library=library)
             model_file.write(artifact, path)
         return path

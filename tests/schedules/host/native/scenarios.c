@@ -21,16 +21,20 @@ typedef struct {
   uint32_t answer;
 } Subject;
 
+static void add_to_answer(uint32_t *answer, const topi_tensor *outputs, int count) {
+  for (int i = 0; i < count; i++) {
+    REQUIRE(outputs[i].dtype != NULL);
+    *answer = topi_crc32(*answer, outputs[i].data, bytes_of(&outputs[i]));
+  }
+}
+
 /* Gives the status, and a checksum of the outputs unless `answer` is NULL. */
 static int call(const Subject *subject, topi_context *context, uint32_t *answer) {
   const Request *request = &subject->request;
   topi_tensor outputs[MOST_TENSORS] = {{0}};
   int count = request->output_count;
   int status = topi_run(context, request->inputs, request->input_count, outputs, count);
-  for (int i = 0; answer && !status && i < count; i++) {
-    REQUIRE(outputs[i].dtype != NULL);
-    *answer = topi_crc32(*answer, outputs[i].data, bytes_of(&outputs[i]));
-  }
+  if (answer && !status) add_to_answer(answer, outputs, count);
   return status;
 }
 
@@ -195,6 +199,41 @@ static void forks(Subject *subject) {
   await_child(child);
 }
 
+/* As Python calls: on another thread, with one output lent and another taken away. */
+static void aside(Subject *subject) {
+  void *library = subject->model->library;
+  bool (*begin)(const topi_call *) = (bool (*)(const topi_call *))dlsym(library, "topi_begin");
+  int (*await)(void *) = (int (*)(void *))dlsym(library, "topi_wait");
+  void *(*take)(void *, int64_t) = (void *(*)(void *, int64_t))dlsym(library, "topi_take_output");
+  const Request *request = &subject->request;
+  topi_context *context = topi_context_new(subject->model, THREADS);
+  topi_tensor outputs[MOST_TENSORS] = {{0}};
+  int count = request->output_count, status;
+  REQUIRE(!topi_run(context, request->inputs, request->input_count, outputs, count));
+  REQUIRE(outputs[0].dtype != NULL);
+  topi_loan loans[MOST_TENSORS] = {{NULL, (int64_t)bytes_of(&outputs[0])}};
+  REQUIRE(!posix_memalign(&loans[0].data, 64, (size_t)loans[0].bytes));
+  topi_call work = {context->state,
+                    request->inputs,
+                    request->input_count,
+                    outputs,
+                    count,
+                    topi_last_error,
+                    loans,
+                    NULL};
+  REQUIRE(begin(&work));
+  while ((status = await(context->state)) < 0) continue;
+  REQUIRE(!status && outputs[0].data == loans[0].data);
+  void *taken = take(context->state, 1);
+  uint32_t answer = 0;
+  add_to_answer(&answer, outputs, count);
+  REQUIRE(answer == subject->answer);
+  free(taken);
+  REQUIRE(begin(&work));
+  topi_context_free(context); /* it waits */
+  free(loans[0].data);
+}
+
 static void rounding_mode(Subject *subject) {
   fesetround(FE_UPWARD);
   topi_context_free(used_context(subject, subject->model));
@@ -309,7 +348,7 @@ static void churn(const Subject *subject, int opens, int calls) {
 
 static void no_growth(Subject *subject) {
   enum { OPENS = 300, SLACK = 16 * OPENS }; /* half of malloc's smallest piece for each */
-  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_ARENA_MAX, 1); /* NOLINT(concurrency-mt-unsafe): there is one thread yet */
   churn(subject, 30, 2);
   topi_context *context = topi_context_new(subject->model, 1);
   require_right(subject, context);
@@ -338,7 +377,7 @@ static void damage(Subject *subject) {
   int file = memfd_create("copy", 0);
   REQUIRE(file >= 0 && write(file, whole, size) == (ssize_t)size);
   (void)snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-  for (size_t at = 0; at < size; at += size - at > END + STRIDE ? STRIDE : 1) {
+  for (size_t at = 0; at<size; at += size - at> END + STRIDE ? STRIDE : 1) {
     unsigned char flipped = whole[at] ^ (unsigned char)(1U << at % 8);
     REQUIRE(pwrite(file, &flipped, 1, (off_t)at) == 1);
     require_refused(path);
@@ -360,9 +399,13 @@ static const struct {
   const char *name;
   void (*run)(Subject *subjects);
 } SCENARIOS[] = {
-    NAMED(nulls),         NAMED(two_models), NAMED(close_first), NAMED(side_by_side),
-    NAMED(one_context),   NAMED(forks),      NAMED(rounding_mode), NAMED(little_memory),
-    NAMED(no_memory_in_a_new_thread), NAMED(idle), NAMED(no_growth), NAMED(damage),
+    NAMED(nulls),         NAMED(aside),
+    NAMED(two_models),    NAMED(close_first),
+    NAMED(side_by_side),  NAMED(one_context),
+    NAMED(forks),         NAMED(rounding_mode),
+    NAMED(little_memory), NAMED(no_memory_in_a_new_thread),
+    NAMED(idle),          NAMED(no_growth),
+    NAMED(damage),
 };
 
 void run_scenario(const char *name, char **paths) {

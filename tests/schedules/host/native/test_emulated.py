@@ -24,7 +24,9 @@ from tests.shipping.emulation import AARCH64_ROOT, needs_aarch64, needs_aarch64_
 FLEETS = {
     "x86": ["llvm -mcpu=skylake-avx512", "llvm -mcpu=haswell", "llvm -mcpu=x86-64"],
     "newer x86": ["llvm -mcpu=skylake-avx512", "llvm -mcpu=haswell"],
-    "aarch64": [f"llvm -mtriple=aarch64-linux-gnu -mcpu={cpu}" for cpu in ("neoverse-n1", "generic")],
+    "aarch64": [
+        f"llvm -mtriple=aarch64-linux-gnu -mcpu={cpu}" for cpu in ("neoverse-n1", "generic")
+    ],
 }
 OLDEST_X86 = "qemu64,-sse3,-cx16,-lahf-lm"
 
@@ -66,7 +68,8 @@ def assert_picks(command, path, target):
 
 @needs_x86
 @pytest.mark.parametrize(
-    ("cpu", "target"), [("Haswell", "haswell"), ("Haswell,-xsave", "x86-64"), (OLDEST_X86, "x86-64")]
+    ("cpu", "target"),
+    [("Haswell", "haswell"), ("Haswell,-xsave", "x86-64"), (OLDEST_X86, "x86-64")],
 )
 def test_an_x86_gets_the_best_that_it_can_run(cpu, target):
     assert_picks(on_x86(cpu), fleet("x86"), target)

@@ -124,6 +124,8 @@ def lacking_on():
         (5, 2, 0x800E7, "avx2 bmi2", "avx"),
     ],
 )
-def test_a_feature_needs_its_leaf_its_version_and_the_os(lacking_on, last_leaf, avx10, xcr0, lacked, kept):
+def test_a_feature_needs_its_leaf_its_version_and_the_os(
+    lacking_on, last_leaf, avx10, xcr0, lacked, kept
+):
     lacking = cpu_features.named_by("x86_64", lacking_on(last_leaf, avx10, xcr0))
     assert lacking >= set(lacked.split()) and lacking.isdisjoint(kept.split())

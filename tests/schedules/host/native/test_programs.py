@@ -26,7 +26,6 @@ from tests.schedules.host.native.programs import (
 )
 
 
-
 def assert_passes(scenario, build, *kinds):
     paths = [subject(kind).path(build) for kind in kinds]
     given = b"".join(subject(kind).request() for kind in kinds)
@@ -36,7 +35,16 @@ def assert_passes(scenario, build, *kinds):
 @pytest.mark.parametrize("build", SANITIZERS)
 @pytest.mark.parametrize(
     "scenario",
-    ["nulls", "two_models", "close_first", "side_by_side", "one_context", "forks", "rounding_mode"],
+    [
+        "nulls",
+        "aside",
+        "two_models",
+        "close_first",
+        "side_by_side",
+        "one_context",
+        "forks",
+        "rounding_mode",
+    ],
 )
 def test_scenario(scenario, build):
     if (scenario, build) == ("forks", "thread"):

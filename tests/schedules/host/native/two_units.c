@@ -4,7 +4,7 @@
 #ifdef __cplusplus
 extern "C"
 #endif
-void fail_elsewhere(void);
+    void fail_elsewhere(void);
 
 #ifdef SECOND
 void fail_elsewhere(void) { topi_close(topi_open("no such model")); }
