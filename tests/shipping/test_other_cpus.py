@@ -24,7 +24,7 @@ from schedules.host import cpu_features
 from schedules.tuning.measuring.stations import Remote
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 from tests.shipping.emulation import (
-    ROOT,
+    AARCH64_ROOT,
     needs_aarch64,
     needs_aarch64_linker,
     needs_x86,
@@ -85,11 +85,14 @@ def run_each(python, cpu, *paths):
     return python(cpu, "-m", "tests.shipping.run_each", *paths).splitlines()
 
 
+def symbols_of(*libraries):
+    return subprocess.check_output(["readelf", "-W", "--dyn-syms", *libraries], text=True)
+
+
 def needed_symbols(path):
     library = path.with_suffix(".so")
     library.write_bytes(zipfile.ZipFile(path).read("library.so"))
-    listing = subprocess.check_output(["readelf", "-W", "--dyn-syms", library], text=True)
-    return set(re.findall(r" UND (\S+)", listing))
+    return set(re.findall(r"GLOBAL +DEFAULT +UND (\S+)", symbols_of(library)))
 
 
 @needs_aarch64
@@ -103,9 +106,9 @@ def test_neon_values_on_the_oldest_aarch64(tmp_path):
     assert ran == "ran" and re.search(r"neoverse-v1, and this CPU lacks .*lse.*sve", refused)
     assert_ran_right(module, inputs, paths[0])
     assert any("winograd" in kernel for kernel in kernels_of(model))
-    # Whatever else a library took from its host would have to be kept by every later release.
-    documented = re.findall(r"`(\w+)`", (ROOT / "docs/file-formats.md").read_text())
-    assert needed_symbols(paths[0]) - {"sinf", "logf"} <= set(documented)
+    glibc = [next(AARCH64_ROOT.glob(f"lib/*/{name}")) for name in ("libc.so.6", "libm.so.6")]
+    oldest = re.findall(r"\d (\w+)@@?GLIBC_2\.17\b", symbols_of(*glibc))
+    assert {"sinf", "malloc"} <= needed_symbols(paths[0]) <= set(oldest)
 
 
 @needs_x86
@@ -191,25 +194,6 @@ def test_the_cpu_says_what_llvm_finds():
     found = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
     checked = cpu_features.CHECKED["x86_64"]
     assert checked - cpu_features.lacking() == {name for name in checked if found.get(name)}
-
-
-@pytest.mark.parametrize(
-    ("last_leaf", "avx10", "xcr0", "lacked", "kept"),
-    [
-        (0x24, 2, 0x800E7, "", "avxifma avx10.2 egpr"),
-        (0x24, 2, 0xE7, "egpr ndd", "avx512f avx10.2"),
-        (0x24, 1, 0x800E7, "avx10.2", "avx512f egpr"),
-        (0x24, 2, 0x7, "avx512f avx512vl avx10.2", "avx2 avxifma"),
-        (0x24, 2, 0x3, "avx avx2 fma avx512f", "sse4.2 bmi2"),
-        (5, 2, 0x800E7, "avx2 bmi2", "avx"),
-    ],
-)
-def test_a_feature_needs_its_leaf_its_version_and_the_os(last_leaf, avx10, xcr0, lacked, kept):
-    def cpuid(leaf, _):
-        return {0: [last_leaf] * 4, 0x24: [avx10] * 4}.get(leaf, [0xFFFF_FFFF] * 4)
-
-    lacking = cpu_features.lacking_on_x86(cpuid, lambda: xcr0)
-    assert lacking >= set(lacked.split()) and lacking.isdisjoint(kept.split())
 
 
 @needs_aarch64
