@@ -42,21 +42,18 @@ def assert_passes(scenario, build, *kinds):
         "close_first",
         "side_by_side",
         "one_context",
-        "forks",
         "rounding_mode",
     ],
 )
 def test_scenario(scenario, build):
-    if (scenario, build) == ("forks", "thread"):
-        pytest.skip("ThreadSanitizer cannot follow the threads of a forked child")
     assert_passes(scenario, build, Static, Symbolic)
 
 
 @pytest.mark.parametrize(
-    "scenario", ["little_memory", "no_memory_in_a_new_thread", "idle", "no_growth"]
+    "scenario", ["forks", "little_memory", "no_memory_in_a_new_thread", "idle", "no_growth"]
 )
 def test_resources(scenario):
-    """A sanitizer has memory and threads of its own."""
+    """A sanitizer has memory and threads of its own, and locks that a fork can leave held."""
     assert_passes(scenario, "plain", Static)
 
 
