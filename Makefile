@@ -30,7 +30,7 @@ test-oldest: .venv-oldest/.ready
 	$(PYTEST) @tests/core.txt @tests/slow.txt
 
 RUNTIME := schedules/host/native
-C_SOURCES = $(wildcard $(RUNTIME)/*.c tests/$(RUNTIME)/*.c)
+C_SOURCES = $(wildcard $(RUNTIME)/*.c tests/$(RUNTIME)/*.c benchmarks/serving/*.c)
 C_HEADERS = $(wildcard $(RUNTIME)/*.h $(RUNTIME)/include/*.h tests/$(RUNTIME)/*.h)
 
 lint: .venv/.dev
@@ -55,6 +55,6 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # An empty file marks each installed extra.
-.venv/.torch .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
+.venv/.torch .venv/.dev: .venv/.%: pyproject.toml setup.py | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check $(TORCH) --editable '.[$*]'
 	touch $@

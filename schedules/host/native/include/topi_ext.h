@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -190,6 +191,9 @@ static inline int topi_find_parts(topi_model *model, const topi_target *target) 
 static inline int topi_load(topi_model *model, const char *path) {
   topi_target target;
   uint64_t index = 0, count, i;
+  /* AT_BASE is 0 too where a program was started through the loader by hand. */
+  if (!getauxval(AT_BASE) && !dlsym(dlopen(NULL, RTLD_LAZY), "malloc"))
+    return topi_fail("this program is linked statically; ", "link it dynamically");
   if (topi_map(model, path) || topi_find_index(model, &index)) return TOPI_BAD_VALUE;
   memcpy(&count, model->file + index, sizeof count);
   index += sizeof count;
