@@ -3,7 +3,7 @@
 
 #include "topi_ext.h"
 
-enum { MOST_AXES = 8, CALLS = 1000000, OPENS = 1000 };
+enum { MOST_AXES = 8, CALLS = 1000000, OPENS = 1000, MOST_ELEMENTS = 1 << 28 };
 
 static double now(void) {
   struct timespec time;
@@ -35,6 +35,7 @@ int main(int count, char **words) {
   int64_t shape[MOST_AXES];
   size_t size = 1;
   for (int i = 3; i < count; i++) size *= (size_t)(shape[i - 3] = strtol(words[i], NULL, 10));
+  if (size > MOST_ELEMENTS) return 2;
   topi_tensor input = {malloc(size * sizeof(float)), "float32", count - 3, shape};
   require(input.data != NULL);
   for (size_t i = 0; i < size; i++) ((float *)input.data)[i] = 1;
