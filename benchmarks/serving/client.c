@@ -14,14 +14,14 @@ static double now(void) {
 static void require(int succeeded) {
   if (succeeded) return;
   (void)fprintf(stderr, "%s\n", topi_error());
-  exit(1);
+  _Exit(1);
 }
 
 /* Prints a line, and waits for one, so that the benchmark can look at this process. */
 static void pause_with(double number) {
   printf("%.9g\n", number);
   (void)fflush(stdout);
-  if (getchar() == EOF) exit(0);
+  if (getchar() == EOF) _Exit(0);
 }
 
 static float answer(topi_context *context, const topi_tensor *input) {
