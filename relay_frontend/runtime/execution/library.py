@@ -3,7 +3,7 @@
 from typing import Any
 
 CPU = (1, 0)  # DLPack's device type and index
-NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2  # TVM's AllocatorType
+POOLED_ALLOCATOR = 2  # TVM's AllocatorType
 
 
 def new_vm(library: Any, device: tuple[int, int], allocator: int) -> Any:
