@@ -6,12 +6,15 @@ import pickle
 import sys
 
 import relay_frontend as relay
-from relay_frontend.runtime.execution.gpu import Gpu
-from relay_frontend.runtime.execution.gpu_streams import OwnStream
 from schedules.host.cuda_driver import require_gpu
-from schedules.host.loading import load_library
+from schedules.host.loading import load_library, load_tvm_runtime
 
-import tvm_ffi  # isort: skip  (after the runtime, which keeps it from importing torch)
+load_tvm_runtime()  # first, or tvm_ffi would import torch, and with it the real CUDA runtime
+
+import tvm_ffi  # noqa: E402
+
+from relay_frontend.runtime.execution.gpu import Gpu  # noqa: E402
+from relay_frontend.runtime.execution.gpu_streams import OwnStream  # noqa: E402
 
 
 def call_kernel(library, arrays):

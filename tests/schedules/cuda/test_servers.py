@@ -170,8 +170,8 @@ def test_a_file_for_several_gpus_needs_ptx_only_beyond_them(emulator, tmp_path):
 @pytest.mark.parametrize(
     ("targets", "message"),
     [
-        (["llvm", "llvm -mcpu=haswell"], "only cuda targets can share a file"),
-        (["cuda", "llvm"], "only cuda targets can share a file"),
+        (["llvm", "llvm -mcpu=haswell"], "one target at a time"),
+        (["cuda", "llvm"], "CPUs and GPUs cannot share a file"),
         (["cuda -arch=sm_80", "cuda -arch=sm_90 -fast-math"], "differ only in -arch.*fast-math"),
         ([], "holds one or more"),
         ([["cuda"]], "and no list"),
