@@ -2,12 +2,15 @@
 
 import argparse
 import importlib.metadata
+import platform
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+from schedules.host.native.building import built
 
 from . import building
 from .cases import CASES
@@ -32,6 +35,8 @@ _SOURCES = (
     "schedules/__init__.py",
     "schedules/__init__.pyi",
     "schedules/host/*.py",
+    "schedules/host/native/*.*",
+    "schedules/host/native/include/*",
     "schedules/planning/__init__.py",
     "schedules/planning/precision_request.py",
     "schedules/tuning/__init__.py",
@@ -80,6 +85,7 @@ def _add_runtime(kit: Path, python: str) -> None:
         Path(str(file)): Path(file.locate()) for file in tvm.files or () if file.name in wanted
     }
     files |= {path.relative_to(_ROOT): path for glob in _SOURCES for path in _ROOT.glob(glob)}
+    files |= {path.relative_to(_ROOT): path for path in built(platform.machine()).iterdir()}
     for name, source in files.items():
         (kit / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, kit / name)

@@ -16,6 +16,7 @@ import torch
 from relay_frontend.runtime import model_file
 from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.model import Model, runner_of
+from schedules.host.native.building import built
 
 _log = logging.getLogger("topi_ext")
 _PACKAGES = ("topi_ext", "schedules", "relay_frontend")
@@ -42,13 +43,13 @@ def model(
         _log.info("compiling %s: %s holds another kernel", name, path)
     except (OSError, ValueError) as reason:
         _log.info("compiling %s: %s", name, reason)
-    built = build()
+    artifact = build()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        model_file.write(replace(built, library=built.library + build_id), path, private=True)
+        model_file.write(replace(artifact, library=artifact.library + build_id), path, private=True)
     except (OSError, ValueError) as reason:
         _log.warning("%s will be compiled again by the next process: %s", name, reason)
-    return Model(built, threads, device)
+    return Model(artifact, threads, device)
 
 
 def _open_own(path: str, flags: int) -> int:
@@ -73,4 +74,5 @@ def _compiler_digest() -> str:
     digest = hashlib.sha256()
     for path in sorted(path for package in _PACKAGES for path in (root / package).rglob("*.py")):
         digest.update(path.read_bytes())
+    digest.update(built(platform.machine()).name.encode())  # that of the C runtime's
     return digest.hexdigest()

@@ -2,9 +2,11 @@
 
 import _ctypes
 import ctypes
+import mmap
 import tempfile
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_void_p
 
+_BESIDE_THE_CODE = 8 << 20  # bytes, for a library's variables and for the libraries that it needs
 ERROR_BYTES = 4096
 ERRORS = {1: ValueError, 2: TypeError, 3: MemoryError}  # by status
 
@@ -90,6 +92,6 @@ def _opened(code: bytes) -> int:
 def _require_address_space(size: int) -> None:
     """The loader does not say why it could not map a file."""
     try:
-        bytes(4 * size)
-    except MemoryError:
+        mmap.mmap(-1, size + _BESIDE_THE_CODE).close()
+    except OSError:
         raise MemoryError("cannot allocate the memory that the model's code needs") from None

@@ -39,8 +39,8 @@ class Lookup(nn.Module):
         self.table, self.linear = nn.Embedding(4000, 20), nn.Linear(20, 37)
 
     def forward(self, rows):
-        result = self.linear(self.table(rows))
-        return result, result.half()
+        found = self.table(rows)
+        return self.linear(found), found.half()  # not of the sum, whose last bit could tip it
 
 
 MODULE, ROWS = Lookup().requires_grad_(False), torch.arange(19) * 200
