@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import tvm
 from tvm.target import Target, TargetKind, codegen, list_tags
 
-from schedules.host import cpu_features, cuda_toolkit
+from schedules.host import cores, cpu_features, cuda_toolkit
 from schedules.host.cuda_driver import capability_of
 from schedules.host.machine import Machine
 
@@ -98,6 +98,11 @@ def architecture_of(target: Target) -> str:
 def features_of(target: Target) -> tuple[str, ...]:
     """LLVM's names for all that the target's CPU, and its `mattr`, enable."""
     return tuple(sorted(map(str, codegen.llvm_get_cpu_features(host_of(target)))))
+
+
+def thread_count_of(target: Target) -> int:
+    """How many threads a CPU's kernels are planned, tuned and timed for."""
+    return int(target.attrs.get("num-cores", 0)) or cores.default_count()
 
 
 def machine_of(target: Target) -> Machine:

@@ -18,7 +18,7 @@ from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.precision_table import LayerPrecision, PrecisionRecord
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.transform.pipeline import run_phases
-from schedules.host.cpu_features import grants_amx
+from schedules.host.cpu_features import AMX, grants_amx
 from schedules.host.machine import is_supported
 from schedules.planning.narrowing import Narrowing
 from schedules.planning.options import BuildOptions
@@ -121,7 +121,7 @@ class NarrowBuild:
 
     def _runs_here(self) -> bool:
         machine = machine_of(self._options.target)
-        return is_supported(machine) and ("amx-tile" not in machine.features or grants_amx())
+        return is_supported(machine) and (AMX not in machine.features or grants_amx())
 
     def _built(self, graph: Graph) -> Artifact:
         dump = copy.copy(self._dump)  # so that each trial's files replace those of the last

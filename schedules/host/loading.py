@@ -1,10 +1,12 @@
 """Loading generated code with TVM's runtime alone."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.metadata
 import sys
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -20,11 +22,17 @@ def load_library(code: bytes) -> Any:
     load_tvm_runtime()
     import tvm_ffi  # here, since a CPU's model needs none of TVM
 
-    # The dynamic loader knows a library by its path, so each gets a new one.
+    with library_file(code) as path:
+        return tvm_ffi.load_module(path, keep_module_alive=False)
+
+
+@contextlib.contextmanager
+def library_file(code: bytes) -> Iterator[str]:
+    """The dynamic loader knows a library by its path, so each gets a new one."""
     with tempfile.NamedTemporaryFile(prefix="topi-ext-", suffix=".so") as file:
         file.write(code)
         file.flush()
-        return tvm_ffi.load_module(file.name, keep_module_alive=False)
+        yield file.name
 
 
 def _import_ffi_alone() -> None:

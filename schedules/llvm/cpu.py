@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from tvm.target import Target, codegen
 
-from schedules.host import cores, cpu_features
-from schedules.targets import architecture_of, features_of
+from schedules.host import cpu_features
+from schedules.targets import architecture_of, features_of, thread_count_of
 
 CACHE_LINE = 64
 _GLIBC_LEVEL2_CACHE_SIZE = 191  # a `sysconf` name that Python does not list
@@ -24,7 +24,7 @@ class Cpu:
 
     @staticmethod
     def of(target: Target) -> "Cpu":
-        return _facts(str(target), int(target.attrs.get("num-cores", 0)) or cores.default_count())
+        return _facts(str(target), thread_count_of(target))
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // max(np.dtype(dtype).itemsize, 4)

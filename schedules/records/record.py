@@ -11,10 +11,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from tvm.target import Target
 
-from schedules.host import cores, typed_json
+from schedules.host import typed_json
 from schedules.kernel.knobs import Setting
 from schedules.records.spelling import Options, may_be_alike, outline, without_defaults
-from schedules.targets import FAST_MATH, architecture_of
+from schedules.targets import FAST_MATH, architecture_of, thread_count_of
 
 VERSION = 1
 
@@ -40,7 +40,8 @@ class Key(NamedTuple):
     @classmethod
     def of(cls, workload: str, target: Target, winograd: bool = True) -> "Key":
         options = json.loads(str(target))
-        count = options.pop("num-cores", 0) or cores.default_count()
+        options.pop("num-cores", None)
+        count = thread_count_of(target)
         if target.kind.name == "cuda":  # one thread of the host launches the kernels
             count = 1
             options[FAST_MATH] = int(FAST_MATH in target.keys)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from relay_frontend.runtime import arrays
-from relay_frontend.runtime.execution import library
 from schedules.host import cores, threads
 from schedules.host.statuses import without_statuses
 
@@ -12,7 +11,7 @@ T = TypeVar("T")
 
 
 class Cpu:
-    id = library.CPU
+    id = (1, 0)  # DLPack's device type and index
 
     def __init__(self, thread_count: int | None) -> None:
         self._threads = thread_count

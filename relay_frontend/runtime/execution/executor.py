@@ -11,11 +11,11 @@ import tvm_ffi
 from relay_frontend.runtime.artifact import Artifact
 from relay_frontend.runtime.execution.cpu import Cpu
 from relay_frontend.runtime.execution.gpu import Gpu
-from relay_frontend.runtime.execution.library import POOLED_ALLOCATOR, new_vm
 from relay_frontend.runtime.execution.slots import Slots, allocate
 from schedules.host.loading import load_library
 
 Device = Cpu | Gpu
+_POOLED_ALLOCATOR = 2  # TVM's AllocatorType
 ignore_sizes = tvm_ffi.convert(lambda _sizes: None)
 
 
@@ -51,7 +51,11 @@ class Executor(abc.ABC):
         """The results of a virtual machine's `main`, for tensors that were lent."""
 
     def _new_vm(self) -> Any:
-        return new_vm(self._library, self.device.id, POOLED_ALLOCATOR)
+        vm = self._library["vm_load_executable"]()
+        device = self.device.id
+        host = () if device == Cpu.id else (*Cpu.id, _POOLED_ALLOCATOR)  # where it works out sizes
+        vm["vm_initialization"](*device, _POOLED_ALLOCATOR, *host)
+        return vm
 
 
 class CpuExecutor(Executor):

@@ -3,8 +3,9 @@
 import _ctypes
 import ctypes
 import mmap
-import tempfile
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_void_p
+
+from schedules.host.loading import library_file
 
 _BESIDE_THE_CODE = 8 << 20  # bytes, for a library's variables and for the libraries that it needs
 ERROR_BYTES = 4096
@@ -78,12 +79,9 @@ class NativeLibrary:
 
 
 def _opened(code: bytes) -> int:
-    # The dynamic loader knows a library by its path, so each gets a new one.
-    with tempfile.NamedTemporaryFile(prefix="topi-ext-", suffix=".so") as file:
-        file.write(code)
-        file.flush()
+    with library_file(code) as path:
         try:
-            return ctypes.CDLL(file.name)._handle
+            return ctypes.CDLL(path)._handle
         except OSError as error:
             _require_address_space(len(code))
             raise OSError(f"cannot load the model's code: {error}") from None

@@ -14,9 +14,9 @@ from tvm import te, tirx
 from tvm.target import Target
 
 from schedules import codegen
-from schedules.host import cores
 from schedules.kernel.knobs import Knobs
 from schedules.planning.plans import plan_tensors
+from schedules.targets import thread_count_of
 from schedules.tuning.measuring.candidate import Candidate, TensorType
 from topi_ext.language.sizes import as_index
 
@@ -55,7 +55,7 @@ def filler(target: str) -> bytes:
 def _linked(functions: dict[str, tirx.PrimFunc], target: Target) -> bytes:
     if target.kind.name == "cuda":
         return codegen.link(codegen.generate(functions, target), {}, target)
-    threads = int(target.attrs.get("num-cores", 0)) or cores.default_count()
+    threads = thread_count_of(target)
     together = [codegen.ObjectFile.of(functions, target, on_runtime=True)]  # one calls the other
     return codegen.link_with_runtime({}, target, codegen.standing_pool(threads), ready=together)
 
