@@ -55,4 +55,5 @@ class Recurrence:
 
     def store(self, name: str, at: Shape, value: Expr) -> None:
         buffer, shape = self.buffers[name]
-        self.kernel.code.store(buffer, ravel(at, shape), value)
+        # That brings its names to the top, where `Code` can keep TVM from expanding them.
+        self.kernel.code.store(buffer, ravel(at, shape), self.kernel.evaluate(value, {}))

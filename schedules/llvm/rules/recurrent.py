@@ -17,14 +17,14 @@ from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import is_worth_threads, share
+from schedules.llvm.loops import is_worth_threads, keep_rolled, share
 from schedules.patterns.recurrence import Recurrence
 from topi_ext.language.sizes import Size, ceil_div, least, simplified
 from topi_ext.nn.cells import Phase
 from topi_ext.nn.recurrent import PANEL, Layer
 from topi_ext.scalars.arithmetic import add, constant, mul
 
-_TILE_HEIGHTS = (6, 3, 2, 1)  # each takes the rows that are too few for the one before it
+_TILE_HEIGHTS = (6, 5, 4, 3, 2, 1)  # each takes the rows that are too few for the one before it
 _BLOCK_ROWS = 48  # whose totals wait on the stack for their update
 _SPARE_REGISTERS = 4  # for a tile's operands
 _LEAST_SHARED_STEP = 100_000  # products: a shorter step takes less than handing it out
@@ -149,8 +149,12 @@ class _Sequences:
 
         @contextmanager
         def registers() -> Iterator[tuple[Expr, Expr, Expr, Expr]]:
-            with code.unrolled(gates) as own, code.unrolled(PANEL // self.lanes) as vector:
-                with code.unrolled(height) as row, code.vector(self.lanes) as lane:
+            """The tile's shorter side goes inside, since its operands stay in registers."""
+            shape = [height, gates, PANEL // self.lanes]
+            is_wide = shape[1] * shape[2] > height
+            with code.loops([*shape[1:], height] if is_wide else shape, max(shape)) as at:
+                row, own, vector = (at[-1], *at[:-1]) if is_wide else at
+                with code.vector(self.lanes) as lane:
                     column = vector * self.lanes + lane
                     gate = phase.gates.start + group * gates + own
                     slot = (row * gates + own) * PANEL + column
@@ -160,9 +164,10 @@ class _Sequences:
             sums = code.allocate(height * gates * PANEL, layer.dtype)
             with registers() as (*_, slot):
                 code.store(sums, slot, constant(0, layer.dtype))
-            with code.loop(depth // unroll) as high, code.unrolled(unroll) as low:
-                k = high * unroll + low
-                with registers() as (row, gate, column, slot):
+            with code.loop(depth // unroll) as high:
+                keep_rolled(code)
+                with code.unrolled(unroll) as low, registers() as (row, gate, column, slot):
+                    k = high * unroll + low
                     state = pattern.step(self.direction, first + row, count).state(phase.source, k)
                     weight = pattern.load(phase.weights, self.direction, gate, panel, k, column)
                     code.store(sums, slot, add(mul(state, weight), code.load(sums, slot)))
