@@ -3,6 +3,8 @@
 A packed sequence is unpacked for each layer, by the lengths that it was packed with.
 """
 
+import functools
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -11,14 +13,14 @@ from torch.library import custom_op
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.overrides import TorchFunctionMode
 
+from relay_frontend.pytorch.capture.torchscript.known import eagerly
 from relay_frontend.pytorch.internals import OpOverload, check, get_proxy_mode
 from relay_frontend.pytorch.nodes import name_of
 
 _MODES = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
-@custom_op("topi_ext::recurrent", mutates_args=())
-def recurrent(
+def _by_pytorch(
     x: Tensor,
     states: list[Tensor],
     weights: list[Tensor],
@@ -37,6 +39,9 @@ def recurrent(
     data, *last = getattr(torch, mode)(packed.data, packed.batch_sizes, *rest)
     output, _ = pad_packed_sequence(packed._replace(data=data), total_length=len(x))
     return [output, *last]
+
+
+recurrent = custom_op("topi_ext::recurrent", _by_pytorch, mutates_args=())
 
 
 @recurrent.register_fake
@@ -87,9 +92,8 @@ class WholeRecurrentLayers(TorchFunctionMode):
         name = name_of(func)
         if isinstance(func, OpOverload) and func.namespace != "aten":
             return func(*args)
-        if name in _MODES:
-            is_packed = isinstance(args[3], list | tuple)
-            return (self._on_packed if is_packed else _on_padded)(name, *args)
+        if name in _MODES and _is_packed(args):
+            return self._on_packed(name, *args)
         if name == "_pack_padded_sequence":
             return self._pack(*args)
         if name == "_pad_packed_sequence":
@@ -97,7 +101,7 @@ class WholeRecurrentLayers(TorchFunctionMode):
         if name in ("__getitem__", "select") and all(type(i) is int and not i for i in args[1:]):
             for packing in (p for p in self._packings if p.batch_sizes is args[0]):
                 return packing.lengths.shape[0]  # every sequence has a first step
-        return func(*args)
+        return in_one_call(func, args, {})(*args)
 
     def _pack(self, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
         x = x.transpose(0, 1) if batch_first else x
@@ -107,6 +111,7 @@ class WholeRecurrentLayers(TorchFunctionMode):
         exists = _within(lengths, steps)
         counts = exists.sum(1)
         batch_sizes = counts[counts > 0]
+        check(batch_sizes.shape[0] <= steps)
         packing = _Packing(batch_sizes, lengths, steps, exists.flatten().nonzero()[:, 0])
         self._packings.append(packing)
         return packing.packed(x), batch_sizes
@@ -135,6 +140,23 @@ class WholeRecurrentLayers(TorchFunctionMode):
         )
 
 
+def in_one_call(func: Any, args: Any, kwargs: Any) -> Any:
+    """`func`, or an equal that runs no step if it is a recurrent layer on a padded tensor."""
+    is_foreign = isinstance(func, OpOverload) and func.namespace != "aten"
+    if name_of(func) not in _MODES or is_foreign or kwargs or _is_packed(args):
+        return func
+    return functools.partial(_on_padded, name_of(func))
+
+
+def recurrent_flops(x: Any, _states: Any, weights: Any, *_: Any, **__: Any) -> Any:
+    """From the shapes of the arguments of `recurrent`."""
+    return 2 * x[0] * x[1] * sum(math.prod(shape) for shape in weights if len(shape) == 2)
+
+
+def _is_packed(args: Any) -> bool:
+    return isinstance(args[3], list | tuple)  # the weights, which `batch_sizes` moves along
+
+
 def _within(lengths: Tensor, steps: int) -> Tensor:
     return torch.arange(steps, device=lengths.device)[:, None] < lengths
 
@@ -161,5 +183,27 @@ def _layers(
         raise ValueError(f"the dropout of its {mode} is in training mode; call .eval() first")
     states = list(first) if mode == "lstm" else [first]
     options = mode, has_biases, layers, bidirectional
-    results: list[Tensor] = recurrent(x, states, list(weights), lengths, *options)
-    return results
+    if not torch.is_autocast_enabled(x.device.type):
+        return list(recurrent(x, states, list(weights), lengths, *options))
+    dtypes = _dtypes_under_autocast(x, states, weights, lengths is not None, options)
+    x, *states = (tensor.to(weights[0].dtype) for tensor in (x, *states))
+    results = recurrent(x, states, list(weights), lengths, *options)
+    return [result.to(dtype) for result, dtype in zip(results, dtypes, strict=True)]
+
+
+def _dtypes_under_autocast(
+    x: Tensor, states: list[Tensor], weights: list[Tensor], is_packed: bool, options: Any
+) -> list[torch.dtype]:
+    """They differ with the kernel that PyTorch picks, so only a real step shows them."""
+    tensors = [x, *states, *weights]
+    shapes = [(1, 1, weights[0].shape[1]), *((s.shape[0], 1, s.shape[2]) for s in states)]
+    shapes += [weight.shape for weight in weights]
+    kinds = [{"dtype": tensor.dtype, "device": tensor.device} for tensor in tensors]
+    with eagerly(), torch.backends.mkldnn.flags(True, allow_tf32=None):  # export turns it off
+        step, *rest = (torch.zeros(shape, **kind) for shape, kind in zip(shapes, kinds))
+        lengths = torch.ones(1, dtype=torch.int64) if is_packed else None
+        try:
+            results = _by_pytorch(step, rest[: len(states)], rest[len(states) :], lengths, *options)
+        except RuntimeError:  # oneDNN has no 16-bit LSTM for this CPU
+            return [torch.get_autocast_dtype(step.device.type)] * (1 + len(states))
+        return [result.dtype for result in results]
