@@ -1,7 +1,9 @@
 """A recurrent layer: one linear layer over all its steps, and then its loop."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from relay_frontend.importing import products, slicing
 from relay_frontend.importing.builder import Builder, Refused
@@ -21,6 +23,17 @@ class Weights:
     projection: Tensor | None = None  # `packed`
     candidate_bias: Tensor | None = None
     peepholes: Tensor | None = None
+
+
+_made: WeakKeyDictionary[Builder, dict[Hashable, Weights]] = WeakKeyDictionary()
+
+
+def made_once(builder: Builder, make: Callable[..., Weights], *arguments: Hashable) -> Weights:
+    """A decoder calls one layer many times, and each call would pack its own copy."""
+    made = _made.setdefault(builder, {})
+    if arguments not in made:
+        made[arguments] = make(builder, *arguments)
+    return made[arguments]
 
 
 def packed(builder: Builder, weight: Tensor, gates: int) -> Tensor:

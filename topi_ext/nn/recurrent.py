@@ -88,7 +88,9 @@ def checked_lengths(lengths: te.Tensor, steps: Size, for_packing: bool = False) 
     message = f"a sequence has the length {{value}}, but lengths must be {rule}"
     status = first_fault(shape_of(lengths)[0], is_bad, length, message)
     harmless = as_index(steps)
-    return stage(lengths.shape, lambda i: tirx.Select(status(0) < 0, length(i), harmless), "lengths")
+    return stage(
+        lengths.shape, lambda i: tirx.Select(status(0) < 0, length(i), harmless), "lengths"
+    )
 
 
 def arguments_of(result: te.Tensor) -> tuple[dict[str, te.Tensor], dict[str, Any]]:
@@ -116,7 +118,7 @@ class Layer:
     steps: Size
     batch: Size
     units: int
-    width: int  # of the hidden state: fewer than the units, if it is projected
+    width: int  # of the hidden state: not `units`, if it is projected
 
     @classmethod
     def of(cls, inputs: Mapping[str, te.Tensor], options: Mapping[str, Any]) -> "Layer":

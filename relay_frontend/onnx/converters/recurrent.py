@@ -96,7 +96,8 @@ def _layer(
             is_all = tensor is None or count == directions
             return tensor if is_all else slicing.narrow(ctx, tensor, 0, start, count)
 
-        weights = _weights(ctx, gates, *map(own, (of_input, of_hidden, bias, peepholes)))
+        tensors = map(own, (of_input, of_hidden, bias, peepholes))
+        weights = recurrent.made_once(ctx, _weights, gates, *tensors)
         settings = options | {"direction": way, "activations": functions, "clip": clip}
         return recurrent.layer(ctx, x, weights, list(map(own, states)), lengths, **settings)
 

@@ -110,7 +110,7 @@ class WholeRecurrentLayers(TorchFunctionMode):
         lengths = packed_lengths(lengths, steps).to(x.device)
         exists = _within(lengths, steps)
         counts = exists.sum(1)
-        batch_sizes = counts[counts > 0]
+        batch_sizes = counts[counts > 0].cpu()
         check(batch_sizes.shape[0] <= steps)
         packing = _Packing(batch_sizes, lengths, steps, exists.flatten().nonzero()[:, 0])
         self._packings.append(packing)
@@ -122,7 +122,7 @@ class WholeRecurrentLayers(TorchFunctionMode):
         packing = self._packing_of(batch_sizes, "pad_packed_sequence")
         x, exists = packing.unpacked(data, steps)
         x = x.masked_fill(~exists[(..., *[None] * (x.dim() - 2))], value)
-        return x.transpose(0, 1) if batch_first else x, packing.lengths.clone()
+        return x.transpose(0, 1) if batch_first else x, packing.lengths.cpu().clone()
 
     def _on_packed(self, mode: str, data: Tensor, batch_sizes: Tensor, *rest: Any) -> Any:
         packing = self._packing_of(batch_sizes, mode)

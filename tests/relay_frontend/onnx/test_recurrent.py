@@ -13,6 +13,11 @@ from tests.onnx_models import assert_matches_onnx_runtime, by_onnx_runtime, expo
 STEPS, BATCH, FEATURES, UNITS = 4, 3, 2, 5
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 BOTH = {"direction": "bidirectional"}
+WITH_PARAMETERS = {
+    "activations": ["HardSigmoid", "Affine", "Elu", "LeakyRelu", "ThresholdedRelu", "ScaledTanh"],
+    "activation_alpha": [0.3, 0.6, 0.9, 0.2, 0.1, 1.5],
+    "activation_beta": [0.4, 0.1, 0.7],
+}
 
 
 def layer(kind, units=UNITS, **attributes):
@@ -50,19 +55,13 @@ def call(*lengths):
         ("GRU", BOTH | {"clip": 0.7}),
         ("GRU", {"linear_before_reset": 1, "activations": ["Sigmoid", "Softsign"]}),
         ("RNN", BOTH | {"activations": ["Relu", "Softplus"]}),
-        (
-            "LSTM",
-            BOTH
-            | {
-                "activations": "HardSigmoid Affine Elu LeakyRelu ThresholdedRelu ScaledTanh".split(),
-                "activation_alpha": [0.3, 0.6, 0.9, 0.2, 0.1, 1.5],
-                "activation_beta": [0.4, 0.1, 0.7],
-            },
-        ),
+        ("LSTM", BOTH | WITH_PARAMETERS),
     ],
 )
 def test_matches_onnx_runtime(kind, attributes):
-    assert_matches_onnx_runtime(layer(kind, **attributes), call(4, 4, 4), call(2, 4, 1), call(3, 0, 1))
+    assert_matches_onnx_runtime(
+        layer(kind, **attributes), call(4, 4, 4), call(2, 4, 1), call(3, 0, 1)
+    )
 
 
 def test_a_bad_length_is_named():

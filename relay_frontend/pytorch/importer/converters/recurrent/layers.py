@@ -1,14 +1,13 @@
-"""RNN, GRU and LSTM layers, and their cells."""
+"""RNN, GRU and LSTM layers."""
 
 import functools
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from relay_frontend.importing import products, recurrent, slicing
+from relay_frontend.importing import recurrent, slicing
 from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.reshaping import concat, flatten, swap_axes, unsqueeze
-from relay_frontend.importing.tensors import Tensor, shape_of
+from relay_frontend.importing.tensors import Tensor
 from relay_frontend.op import matmul as op
 from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Size
@@ -19,8 +18,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "rnn_tanh": {"gates": "h"},
     "rnn_relu": {"gates": "h", "activations": [["relu"]]},
 }
-# A decoder calls one layer many times, and its weights are to be packed once.
-_prepared: WeakKeyDictionary[Context, dict[Any, recurrent.Weights]] = WeakKeyDictionary()
 
 
 @converts("topi_ext::recurrent")
@@ -38,15 +35,12 @@ def layers(
     directions = 1 + bidirectional
     options = _OPTIONS[mode] | {"direction": "bidirectional" if bidirectional else "forward"}
     per_layer = len(parameters) // count
-    prepared = _prepared.setdefault(ctx, {})
     last = []
     for index in range(count):
         own = tuple(parameters[index * per_layer : (index + 1) * per_layer])
-        key = own, mode, has_biases, directions
-        if key not in prepared:
-            prepared[key] = _weights(ctx, *key)
+        weights = recurrent.made_once(ctx, _weights, own, mode, has_biases, directions)
         first = [slicing.narrow(ctx, state, 0, index * directions, directions) for state in states]
-        x, *ended = recurrent.layer(ctx, x, prepared[key], first, lengths, **options)
+        x, *ended = recurrent.layer(ctx, x, weights, first, lengths, **options)
         last.append(ended)
     return [x, *(_joined(ctx, parts) for parts in zip(*last))]
 
@@ -101,37 +95,3 @@ for _mode in _OPTIONS:
 @converts("topi_ext::packed_lengths")
 def packed_lengths(ctx: Context, lengths: Tensor, steps: Size) -> Tensor:
     return op.checked_lengths(lengths, steps, for_packing=True)
-
-
-def _linears(ctx: Context, x: Tensor, hidden: Tensor, *parameters: Any) -> list[Tensor]:
-    """A cell's parts of its gates: from the input, and from the state."""
-    return [products.linear(ctx, y, *parameters[i::2]) for i, y in enumerate((x, hidden))]
-
-
-def _gates(ctx: Context, x: Tensor, count: int) -> list[Tensor]:
-    return slicing.split(ctx, x, [shape_of(x)[-1] // count] * count, -1)
-
-
-@converts("lstm_cell")
-def lstm_cell(ctx: Context, x: Tensor, states: Sequence[Tensor], *parameters: Any) -> list[Tensor]:
-    hidden, cell = states
-    i, f, g, o = _gates(ctx, ctx.apply("add", *_linears(ctx, x, hidden, *parameters)), 4)
-    kept = ctx.apply("mul", ctx.apply("sigmoid", f), cell)
-    cell = ctx.apply("add", kept, ctx.apply("mul", ctx.apply("sigmoid", i), ctx.apply("tanh", g)))
-    return [ctx.apply("mul", ctx.apply("sigmoid", o), ctx.apply("tanh", cell)), cell]
-
-
-@converts("gru_cell")
-def gru_cell(ctx: Context, x: Tensor, hidden: Tensor, *parameters: Any) -> Tensor:
-    r, z, n = zip(*(_gates(ctx, part, 3) for part in _linears(ctx, x, hidden, *parameters)))
-    reset, kept = (ctx.apply("sigmoid", ctx.apply("add", *parts)) for parts in (r, z))
-    new = ctx.apply("tanh", ctx.apply("add", n[0], ctx.apply("mul", reset, n[1])))
-    return ctx.apply("add", ctx.apply("mul", ctx.apply("sub", hidden, new), kept), new)
-
-
-def _rnn_cell(activation: str, ctx: Context, *arguments: Any) -> Tensor:
-    return ctx.apply(activation, ctx.apply("add", *_linears(ctx, *arguments)))
-
-
-converts("rnn_tanh_cell")(functools.partial(_rnn_cell, "tanh"))
-converts("rnn_relu_cell")(functools.partial(_rnn_cell, "relu"))
