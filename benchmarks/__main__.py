@@ -19,6 +19,7 @@ _CASES = (
     *("roi_align", "adaptive_roi_align", "roi_pool", "deform_conv2d", "nms", "unfold", "fold"),
     *("conv2d", "meta_conv2d", "meta_grouped_conv2d"),
     *("correlation", "flow", "rotated_roi_align", "deformable_attention", "plain_roi_align"),
+    *("crnn", "lstm", "gru"),
 )
 
 

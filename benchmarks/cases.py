@@ -10,7 +10,7 @@ from torch import nn
 from relay_frontend.pytorch.seeding import calibrate, fixed_seed, is_detector
 from relay_frontend.pytorch.sources import load_source
 
-from . import engines, work
+from . import engines, recurrent, work
 
 # With the least speed that we aim for, over the fastest peer's.
 NETWORKS = {
@@ -71,6 +71,8 @@ def load(name: str, batch: int) -> Case:
                 from . import own_operators
 
                 return Case(*own_operators.load(name, batch), "PyTorch", peers=("PyTorch",))
+            case _ if name in recurrent.NAMES:
+                return Case(*recurrent.load(name, batch), 1, "ONNX Runtime")
             case "conv2d":
                 args = torch.randn(batch, 128, 56, 56), torch.randn(128, 128, 3, 3)
                 return Case(_Conv2d(), args, 0.8, "PyTorch", engine="topi_ext.conv2d")

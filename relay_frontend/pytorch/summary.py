@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.layer_table import Row, Summary
 from relay_frontend.pytorch.capture.program import capture
+from relay_frontend.pytorch.capture.recurrent import recurrent_flops
 from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.pytorch.internals import DisableTorchFunction
 from relay_frontend.pytorch.shapes.dry_run import DryRun, runnable
@@ -21,7 +22,8 @@ from relay_frontend.pytorch.shapes.nests import blanks, resized, shapes
 _MORE_FORMULAS = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
         lambda query, key, value, *_, **__: sdpa_flop_count(query, key, value)
-    )
+    ),
+    torch.ops.topi_ext.recurrent: recurrent_flops,
 }
 
 

@@ -18,6 +18,7 @@ from schedules.cuda.rules import (
     elementwise,
     fused_attention,
     merge_sort,
+    recurrent,
     thread_reduction,
     tiled_product,
 )
@@ -41,6 +42,7 @@ RULES: dict[str, Rule] = {
     "scan": cooperative.scan,
     "compaction": cooperative.compaction,
     "greedy": cooperative.greedy,
+    "recurrence": recurrent.in_blocks,
     "sort": merge_sort.sort,
     "contraction": as_product,
     "teams": thread_reduction.across_threads,

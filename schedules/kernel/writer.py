@@ -176,12 +176,16 @@ class Kernel:
             self.stored(copy)
 
     def _replace_extern(self, tensor: te.Tensor) -> bool:
-        """Only one rule knows loops that are written out; the others would look for a formula."""
-        if role_of(tensor) != Role.GREEDY:
+        """Only its role's own rule knows loops that are written out: others want a formula."""
+        role = role_of(tensor)
+        if role not in (Role.GREEDY, Role.RECURRENCE):
             return False
-        self._allocate(tensor)
-        is_empty = same(volume(shape_of(tensor)), 0)
-        return is_empty or self._apply("greedy", Nest(self, tensor, tensor, range(tensor.ndim)))
+        results = [tensor.op.output(i) for i in range(tensor.op.num_outputs)]
+        for result in results:
+            self._allocate(result)
+            self._written[key_of(result)] = result
+        is_empty = all(same(volume(shape_of(result)), 0) for result in results)
+        return is_empty or self._apply(str(role), Nest(self, tensor, tensor, range(tensor.ndim)))
 
     def _write_extern(self, op: te.ExternOp) -> None:
         require_written_for(op, self.target)

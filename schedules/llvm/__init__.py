@@ -20,6 +20,7 @@ from schedules.llvm.probing import probes as probes
 from schedules.llvm.rules import (
     elementwise,
     heap_sort,
+    recurrent,
     sequential,
     stencil,
     strips,
@@ -45,6 +46,7 @@ RULES: dict[str, Rule] = {
     "scan": sequential.scan,
     "compaction": sequential.compaction,
     "greedy": sequential.greedy,
+    "recurrence": recurrent.in_panels,
     "sort": heap_sort.sort,
     "contraction": as_product,
     "stencil": stencil.in_runs,

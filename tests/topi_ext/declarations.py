@@ -53,6 +53,8 @@ LONG_MASK.flat[256] = True  # the first of a block, which has none before it to 
 TOTALS = np.int64([0, LONG_MASK.ravel()[:256].sum(), LONG_MASK.sum()])
 REINDEX_OPS = ("add", "multiply", "maximum", "minimum")
 REDUCERS = ("sum", "prod", "max", "min")
+_LSTM = dict(projection=floats(2, 1, 1, 2, 16), gates="ifgo", direction="bidirectional")
+_GRU = dict(candidate_bias=floats(1, 2), lengths=np.int64([3, 1]), gates="zrn", resets_first=True)
 
 CALLS = {
     "conv2d": [call(IMAGE, WEIGHT, BIAS, padding=1), call(IMAGE, floats(4, 1, 3, 3), groups=4)],
@@ -111,6 +113,11 @@ CALLS = {
             "zero",
         ),
     ],
+    "recurrence": [
+        call(floats(3, 2, 16), floats(2, 4, 1, 1, 16), floats(2, 2, 1), floats(2, 2, 2), **_LSTM),
+        call(floats(3, 2, 6), floats(1, 3, 1, 2, 16), floats(1, 2, 2), **_GRU),
+    ],
+    "checked_lengths": [call(np.int32([2, 3]), 3, for_packing) for for_packing in (False, True)],
     "pack_weight": [
         call(MATRIX, (1, 0), width=2),
         call(floats(2, 2, 3, 3), (2, 3, 1, 0), winograd_tile=2),

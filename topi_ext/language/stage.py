@@ -36,6 +36,7 @@ class Role(StrEnum):
     SORT = "sort"  # the positions of keys in their order
     GREEDY = "greedy"  # whether each item is free of conflict with those kept before it
     RANKS = "ranks"  # part of the formula of one of those five, which no algorithm needs
+    RECURRENCE = "recurrence"  # the loop of a recurrent layer
     OR_IDENTITY = "or_identity"  # a reduction, with its identity where it has no terms
     FAULT = "fault"  # a status that the host reads: see `first_fault`
 

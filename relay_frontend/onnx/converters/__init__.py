@@ -9,6 +9,7 @@ from relay_frontend.onnx.converters import (  # noqa: F401
     normalization,
     products,
     quantization,
+    recurrent,
     reduction,
     sampling,
     sequences,

@@ -22,6 +22,7 @@ from relay_frontend.pytorch.capture.mutation import ProtectOuterTensors
 from relay_frontend.pytorch.capture.objects.holders import Holder
 from relay_frontend.pytorch.capture.objects.preserving import Snapshot, preserved
 from relay_frontend.pytorch.capture.older_torch import helping_older_torch
+from relay_frontend.pytorch.capture.recurrent import WholeRecurrentLayers
 from relay_frontend.pytorch.capture.size_guards import IgnoreLayoutGuards
 from relay_frontend.pytorch.internals import (
     FAKE_TENSOR_LOG,
@@ -52,6 +53,7 @@ def export(
                 helping_older_torch(),
                 IgnoreLayoutGuards(),
                 ProtectOuterTensors(),
+                WholeRecurrentLayers(),
                 opaque_functions(),
             )
             tracing = torch.no_grad(), quietly(), without_stack_traces(), _traceable_detectors()

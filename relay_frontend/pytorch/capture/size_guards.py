@@ -25,6 +25,7 @@ _SAME_AT_ANY_SIZE = {
     *("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "contiguous", "flatten"),
     *("max_pool2d_with_indices", "max_pool2d_with_indices_backward", "avg_pool2d_backward"),
     *("max_pool1d", "avg_pool1d", "max_pool3d", "max_pool3d_with_indices", "avg_pool3d"),
+    *("lstm_cell", "gru_cell"),
 }
 
 

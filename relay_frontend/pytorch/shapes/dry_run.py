@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from relay_frontend.pytorch.capture.exporting import gist, quietly
 from relay_frontend.pytorch.capture.objects.preserving import preserved
+from relay_frontend.pytorch.capture.recurrent import in_one_call
 from relay_frontend.pytorch.capture.torchscript import Script, replay
 from relay_frontend.pytorch.internals import (
     DataDependentOutputException,
@@ -130,7 +131,7 @@ class DryRun(TorchFunctionMode):
         if func is nn.functional.embedding:  # a shape does not say that it is of integers
             args = (args[0].long(), *args[1:])
         with self._blaming(name, (args, kwargs), is_layer=False):
-            return self.call_operator(func, args, kwargs)
+            return self.call_operator(in_one_call(func, args, kwargs), args, kwargs)
 
     def _watch(self, twin: nn.Module, name: str, original: nn.Module, rule: Any) -> None:
         inner = twin.forward if rule is None else functools.partial(self._follow, rule)

@@ -17,6 +17,7 @@ from relay_frontend.pytorch.importer.converters import (  # noqa: F401  (each re
     normalization,
     pooling,
     quantization,
+    recurrent,
     reduction,
     sampling,
     sizes,
