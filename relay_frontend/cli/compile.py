@@ -67,6 +67,7 @@ def main(arguments: argparse.Namespace) -> int:
     artifact = dataclasses.replace(
         artifact,
         preprocessing=preprocessing,
+        frames=job.frames,
         labels=labels or source.labels,
         random_weights=source.random_weights,
     )

@@ -39,6 +39,7 @@ def _table(facts: dict[str, Any]) -> str:
     sizes = (f"{part} {tqdm.format_sizeof(size, 'B')}" for part, size in facts["bytes"].items())
     rows += [
         ("preprocessing", json.dumps(facts["preprocessing"]) if facts["preprocessing"] else "none"),
+        *[("frames", facts["frames"])] * bool(facts["frames"]),
         ("labels", str(len(facts["labels"])) if facts["labels"] else "none"),
         *[("weights", "random: the results mean nothing")] * facts["random_weights"],
         ("on disk", ", ".join(sizes)),

@@ -11,6 +11,7 @@ from relay_frontend.cli import input_shapes, onnx_files
 from relay_frontend.cli.files import calibration_files, settings_files
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.signature import Signature
+from relay_frontend.vision.frames import ORDERS
 from relay_frontend.vision.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Loaded:
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
+    frames: str | None = None  # the order of colours, if it takes frames
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Job:
     model: Loaded
     options: "BuildOptions"
     preprocessing: Preprocessing | None
+    frames: str | None
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +60,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--input-dtypes", metavar="DTYPES", help='such as "ids:int64" (default: float32)'
+    )
+    parser.add_argument(
+        "--frames",
+        choices=ORDERS,
+        help="build the preprocessing into the model, which then takes a uint8 (height, width, 3) "
+        "frame of any size, with its colours in this order",
     )
 
 
@@ -143,20 +152,23 @@ def load_job(arguments: argparse.Namespace) -> Job:
     preprocessing = own_steps or model.preprocessing
     if files:
         request = replace(
-            options.precision, calibration=samples_in(files, arguments, preprocessing)
+            options.precision, calibration=samples_in(files, arguments, preprocessing, model.frames)
         )
         options = replace(options, precision=request)
-    return Job(model, options, preprocessing)
+    return Job(model, options, preprocessing, model.frames)
 
 
 def samples_in(
-    files: list[Path], arguments: argparse.Namespace, preprocessing: Preprocessing | None
+    files: list[Path],
+    arguments: argparse.Namespace,
+    preprocessing: Preprocessing | None,
+    frames: str | None,
 ) -> "SampleFiles":
     from relay_frontend.accuracy.samples import SampleFiles
 
     def read(signature: Signature) -> Iterator[calibration_files.Sample]:
         named = with_typed_names(signature, arguments)
-        return calibration_files.samples_in(files, named, preprocessing)
+        return calibration_files.samples_in(files, named, preprocessing, frames)
 
     return SampleFiles(read)
 
@@ -206,6 +218,11 @@ def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loa
         pretrained=arguments.pretrained,
         weights=arguments.weights,
         values_matter=values_matter,
+        frames=arguments.frames,
     )
+    if arguments.frames and not source.frames:
+        raise ValueError(f"--frames cannot build the preprocessing into {arguments.model} yet")
     subject = TorchSubject(source.module, *source.examples(inputs))
-    return Loaded(subject, source.preprocessing, source.labels, source.random_weights)
+    return Loaded(
+        subject, source.preprocessing, source.labels, source.random_weights, source.frames
+    )

@@ -177,8 +177,10 @@ def _inputs(
     tensor_files.check_count(path, model.inputs)
     if not tensor_files.is_photograph(path):
         return tensor_files.read_inputs(path, model.inputs), None
-    preprocessing = runner_of(model).artifact.preprocessing
-    photograph = Photograph.read(path, model.inputs[0], preprocessing, is_detector)
+    artifact = runner_of(model).artifact
+    photograph = Photograph.read(
+        path, model.inputs[0], artifact.preprocessing, is_detector, artifact.frames
+    )
     return [photograph.pixels], photograph
 
 

@@ -66,7 +66,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     subject = job.model.subject
     mod, params = subject.imported()
-    real = files and model_options.samples_in(files, arguments, job.preprocessing)
+    real = files and model_options.samples_in(files, arguments, job.preprocessing, job.frames)
     tasks = tasks_of(mod, params, job.options, dict(arguments.size), subject.example, real)
     tune(tasks, **options)
     print(f"to use it, compile with --tuning-records {arguments.output}")

@@ -9,7 +9,7 @@ from relay_frontend.runtime.signature import Signature
 from relay_frontend.vision.preprocessing import Preprocessing
 from schedules.host.machine import Machine, is_supported
 
-_OF_THE_MODEL = ("signature", "preprocessing", "labels", "random_weights", "name")
+_OF_THE_MODEL = ("signature", "preprocessing", "frames", "labels", "random_weights", "name")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Artifact:
     has_runtime: bool = False  # whether our C runtime is linked in; else it runs on TVM's
     name: str = "default"  # Relay's `mod_name`
     uses_slots: bool = False  # whether a GPU's `main` gets memory from the host, as a CPU's does
+    frames: str | None = None  # "rgb" or "bgr", if its input is a uint8 (height, width, 3) frame
     others: tuple["Artifact", ...] = ()  # the same model for lesser CPUs, the best first
 
     @property

@@ -179,6 +179,7 @@ def _metadata(artifact: Artifact, weights: list[dict[str, Any]]) -> dict[str, An
         "faults": artifact.faults,
         "preprocessing": artifact.preprocessing and dataclasses.asdict(artifact.preprocessing),
         "labels": artifact.labels,
+        **({"frames": artifact.frames} if artifact.frames else {}),
         **({"uses_slots": True} if artifact.uses_slots else {}),
         **({"random_weights": True} if artifact.random_weights else {}),
         **({"precision": dataclasses.asdict(artifact.precision)} if artifact.precision else {}),
@@ -238,6 +239,7 @@ def _artifact(metadata: Metadata, library: np.ndarray, weights: np.ndarray) -> A
         has_runtime=metadata.format_version != ON_TVM,
         name=metadata.name,
         uses_slots=metadata.uses_slots,
+        frames=metadata.frames,
     )
 
 

@@ -38,7 +38,10 @@ def files_in(path: Path) -> list[Path]:
 
 
 def samples_in(
-    files: Sequence[Path], signature: Signature, preprocessing: Preprocessing | None
+    files: Sequence[Path],
+    signature: Signature,
+    preprocessing: Preprocessing | None,
+    frames: str | None = None,
 ) -> Iterator[Sample]:
     photographs = list(filter(tensor_files.is_photograph, files))
     for file in itertools.filterfalse(tensor_files.is_photograph, files):
@@ -46,7 +49,12 @@ def samples_in(
         arrays = tensor_files.read_inputs(file, signature.inputs)
         for number, sample in enumerate(_split(arrays, signature)):
             yield f"{file}, sample {number}", sample
-    if photographs:
+    if frames:
+        for done, file in enumerate(photographs, 1):
+            show_progress("reading photographs", done, len(photographs))
+            frame = Photograph.read(file, signature.inputs[0], None, False, frames).pixels
+            yield str(file), [frame]
+    elif photographs:
         yield from _photographed(photographs, signature, preprocessing)
 
 

@@ -23,6 +23,7 @@ def facts_of(path: str | os.PathLike[str]) -> dict[str, Any]:
         **{key: signature[key] for key in ("inputs", "outputs", "ranges")},
         "targets": list(map(_target, descriptions)),
         "preprocessing": first.preprocessing,
+        "frames": first.frames,
         "labels": first.labels,
         "random_weights": first.random_weights,
         "bytes": {

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.vision.frames import frame_of
 from relay_frontend.vision.preprocessing import Preprocessing, open_photograph
 from schedules.host.atomic_write import atomic_write
 
@@ -16,15 +17,21 @@ from schedules.host.atomic_write import atomic_write
 @dataclass(frozen=True)
 class Photograph:
     image: Image.Image
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None
+    """None for a frame, which the model itself prepares."""
     pixels: np.ndarray
     """The model's input."""
 
     @classmethod
     def read(
-        cls, path: Path, info: TensorInfo, preprocessing: Preprocessing | None, for_detector: bool
+        cls,
+        path: Path,
+        info: TensorInfo,
+        preprocessing: Preprocessing | None,
+        for_detector: bool,
+        frames: str | None = None,
     ) -> "Photograph":
-        if preprocessing is None and not for_detector:
+        if preprocessing is None and not for_detector and not frames:
             raise ValueError(
                 f"cannot use {path}: the model has no image preprocessing; "
                 "give an .npz or .npy file, or compile it with --preprocess"
@@ -37,6 +44,8 @@ class Photograph:
             raise ValueError(f"{path}: {error.strerror or error}") from None
         except Exception as error:  # each of Pillow's decoders fails in its own way
             raise ValueError(f"cannot read the image {path}: {error}") from error
+        if frames:
+            return cls(image, None, frame_of(image, frames))
         preprocessing = preprocessing or Preprocessing()  # as torchvision's detectors take it
         if for_detector and preprocessing.crop is None and len(info.shape) >= 3:
             preprocessing = _fitted(preprocessing, image, *info.shape[-2:])
@@ -47,6 +56,8 @@ class Photograph:
 
     def located(self, found: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Detections in the input's pixels, moved to the photograph's."""
+        if self.preprocessing is None:
+            return dict(found)
         left, top, right, bottom = self.preprocessing.region(self.image)
         origin, extent = np.array([left, top]), np.array([right - left, bottom - top])
         scale = extent / self.pixels.shape[:-3:-1]

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -21,16 +22,27 @@ _FORMS = (
     "an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
     "or package.module:function"
 )
+# Those whose models take frames. Each is given the name, `pretrained`, `weights` and the order.
+_FRAME_LIBRARIES: dict[str, Callable[[str, bool, Path | None, str], Source]] = {}
 
 
 def load_source(
-    spec: str, *, pretrained: bool = False, weights: Path | None = None, values_matter: bool = True
+    spec: str,
+    *,
+    pretrained: bool = False,
+    weights: Path | None = None,
+    values_matter: bool = True,
+    frames: str | None = None,
 ) -> Source:
     """The model that `spec` names, with its library's weights or those in the file `weights`.
 
-    Unless `values_matter`, random weights are neither calibrated nor warned of.
+    Unless `values_matter`, random weights are neither calibrated nor warned of. `frames` is the
+    order of colours for a model that takes frames of itself; any other ignores it.
     """
     library, colon, name = spec.partition(":")
+    if library in _FRAME_LIBRARIES and colon:
+        with fixed_seed():
+            return _FRAME_LIBRARIES[library](name, pretrained, weights, frames or "rgb")
     if library in LIBRARIES and colon:
         with fixed_seed():
             source = LIBRARIES[library](name, pretrained, weights)

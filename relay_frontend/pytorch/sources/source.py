@@ -30,12 +30,18 @@ class Source:
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
+    frames: str | None = (
+        None  # "rgb" or "bgr", if it already takes a uint8 (height, width, 3) frame
+    )
 
     def examples(
         self, inputs: list[TensorInfo] | None
     ) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
         """`example_args`, `example_kwargs` and `dynamic_shapes` for `inputs`, or the model's."""
         own_args, own_kwargs = self.example_args or (), self.example_kwargs or {}
+        if self.frames and inputs is None:
+            frame = own_args[0] if own_args else example_frame()
+            return (frame,), {}, ({0: Dim("height", min=1), 1: Dim("width", min=1)},)
         if is_detector(self.module) and (inputs or not (own_args or own_kwargs)):
             return _detector_examples(inputs)
         if inputs is None:
@@ -62,6 +68,12 @@ class Source:
             return (), tensors, dynamic_shapes or None
         order = parameters[: len(tensors)] if by_name else tensors
         return tuple(tensors[name] for name in order), {}, dynamic_shapes or None
+
+
+def example_frame() -> torch.Tensor:
+    channels, height, width = _PHOTOGRAPH
+    with fixed_seed():
+        return torch.randint(256, (height, width, channels), dtype=torch.uint8)
 
 
 def _keyword_parameters(module: Any) -> list[str]:

@@ -7,6 +7,7 @@ from relay_frontend.runtime.artifact import KernelInfo
 from relay_frontend.runtime.precision_table import PrecisionRecord
 from relay_frontend.runtime.signature import Signature
 from relay_frontend.runtime.structure import Tree
+from relay_frontend.vision.frames import check_order
 from schedules.host.machine import Machine
 
 
@@ -32,9 +33,12 @@ class Metadata:
     precision: PrecisionRecord | None = None
     name: str = "default"
     uses_slots: bool = False
+    frames: str | None = None
     targets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.frames is not None:
+            check_order(self.frames)
         for tree, tensors in (
             (self.signature.input_structure, self.signature.inputs),
             (self.signature.output_structure, self.signature.outputs),
