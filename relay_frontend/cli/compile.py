@@ -63,7 +63,7 @@ def main(arguments: argparse.Namespace) -> int:
         )
     signature = artifact.signature
     preprocessing = job.preprocessing
-    _warn_of_misfits(signature, preprocessing, labels)
+    _warn_of_misfits(signature, None if job.frames else preprocessing, labels)
     artifact = dataclasses.replace(
         artifact,
         preprocessing=preprocessing,
@@ -93,8 +93,8 @@ def _warn_of_misfits(
 
 
 def _warn_if_photos_cannot_fit(preprocessing: Preprocessing, inputs: Sequence[TensorInfo]) -> None:
-    size = preprocessing.crop or preprocessing.resize
-    if isinstance(size, tuple) and len(inputs) == 1:
+    size = preprocessing.size
+    if size and len(inputs) == 1:
         made = (len(preprocessing.mean), *size)
         if any(isinstance(dim, int) and dim != n for dim, n in zip(inputs[0].shape[-3:], made)):
             warnings.warn(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from relay_frontend.cli import input_shapes, onnx_files
 from relay_frontend.cli.files import calibration_files, settings_files
 from relay_frontend.cli.terminal import show_progress
-from relay_frontend.runtime.signature import Signature
+from relay_frontend.runtime.signature import Signature, TensorInfo
 from relay_frontend.vision.frames import ORDERS
 from relay_frontend.vision.preprocessing import Preprocessing
 
@@ -148,7 +148,7 @@ def load_job(arguments: argparse.Namespace) -> Job:
     own_steps = arguments.preprocess and settings_files.read_preprocessing(arguments.preprocess)
     files = arguments.calibrate and calibration_files.files_in(arguments.calibrate)
     options = _build_options(arguments, files)
-    model = load_model(arguments)
+    model = load_model(arguments, own_steps=own_steps)
     preprocessing = own_steps or model.preprocessing
     if files:
         request = replace(
@@ -175,7 +175,7 @@ def samples_in(
 
 def with_typed_names(signature: Signature, arguments: argparse.Namespace) -> Signature:
     typed = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
-    is_renamed = typed and not onnx_files.is_onnx(arguments.model)
+    is_renamed = typed and not (arguments.frames or onnx_files.is_onnx(arguments.model))
     return signature.renamed([info.name for info in typed or ()]) if is_renamed else signature
 
 
@@ -200,7 +200,11 @@ def _build_options(arguments: argparse.Namespace, calibration: list[Path] | None
     )
 
 
-def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loaded:
+def load_model(
+    arguments: argparse.Namespace,
+    values_matter: bool = True,
+    own_steps: Preprocessing | None = None,
+) -> Loaded:
     inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
     show_progress("loading the model", 0, 1)
     if onnx_files.is_onnx(arguments.model):
@@ -209,7 +213,11 @@ def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loa
                 "an ONNX file has its own weights: leave out --pretrained and --weights"
             )
         typed = input_shapes.named_dtypes(arguments.input_dtypes)
-        return Loaded(onnx_files.subject_in(arguments.model, inputs or (), typed))
+        model = onnx_files.subject_in(arguments.model, inputs or (), typed)
+        if not arguments.frames:
+            return Loaded(model)
+        model = replace(model, inputs=_settled(model.inputs, own_steps))
+        return _framed(Loaded(model), own_steps, arguments.frames)
     from relay_frontend.pytorch.sources import load_source
     from relay_frontend.pytorch.subject import TorchSubject
 
@@ -220,9 +228,24 @@ def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loa
         values_matter=values_matter,
         frames=arguments.frames,
     )
-    if arguments.frames and not source.frames:
-        raise ValueError(f"--frames cannot build the preprocessing into {arguments.model} yet")
+    if source.frames and own_steps:
+        raise ValueError(f"{arguments.model} has its own preprocessing: leave out --preprocess")
+    steps = own_steps or source.preprocessing
+    if is_framed := arguments.frames and not source.frames:
+        inputs = inputs or (source.image_inputs() if steps else None)
+        inputs = inputs and _settled(inputs, steps)
     subject = TorchSubject(source.module, *source.examples(inputs))
-    return Loaded(
-        subject, source.preprocessing, source.labels, source.random_weights, source.frames
-    )
+    loaded = Loaded(subject, steps, source.labels, source.random_weights, source.frames)
+    return _framed(loaded, steps, arguments.frames) if is_framed else loaded
+
+
+def _settled(inputs: list[TensorInfo], steps: Preprocessing | None) -> list[TensorInfo]:
+    from relay_frontend.frames.joining import settled
+
+    return [settled(info, steps) for info in inputs]
+
+
+def _framed(model: Loaded, steps: Preprocessing | None, order: str) -> Loaded:
+    from relay_frontend.frames.subject import FramedSubject
+
+    return replace(model, subject=FramedSubject(model.subject, steps, order), frames=order)

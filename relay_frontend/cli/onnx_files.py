@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from relay_frontend.runtime.signature import TensorInfo
 
 if TYPE_CHECKING:
-    from relay_frontend.api import Subject
+    from relay_frontend.onnx.subject import OnnxSubject
 
 
 def is_onnx(model: str | os.PathLike[str]) -> bool:
@@ -26,7 +26,7 @@ def weight_files(model: str | os.PathLike[str]) -> list[Path]:
 
 def subject_in(
     path: str | os.PathLike[str], typed: Sequence[TensorInfo], dtypes: Mapping[str, str]
-) -> "Subject":
+) -> "OnnxSubject":
     """`typed` may leave inputs out, and gives only their shapes: the file has their dtypes."""
     from relay_frontend.onnx.inputs import inputs_of
     from relay_frontend.onnx.reading import read_model

@@ -16,3 +16,7 @@ def frame_of(image: Image.Image, order: str) -> np.ndarray:
     image = image if image.mode == "RGB" else image.convert("RGB")
     pixels = np.frombuffer(bytearray(image.tobytes("raw", order.upper())), np.uint8)
     return pixels.reshape(image.height, image.width, 3)
+
+
+def image_of(frame: np.ndarray, order: str) -> Image.Image:
+    return Image.frombytes("RGB", frame.shape[1::-1], frame.tobytes(), "raw", order.upper())

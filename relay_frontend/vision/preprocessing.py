@@ -103,6 +103,11 @@ class Preprocessing:
             settings["crop"] = [side, side]
         return cls(**settings)
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The height and width of the result, unless the image decides them."""
+        return self.crop or (self.resize if isinstance(self.resize, tuple) else None)
+
     def apply(self, image: Image.Image) -> np.ndarray:
         """`image` as a float32 array of shape (channels, height, width)."""
         image = image.convert(_MODES[len(self.mean)])
@@ -112,7 +117,11 @@ class Preprocessing:
             height, width = self.crop
             top, left = self._offset(image.height - height), self._offset(image.width - width)
             image = image.crop((left, top, left + width, top + height))
-        pixels = (np.atleast_3d(np.asarray(image)) * self.rescale).astype(np.float32)
+        return self.normalised(np.atleast_3d(np.asarray(image)))
+
+    def normalised(self, levels: np.ndarray) -> np.ndarray:
+        """uint8 (height, width, channels) as float32 (channels, height, width)."""
+        pixels = (levels * self.rescale).astype(np.float32)
         pixels = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return np.ascontiguousarray(pixels.transpose(2, 0, 1))
 

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 
 from topi_ext.language.expressions import dtype_of, over
 from topi_ext.language.requirements import require
-from topi_ext.language.sizes import Shape, Size, as_index, shape_of
+from topi_ext.language.sizes import Shape, Size, as_index, greatest, shape_of
 from topi_ext.language.stage import Role, stage, table_of
 from topi_ext.nn.resizing import cubic_weight
 from topi_ext.scalars.arithmetic import Scalar, constant, like
@@ -53,7 +53,7 @@ def resample(
         if mode in _ROUNDINGS:
             formula = _nearest(data, axis, positions, _ROUNDINGS[mode])
         else:
-            narrowing = min(scale or size / old, 1) if antialias else 1
+            narrowing = _narrowing(old, size, scale) if antialias else 1
             taps = _Taps(positions, old, mode, sharpness, narrowing, excludes_outside)
             formula = taps.mixing(table_of(data) if checks[1:] else data, axis)
         requires = require(as_index(old) > 0, f"resample: cannot make {size} pixels of {old}")
@@ -72,6 +72,16 @@ def resample(
 def _real(value: Scalar) -> Expr:
     """In float32, as ONNX Runtime has them, since that decides which pixel is nearest."""
     return constant(value, "float32")
+
+
+def _narrowing(old: Size, new: Size, scale: Scalar | None) -> Scalar:
+    """How much an axis shrinks, and so its filter widens. An empty result has no filter."""
+    if isinstance(scale, int | float):
+        return min(scale, 1)
+    if scale is None and isinstance(old, int) and isinstance(new, int):
+        return min(max(new, 1) / max(old, 1), 1)
+    ratio = tirx.Div(*(constant(greatest(size, 1), "float64") for size in (new, old)))
+    return te.min(ratio if scale is None else constant(scale, "float64"), constant(1, "float64"))
 
 
 def _positions(
@@ -129,10 +139,11 @@ class _Taps:
         old: Size,
         mode: str,
         sharpness: float,
-        narrowing: float,
+        narrowing: Scalar,
         excludes_outside: bool,
     ) -> None:
-        reach = math.ceil(_REACHES[mode] / narrowing)
+        pixels = _REACHES[mode] / narrowing
+        reach = as_index(tirx.ceil(pixels)) if isinstance(pixels, Expr) else math.ceil(pixels)
         self._count = 2 * reach
         shape = [self._count, *shape_of(positions)]
 
@@ -164,7 +175,7 @@ class _Taps:
                 weight = self._weights(tap, at[axis]).astype(dtype_of(data))
                 return data(*replaced(at, axis, self._pixels(tap, at[axis]))) * weight
 
-            if self._count <= _MOST_WRITTEN_OUT:
+            if isinstance(self._count, int) and self._count <= _MOST_WRITTEN_OUT:
                 return functools.reduce(operator.add, map(term, range(self._count)))
             k = over(self._count)
             return te.sum(term(k.var), axis=k)

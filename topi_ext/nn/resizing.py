@@ -34,11 +34,11 @@ def resize(
     for done, (axis, size, scale) in enumerate(steps):
         old = shape_of(data)[axis]
         if mode.startswith("nearest"):
-            step = _step(old, size, scale, False, "float32")
+            step = step_between(old, size, scale, False, "float32")
             data = _nearest(data, axis, size, step, mode == "nearest-exact", is_small)
             continue
         source = table_of(data) if done else data
-        step = _step(old, size, scale, align_corners, real)
+        step = step_between(old, size, scale, align_corners, real)
         if antialias:
             data = _filtered(source, axis, size, step, mode)
         else:
@@ -57,7 +57,9 @@ def cubic_weight(distance: Expr, sharpness: float = -0.75) -> Expr:
     return let([distance], of)
 
 
-def _step(old: Size, new: Size, scale: Scalar | None, align_corners: bool, real: str) -> Expr:
+def step_between(
+    old: Size, new: Size, scale: Scalar | None, align_corners: bool, real: str
+) -> Expr:
     """How far apart neighbouring samples lie in the input."""
     if align_corners:
         return tirx.Div(constant(old - 1, real), constant(greatest(new - 1, 1), real))

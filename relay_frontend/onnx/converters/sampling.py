@@ -15,6 +15,7 @@ from relay_frontend.op import sampling
 from topi_ext.language.dtypes import is_float_type
 from topi_ext.language.sizes import Shape
 
+_BYTES = ("uint8", "int8")
 _EXACT_SCALES = (2, 4, 8, 16, 32)  # with these, PyTorch's arithmetic finds the same pixels
 
 
@@ -70,7 +71,8 @@ def _resize(
     old = [shape_of(x)[axis] for axis in listed]
     if _is_given(scales) == _is_given(sizes):
         raise ValueError("it needs either scales or sizes")
-    if mode != "nearest" and not is_float_type(ctx.dtype):
+    mixes_bytes = mode != "nearest" and ctx.dtype in _BYTES
+    if mode != "nearest" and not (is_float_type(ctx.dtype) or mixes_bytes):
         raise Refused(f"in mode {mode} with dtype {ctx.dtype}")
     new: Shape
     if _is_given(scales):
@@ -99,13 +101,11 @@ def _resize(
     )
     is_floor = (mode, coordinates, nearest_mode) == ("nearest", "asymmetric", "floor")
     exact = (*_EXACT_SCALES, None) if is_linear else _EXACT_SCALES
+    x = ctx.cast(x, "float32") if mixes_bytes else x
     if (is_linear or is_floor) and all(_is_among(step, exact) for step in steps):
-        return sampling.resize(x, moved, counts, mode, coordinates == "align_corners", steps)
-    if antialias and not all(
-        isinstance(n, int) for n in (*counts, *(shape_of(x)[a] for a in moved))
-    ):
-        raise Refused("with antialias and a dynamic size")
-    return sampling.resample(
+        resized = sampling.resize(x, moved, counts, mode, coordinates == "align_corners", steps)
+        return _saturated(ctx, resized) if mixes_bytes else resized
+    resized = sampling.resample(
         x,
         moved,
         counts,
@@ -118,6 +118,14 @@ def _resize(
         regions,
         extrapolation_value,
     )
+    return _saturated(ctx, resized) if mixes_bytes else resized
+
+
+def _saturated(ctx: Context, x: Tensor) -> Tensor:
+    """The standard resizes integers as floats, and then takes the nearest that their type holds."""
+    limits = np.iinfo(ctx.dtype)
+    whole = ctx.apply("round", ctx.emit(x), dtype="float32")
+    return ctx.cast(ctx.apply("clamp", whole, int(limits.min), int(limits.max), dtype="float32"))
 
 
 def _is_among(factor: Any, numbers: Sequence[float | None]) -> bool:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export import Dim, ShapesCollection
+from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from relay_frontend.pytorch.capture.program import positional_parameters
-from relay_frontend.pytorch.dtypes import torch_dtype
+from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
 from relay_frontend.pytorch.seeding import fixed_seed, is_detector
 from relay_frontend.pytorch.sources import input_names
 from relay_frontend.runtime.signature import TensorInfo
@@ -68,6 +68,18 @@ class Source:
             return (), tensors, dynamic_shapes or None
         order = parameters[: len(tensors)] if by_name else tensors
         return tuple(tensors[name] for name in order), {}, dynamic_shapes or None
+
+    def image_inputs(self) -> list[TensorInfo] | None:
+        """One image, with every size open. None if the model's own examples must stand."""
+        if is_detector(self.module) or isinstance(self.module, ExportedProgram):
+            return None
+        names = [*positional_parameters(self.module), "image"]
+        own = dict(zip(names, self.example_args or ())) | (self.example_kwargs or {})
+        (name, example), *others = own.items() or [(names[0], torch.empty(1, *_PHOTOGRAPH))]
+        if others or not isinstance(example, torch.Tensor) or example.ndim not in (3, 4):
+            return None
+        shape = ("batch", "channels", "rows", "columns")[-example.ndim :]
+        return [TensorInfo(name, shape, dtype_name(example.dtype, f"input {name!r}"))]
 
 
 def example_frame() -> torch.Tensor:

@@ -26,22 +26,19 @@ def resize(name: str, ctx: Context, x: Tensor, sizes: Shape | None, *rest: Any) 
     align_corners, *scales = (False, *rest) if mode.startswith("nearest") else rest
     if isinstance(scales[0], list | tuple):
         scales = list(scales[0])
-    if not mode.startswith("nearest") and not ctx.dtype.startswith("float"):
+    mixes_integers = not mode.startswith("nearest") and not ctx.dtype.startswith("float")
+    if mixes_integers and (ctx.dtype != "uint8" or len(axes) != 2):
         raise Refused(f"with dtype {ctx.dtype}")
     if sizes is None:
         sizes = [
             size_arithmetic.scaled(ctx, size, scale) for size, scale in zip(shape_of(x)[2:], scales)
         ]
     given = [None if isinstance(s, float | int) and s <= 0 else s for s in scales]
-    return sampling.resize(
-        x,
-        axes,
-        sizes,
-        mode,
-        align_corners,
-        given if len(given) == len(axes) else None,
-        antialias=name.endswith("_aa"),
-    )
+    options = sizes, mode, align_corners, given if len(given) == len(axes) else None
+    antialias = name.endswith("_aa")
+    if mixes_integers:
+        return sampling.resize_bytes(x, *options, antialias=antialias)
+    return sampling.resize(x, axes, *options, antialias=antialias)
 
 
 for _name in _MODES:
