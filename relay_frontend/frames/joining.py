@@ -12,7 +12,7 @@ from relay_frontend.op import movement, sampling
 from relay_frontend.runtime.detection_outputs import detection_outputs
 from relay_frontend.runtime.expression import names_in
 from relay_frontend.runtime.signature import Condition, Signature, TensorInfo
-from relay_frontend.vision.preprocessing import Preprocessing
+from relay_frontend.vision.preprocessing import MOST_PIXELS, Preprocessing
 from topi_ext.language.dtypes import is_float_type
 from topi_ext.language.sizes import Shape, Size, as_index, same
 
@@ -20,6 +20,7 @@ EXAMPLE_SIZE = (480, 640)  # of the frame that kernels are planned for
 _LAYER = "preprocessing"
 _COLOURS = 3
 _IMAGE_RANKS = (3, 4)  # alone, or as a batch of one
+_TOO_NARROW = "the frame is too narrow to resize"
 _MISFIT = "the preprocessing gives this frame a size that the model does not take"
 
 
@@ -146,7 +147,10 @@ class _Joiner(_Float32):
         frame = TensorInfo("frame", (*names, _COLOURS), "uint8")
         ranges = {name: old.ranges.get(name, (1, None)) for name in names}
         conditions = list(old.conditions)
-        for name in self._found.keys() & old.ranges.keys():
+        if isinstance(side := self._steps.resize, int):
+            longer = "max({0}, {1}) * {2} // min({0}, {1})".format(*names, side)
+            conditions.append(Condition(f"{side} * ({longer}) <= {MOST_PIXELS}", _TOO_NARROW))
+        for name in filter(old.ranges.__contains__, self._found):
             least, most = old.ranges[name]
             conditions.append(Condition(f"{name} >= {least}", _MISFIT))
             conditions += [Condition(f"{name} <= {most}", _MISFIT)] * (most is not None)
@@ -158,7 +162,7 @@ class _Joiner(_Float32):
             input_structure=Signature.flat([frame], old.outputs).input_structure,
             ranges={name: (max(least, 1), most) for name, (least, most) in ranges.items()},
             conditions=tuple(c for c in conditions if c not in late),
-            late_conditions=(*sorted(late, key=str), *old.late_conditions),
+            late_conditions=(*late, *old.late_conditions),
         )
 
     def example_sizes(self) -> dict[str, int]:
@@ -211,7 +215,7 @@ class _Joiner(_Float32):
             "boxes": ([left, top, left, top], [x, y, x, y]),
             "keypoints": ([left, top, 0], [x, y, 1]),  # the last says whether one is visible
         }
-        for key in moves.keys() & places.keys():
+        for key in filter(places.__contains__, moves):
             points = results[places[key]]
             count = shape_of(points)[-1]
             corner, scale = (self._vector(part[:count], "float32") for part in moves[key])

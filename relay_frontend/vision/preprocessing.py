@@ -18,6 +18,7 @@ from relay_frontend.vision.pixel_formats import as_shown
 _INTERPOLATIONS = {resampling.name.lower(): resampling for resampling in Image.Resampling}
 _MODES = {1: "L", 3: "RGB"}
 _MAX_SIDE = 16384
+MOST_PIXELS = _MAX_SIDE**2  # of a resized image
 _TINY = 1e-30  # a pixel divided by much less would overflow float32
 _HUGE = 1e38  # float32 holds little more
 
@@ -158,7 +159,7 @@ def _resized(image: Image.Image, resize: int | tuple[int, int]) -> tuple[int, in
     if isinstance(resize, tuple):
         return resize[1], resize[0]
     longer = int(resize * max(image.size) / min(image.size))
-    if resize * longer > _MAX_SIDE**2:
+    if resize * longer > MOST_PIXELS:
         raise ValueError(f"an image of {image.width}x{image.height} is too narrow to resize")
     return (resize, longer) if image.width <= image.height else (longer, resize)
 

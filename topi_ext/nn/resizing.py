@@ -1,6 +1,7 @@
 """Resizing, one axis after another, with PyTorch's arithmetic for where each sample lies."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -14,7 +15,7 @@ from topi_ext.language.stage import Role, stage, table_of
 from topi_ext.scalars.arithmetic import Scalar, constant, like
 from topi_ext.tensor.movement import replaced
 
-_TAPS = {"linear": 2, "cubic": 4}
+_TAPS = {"linear": 2, "cubic": 4, "lanczos": 6}
 _SMALL_IMAGE = 128  # height plus width, up to which PyTorch takes short cuts for the nearest pixel
 
 
@@ -27,7 +28,10 @@ def resize(
     scales: Sequence[Scalar | None] | None = None,
     antialias: bool = False,
 ) -> te.Tensor:
-    """`mode` is "nearest", "nearest-exact", "linear" or "cubic". A given scale sets coordinates."""
+    """`mode` is "nearest", "nearest-exact", "linear", "cubic" or, with `antialias`, "lanczos".
+
+    A given scale sets coordinates.
+    """
     real = "float64" if dtype_of(data) == "float64" else "float32"
     is_small = as_index(sum(sizes)) <= _SMALL_IMAGE if len(axes) == 2 else tirx.const(False, "bool")
     steps = sorted(zip(axes, sizes, scales or [None] * len(axes), strict=True), key=lambda s: -s[0])
@@ -53,6 +57,26 @@ def cubic_weight(distance: Expr, sharpness: float = -0.75) -> Expr:
         near = (like(sharpness + 2, x) * x - like(sharpness + 3, x)) * x * x + like(1, x)
         far = (((x - like(5, x)) * x + like(8, x)) * x - like(4, x)) * like(sharpness, x)
         return tirx.Select(x < like(1, x), near, far)
+
+    return let([distance], of)
+
+
+def sinc(x: Expr) -> Expr:
+    def of(angle: Expr) -> Expr:
+        return tirx.Select(angle.equal(like(0, x)), like(1, x), tirx.Div(tirx.sin(angle), angle))
+
+    return let([x * like(math.pi, x)], of)
+
+
+def filter_weight(mode: str, distance: Expr) -> Expr:
+    """Of an antialiasing filter, at a distance of 0 or more."""
+
+    def of(x: Expr) -> Expr:
+        if mode == "linear":
+            return te.max(like(1, x) - x, like(0, x))
+        if mode == "cubic":
+            return cubic_weight(te.min(x, like(2, x)), -0.5)
+        return tirx.Select(x < like(3, x), sinc(x) * sinc(tirx.Div(x, like(3, x))), like(0, x))
 
     return let([distance], of)
 
@@ -137,7 +161,7 @@ def _filtered(data: te.Tensor, axis: int, size: Size, step: Expr, mode: str) -> 
     real = dtype_of(step)
     if same(old, size):
         return _resized(data, axis, size, data)
-    zero, half, one = (constant(number, real) for number in (0, 0.5, 1))
+    half, one = (constant(number, real) for number in (0.5, 1))
     step = te.if_then_else(old.equal(as_index(size)), one, step)
     width = te.max(step, one)
     reach = constant(_TAPS[mode] // 2, real) * width
@@ -155,10 +179,7 @@ def _filtered(data: te.Tensor, axis: int, size: Size, step: Expr, mode: str) -> 
         k = over(bounds(i, 1) - bounds(i, 0))
         pixel = bounds(i, 0) + k
         x = tirx.abs((pixel.astype(real) - centre(i) + half) / width)
-        share = (
-            te.max(one - x, zero) if mode == "linear" else cubic_weight(te.min(x, one + one), -0.5)
-        )
-        return te.sum(share * value(pixel), axis=k)
+        return te.sum(filter_weight(mode, x) * value(pixel), axis=k)
 
     total = stage([size], lambda i: weighted(i, lambda _: one), "total")
 

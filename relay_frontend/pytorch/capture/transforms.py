@@ -9,13 +9,17 @@ import numbers
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, sym_max, sym_min
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
+from torchvision.transforms.v2 import ToDtype, ToImage
 from torchvision.transforms.v2 import functional as v2
+
+from relay_frontend.pytorch.internals import detect_fake_mode
 
 _OVERSHOOTING = ("bicubic", "lanczos")
 _PICKING = ("nearest", "nearest-exact")
@@ -35,7 +39,31 @@ def traceable_transforms() -> Iterator[None]:
             (v2.center_crop_image, _center_crop),
         ):
             stack.enter_context(_rerouted(function, stand_in))
+        stack.enter_context(_plain_images())
         yield
+
+
+@contextlib.contextmanager
+def _plain_images() -> Iterator[None]:
+    """A traced tensor cannot become an `Image`, but the transforms take a lone tensor for one."""
+    to_image, to_dtype = ToImage.forward, ToDtype.forward
+    is_plain = False
+
+    def left_plain(self: ToImage, *inputs: Any) -> Any:
+        nonlocal is_plain
+        if len(inputs) != 1 or not isinstance(inputs[0], Tensor) or not detect_fake_mode(inputs):
+            return to_image(self, *inputs)
+        is_plain = True
+        return inputs[0][None] if inputs[0].ndim == 2 else inputs[0]
+
+    def with_one_dtype(self: ToDtype, *inputs: Any) -> Any:
+        if is_plain and isinstance(self.dtype, dict) and detect_fake_mode(inputs):
+            raise ValueError("after ToImage, give ToDtype one dtype, and not a dict by type")
+        return to_dtype(self, *inputs)
+
+    with mock.patch.object(ToImage, "forward", left_plain):
+        with mock.patch.object(ToDtype, "forward", with_one_dtype):
+            yield
 
 
 @contextlib.contextmanager

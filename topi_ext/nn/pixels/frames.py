@@ -30,7 +30,7 @@ def resize_frame(
 ) -> te.Tensor:
     """Of `frame` resized to `sizes`, the `crop` from `corner`, which is black beyond the edges.
 
-    `mode` is "nearest" or one of `taps.FILTERS`. With `grey`, a weight for each colour, the
+    `mode` is "nearest" or one of `taps.REACHES`. With `grey`, a weight for each colour, the
     colours are first mixed into one channel. `columns_first` is 1 or 0, and orders the passes.
     Only what the crop needs is read.
     """
@@ -65,11 +65,12 @@ def resize_frame(
     usual = passes.rows_first(lambda _, *at: window(*at), 1 - columns_first, channels, down, across)
     other = passes.columns_first(lambda _, *at: window(*at), columns_first, channels, down, across)
 
-    def element(y: Expr, x: Expr, channel: Expr) -> Expr:
-        at = as_index(0), y, x * channels + channel
+    def element(y: Expr, column: Expr) -> Expr:
+        at = as_index(0), y, column
         return tirx.if_then_else(as_index(columns_first) > 0, other(*at), usual(*at))
 
-    return requiring(stage([*crop, channels], element, "frame"), requires)
+    result = stage([crop[0], crop[1] * channels], element, "frame", requires=requires)
+    return reshape(result, [*crop, channels])
 
 
 def look_up_levels(pixels: te.Tensor, table: te.Tensor, reverses: bool = False) -> te.Tensor:

@@ -12,9 +12,10 @@ from tvm.ir import Expr
 from topi_ext.language.expressions import let, over
 from topi_ext.language.sizes import Size, as_index, least, shape_of, simplified
 from topi_ext.language.stage import Role, stage
-from topi_ext.nn.resizing import cubic_weight
+from topi_ext.nn.resizing import cubic_weight, filter_weight, sinc
 from topi_ext.scalars.arithmetic import Scalar, constant, rounded
 
+REACHES = {"box": 0.5, "linear": 1, "hamming": 1, "cubic": 2, "lanczos": 3}  # pixels, each way
 PILLOWS_BITS = 22  # after the point: a total has 32, a pixel 8, and its sign and overshoot 2
 _LARGEST_SHORT = 2**15 - 1  # PyTorch's weights are int16
 
@@ -23,30 +24,15 @@ def real(value: Scalar) -> Expr:
     return constant(value, "float64")
 
 
-def _sinc(x: Expr) -> Expr:
-    def of(angle: Expr) -> Expr:
-        return tirx.Select(angle.equal(real(0)), real(1), tirx.Div(tirx.sin(angle), angle))
-
-    return let([x * real(math.pi)], of)
-
-
-def _within(reach: float, x: Expr, value: Expr) -> Expr:
-    return tirx.Select(tirx.abs(x) < real(reach), value, real(0))
-
-
-def _hamming(x: Expr) -> Expr:
+def _height(mode: str, x: Expr) -> Expr:
+    """A filter's weight at a signed distance."""
+    if mode == "box":
+        return tirx.all(x > real(-0.5), x <= real(0.5)).astype("float64")
+    if mode != "hamming":
+        return filter_weight(mode, tirx.abs(x))
     level, swing = (real(constant(n, "float32")) for n in (0.54, 0.46))  # as Pillow has them
-    return _within(1, x, _sinc(x) * (level + swing * tirx.cos(x * real(math.pi))))
-
-
-# Each one's reach on either side, in pixels, and its weight at a signed distance.
-FILTERS: dict[str, tuple[float, Callable[[Expr], Expr]]] = {
-    "box": (0.5, lambda x: tirx.all(x > real(-0.5), x <= real(0.5)).astype("float64")),
-    "linear": (1, lambda x: _within(1, x, real(1) - tirx.abs(x))),
-    "hamming": (1, _hamming),
-    "cubic": (2, lambda x: _within(2, x, cubic_weight(tirx.abs(x), -0.5))),
-    "lanczos": (3, lambda x: _within(3, x, _sinc(x) * _sinc(tirx.Div(x, real(3))))),
-}
+    window = level + swing * tirx.cos(x * real(math.pi))
+    return tirx.Select(tirx.abs(x) < real(1), sinc(x) * window, real(0))
 
 
 @dataclass(frozen=True)
@@ -96,7 +82,7 @@ class Taps:
 
 def antialiased(axis: Axis, mode: str) -> Shares:
     """The filter widens with the step, and is cut off at the image's edges."""
-    reach, weight_at = FILTERS[mode]
+    reach = REACHES[mode]
     width = te.max(axis.step, real(1))
     support = rounded(width * real(reach))
     taps = simplified(least(_whole(width * real(2 * reach)) + 1, axis.old))
@@ -112,7 +98,7 @@ def antialiased(axis: Axis, mode: str) -> Shares:
         low, high = (_whole(centre(i) + side + real(0.5)) for side in (-support, support))
         distance = rounded((real(pixel) - centre(i) + real(0.5)) * tirx.Div(real(1), width))
         is_under = tirx.all(axis.has(i), pixel >= low, pixel < high)
-        return tirx.Select(is_under, let([distance], weight_at), real(0))
+        return tirx.Select(is_under, let([distance], lambda x: _height(mode, x)), real(0))
 
     def total(i: Expr) -> Expr:
         k = over(taps)
@@ -129,7 +115,7 @@ def antialiased(axis: Axis, mode: str) -> Shares:
 
 def interpolated(axis: Axis, mode: str, align_corners: bool) -> Shares:
     """Two or four neighbours. The pixel at an edge takes the shares of those beyond it."""
-    reach = int(FILTERS[mode][0])
+    reach = int(REACHES[mode])
     taps = simplified(least(2 * reach, axis.old))
 
     def position(i: Expr) -> Expr:

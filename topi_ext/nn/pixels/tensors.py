@@ -6,7 +6,7 @@ from tvm import te, tirx
 
 from topi_ext.language.requirements import check_rank, require
 from topi_ext.language.sizes import Shape, Size, as_index, shape_of
-from topi_ext.language.stage import requiring, stage
+from topi_ext.language.stage import stage
 from topi_ext.nn.pixels import taps
 from topi_ext.nn.pixels.passes import rows_first
 from topi_ext.nn.resizing import step_between
@@ -58,7 +58,5 @@ def resize_bytes(
         down,
         across,
     )
-    resized = stage(
-        [images, *sizes, channels], lambda n, y, x, c: result(n, y, x * channels + c), "resized"
-    )
-    return requiring(reshape(resized, shape), requires)
+    resized = stage([images, sizes[0], sizes[1] * channels], result, "resized", requires=requires)
+    return reshape(resized, shape)

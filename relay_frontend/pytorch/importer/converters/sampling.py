@@ -16,6 +16,7 @@ _MODES = {
     **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), "linear"),
     "_upsample_bilinear2d_aa": "linear",
     **dict.fromkeys(("upsample_bicubic2d", "_upsample_bicubic2d_aa"), "cubic"),
+    "_upsample_lanczos2d_aa": "lanczos",
 }
 
 
