@@ -63,11 +63,16 @@ def main(arguments: argparse.Namespace) -> int:
     files = arguments.inputs and calibration_files.files_in(arguments.inputs)
     job = model_options.load_job(arguments)
     from relay_frontend.autotvm.task import tasks_of
+    from relay_frontend.frames.joining import EXAMPLE_SIZE, signature_in
 
     subject = job.model.subject
     mod, params = subject.imported()
     real = files and model_options.samples_in(files, arguments, job.preprocessing, job.frames)
-    tasks = tasks_of(mod, params, job.options, dict(arguments.size), subject.example, real)
+    sizes = dict(arguments.size)
+    if job.frames and not files:
+        pairs = zip(signature_in(mod).inputs[0].shape, EXAMPLE_SIZE)
+        sizes = {name: size for name, size in pairs if isinstance(name, str)} | sizes
+    tasks = tasks_of(mod, params, job.options, sizes, subject.example, real)
     tune(tasks, **options)
     print(f"to use it, compile with --tuning-records {arguments.output}")
     return 0

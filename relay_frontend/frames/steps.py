@@ -68,11 +68,11 @@ def preprocessed(
 
 
 def _takes_columns_first(frame: Shape, resized: Shape) -> Size:
-    """1 where the installed Pillow does, and else 0. Each pass clips, so their order shows."""
+    """Positive where the installed Pillow does. Each pass clips, so their order shows."""
     height, width = frame
     rows_lost, columns_lost = (old - new for old, new in zip(frame, resized))
     release = Version(PIL.__version__).release
     if release < (12, 2):
         return 0
     lead = rows_lost - 2 * columns_lost if release >= (13,) else height - 100 * width
-    return least(greatest(least(rows_lost, lead), 0), 1)
+    return least(rows_lost, lead)

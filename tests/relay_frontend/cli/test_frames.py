@@ -83,6 +83,12 @@ def test_a_model_takes_frames_and_photographs(model, name, capsys):
     assert json.loads(capsys.readouterr().out)["frames"] == "bgr"
 
 
+def test_it_is_tuned_at_a_typical_size():
+    command = "tune network.onnx --frames rgb --preprocess side.json --trials 1 -o log.jsonl"
+    assert main(command.split()) == 0
+    assert Path("log.jsonl").read_text()
+
+
 def test_an_exported_program_keeps_its_range():
     dims = ({0: torch.export.Dim("n"), 3: torch.export.Dim("w", min=9, max=100)},)
     program = torch.export.export(nn.Tanh(), (torch.rand(2, 3, 80, 20),), dynamic_shapes=dims)

@@ -9,7 +9,7 @@ from tvm.ir import Expr
 
 from topi_ext.language.expressions import over
 from topi_ext.language.requirements import check_rank, require
-from topi_ext.language.sizes import Shape, Size, as_index, shape_of
+from topi_ext.language.sizes import Shape, Size, as_index, greatest, least, shape_of
 from topi_ext.language.stage import Role, requiring, stage
 from topi_ext.nn.pixels import passes, taps
 from topi_ext.nn.pixels.taps import Axis, real
@@ -31,12 +31,12 @@ def resize_frame(
     """Of `frame` resized to `sizes`, the `crop` from `corner`, which is black beyond the edges.
 
     `mode` is "nearest" or one of `taps.REACHES`. With `grey`, a weight for each colour, the
-    colours are first mixed into one channel. `columns_first` is 1 or 0, and orders the passes.
+    colours are first mixed into one channel. `columns_first` orders the passes, if it is positive.
     Only what the crop needs is read.
     """
     check_rank(frame, 3, "resize: the frame")
     height, width, colours = shape_of(frame)
-    requires = require(height > 0, "the frame is empty") + require(width > 0, "the frame is empty")
+    requires = [r for n in (height, width, *sizes) for r in require(n > 0, "the frame is empty")]
     axes = list(map(Axis.cropped, (height, width), sizes, corner, crop))
     channels = 1 if grey else colours
 
@@ -61,6 +61,7 @@ def resize_frame(
             lambda y, at: rows(down.origin + y, across.origin * colours + at),
             "window",
         )
+    columns_first = least(greatest(columns_first, 0), 1)
     # The order that is not taken works on no image.
     usual = passes.rows_first(lambda _, *at: window(*at), 1 - columns_first, channels, down, across)
     other = passes.columns_first(lambda _, *at: window(*at), columns_first, channels, down, across)
