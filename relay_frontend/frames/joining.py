@@ -174,11 +174,11 @@ class _Joiner(_Float32):
         ]
         return {size.name: value for size, value in pairs if not isinstance(size, int)}
 
-    def _frame_symbols(self) -> Shape:
+    def _frame_symbols(self) -> list[tvm.ir.Var]:
         """The model's own, if it takes the frame at its size."""
         shape = shape_of(self._image)
         if not (self._steps.resize or self._steps.crop or same(*shape[-2:])):
-            return shape[-2:]
+            return list(shape[-2:])
         taken = {size.name for size in shape if not isinstance(size, int)}
         names = ("height", "width")
         while taken.intersection(names):
@@ -189,7 +189,7 @@ class _Joiner(_Float32):
         """Give each symbol in the model's `shape` its value."""
         symbols = []
         for size, value in zip(shape, values, strict=True):
-            if same(size, value):
+            if isinstance(size, int) or same(size, value):
                 continue
             if size.name not in self._found:
                 self._found[size.name] = value

@@ -5,7 +5,6 @@ Export would keep only the example's branch. These give the same sizes by one fo
 
 import contextlib
 import inspect
-import numbers
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -147,7 +146,7 @@ def _resized(
 
 def _center_crop(image: Tensor, size: Any) -> Tensor:
     """An image that is too small is padded with zeros."""
-    sizes = [int(size)] if isinstance(size, numbers.Real) else list(size)
+    sizes = [int(size)] if isinstance(size, int | float) else list(size)
     height, width = sizes * 2 if len(sizes) == 1 else sizes
     for axis, kept in ((-2, height), (-1, width)):
         old = image.shape[axis]

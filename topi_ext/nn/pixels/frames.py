@@ -37,14 +37,14 @@ def resize_frame(
     check_rank(frame, 3, "resize: the frame")
     height, width, colours = shape_of(frame)
     requires = [r for n in (height, width, *sizes) for r in require(n > 0, "the frame is empty")]
-    axes = list(map(Axis.cropped, (height, width), sizes, corner, crop))
+    vertical, horizontal = axes = list(map(Axis.cropped, (height, width), sizes, corner, crop))
     channels = 1 if grey else colours
 
     def level(y: Expr, x: Expr, channel: Expr) -> Expr:
         return _grey(lambda colour: frame(y, x, colour), grey) if grey else frame(y, x, channel)
 
     if mode == "nearest":
-        return requiring(_picked(level, *axes, channels), requires)
+        return requiring(_picked(level, vertical, horizontal, channels), requires)
     bits = constant(taps.PILLOWS_BITS, "int32")
     down, across = (taps.in_fixed_point(taps.antialiased(axis, mode), bits) for axis in axes)
     if grey:
