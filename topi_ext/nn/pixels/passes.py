@@ -45,8 +45,11 @@ def _along_rows(levels: Levels, images: Size, rows: Size, channels: Size, taps: 
     bands = ceil_div(rows, _BAND)
     columns = ceil_div(width * channels, _BAND) * _BAND
 
-    def turn(n: Expr, band: Expr, column: Expr, lane: Expr) -> Expr:
+    def fetch(n: Expr, band: Expr, lane: Expr, column: Expr) -> Expr:
         return levels(n, te.min(band * _BAND + lane, as_index(rows - 1)), column)
+
+    def turn(n: Expr, band: Expr, column: Expr, lane: Expr) -> Expr:
+        return fetched(n, band, lane, column)
 
     def total(n: Expr, band: Expr, column: Expr, lane: Expr) -> Expr:
         x = te.min(column // channels, as_index(width - 1))
@@ -55,6 +58,8 @@ def _along_rows(levels: Levels, images: Size, rows: Size, channels: Size, taps: 
     def turn_back(n: Expr, band: Expr, lane: Expr, column: Expr) -> Expr:
         return mixed(n, band, column, lane)
 
+    # Memory is read much faster a row at a time than a whole band side by side.
+    fetched = stage([images, bands, _BAND, taps.span * channels], fetch, "fetched", Role.TABLE)
     turned = stage([images, bands, taps.span * channels, _BAND], turn, "turned", Role.TABLE)
     mixed = _rounded([images, bands, columns, _BAND], total, taps)
     upright = in_strips(stage([images, bands, _BAND, columns], turn_back, "upright"), 2)
