@@ -18,6 +18,7 @@ from relay_frontend.vision.pixel_formats import as_shown
 _INTERPOLATIONS = {resampling.name.lower(): resampling for resampling in Image.Resampling}
 _MODES = {1: "L", 3: "RGB"}
 _MAX_SIDE = 16384
+MOST_PIXELS = _MAX_SIDE**2  # of a resized image
 _TINY = 1e-30  # a pixel divided by much less would overflow float32
 _HUGE = 1e38  # float32 holds little more
 
@@ -103,6 +104,11 @@ class Preprocessing:
             settings["crop"] = [side, side]
         return cls(**settings)
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The height and width of the result, unless the image decides them."""
+        return self.crop or (self.resize if isinstance(self.resize, tuple) else None)
+
     def apply(self, image: Image.Image) -> np.ndarray:
         """`image` as a float32 array of shape (channels, height, width)."""
         image = image.convert(_MODES[len(self.mean)])
@@ -112,7 +118,11 @@ class Preprocessing:
             height, width = self.crop
             top, left = self._offset(image.height - height), self._offset(image.width - width)
             image = image.crop((left, top, left + width, top + height))
-        pixels = (np.atleast_3d(np.asarray(image)) * self.rescale).astype(np.float32)
+        return self.normalised(np.atleast_3d(np.asarray(image)))
+
+    def normalised(self, levels: np.ndarray) -> np.ndarray:
+        """uint8 (height, width, channels) as float32 (channels, height, width)."""
+        pixels = (levels * self.rescale).astype(np.float32)
         pixels = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return np.ascontiguousarray(pixels.transpose(2, 0, 1))
 
@@ -149,7 +159,7 @@ def _resized(image: Image.Image, resize: int | tuple[int, int]) -> tuple[int, in
     if isinstance(resize, tuple):
         return resize[1], resize[0]
     longer = int(resize * max(image.size) / min(image.size))
-    if resize * longer > _MAX_SIDE**2:
+    if resize * longer > MOST_PIXELS:
         raise ValueError(f"an image of {image.width}x{image.height} is too narrow to resize")
     return (resize, longer) if image.width <= image.height else (longer, resize)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export import Dim, ShapesCollection
+from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from relay_frontend.pytorch.capture.program import positional_parameters
-from relay_frontend.pytorch.dtypes import torch_dtype
+from relay_frontend.pytorch.dtypes import dtype_name, torch_dtype
 from relay_frontend.pytorch.seeding import fixed_seed, is_detector
 from relay_frontend.pytorch.sources import input_names
 from relay_frontend.runtime.signature import TensorInfo
@@ -30,12 +30,18 @@ class Source:
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
+    frames: str | None = (
+        None  # "rgb" or "bgr", if it already takes a uint8 (height, width, 3) frame
+    )
 
     def examples(
         self, inputs: list[TensorInfo] | None
     ) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
         """`example_args`, `example_kwargs` and `dynamic_shapes` for `inputs`, or the model's."""
         own_args, own_kwargs = self.example_args or (), self.example_kwargs or {}
+        if self.frames and inputs is None:
+            frame = own_args[0] if own_args else example_frame()
+            return (frame,), {}, ({0: Dim("height", min=1), 1: Dim("width", min=1)},)
         if is_detector(self.module) and (inputs or not (own_args or own_kwargs)):
             return _detector_examples(inputs)
         if inputs is None:
@@ -62,6 +68,24 @@ class Source:
             return (), tensors, dynamic_shapes or None
         order = parameters[: len(tensors)] if by_name else tensors
         return tuple(tensors[name] for name in order), {}, dynamic_shapes or None
+
+    def image_inputs(self) -> list[TensorInfo] | None:
+        """One image, with every size open. None if the model's own examples must stand."""
+        if is_detector(self.module) or isinstance(self.module, ExportedProgram):
+            return None
+        names = [*positional_parameters(self.module), "image"]
+        own = dict(zip(names, self.example_args or ())) | (self.example_kwargs or {})
+        (name, example), *others = own.items() or [(names[0], torch.empty(1, *_PHOTOGRAPH))]
+        if others or not isinstance(example, torch.Tensor) or example.ndim not in (3, 4):
+            return None
+        shape = ("batch", "channels", "rows", "columns")[-example.ndim :]
+        return [TensorInfo(name, shape, dtype_name(example.dtype, f"input {name!r}"))]
+
+
+def example_frame() -> torch.Tensor:
+    channels, height, width = _PHOTOGRAPH
+    with fixed_seed():
+        return torch.randint(256, (height, width, channels), dtype=torch.uint8)
 
 
 def _keyword_parameters(module: Any) -> list[str]:
