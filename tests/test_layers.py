@@ -41,7 +41,7 @@ LAYERS = {
         "emit",
         "accuracy",
         "build_module",
-        "autotvm onnx pytorch vm",
+        "autotvm frames onnx pytorch vm",
         "api frontend registration",
         "cli",
     ],

@@ -102,9 +102,11 @@ def tasks_of(
             )
         sizes = {**sizes, **shown}
         tensors = real_inputs(unfused, signature, calls, sample, options)
-    values = sizes_for([value.shape for value in graph.inputs], sizes) | _sizes_shown(
-        tensors.items()
-    )
+    values = {
+        **graph.example_sizes,  # for those that a run works out, as a resized frame's
+        **sizes_for([value.shape for value in graph.inputs], sizes),
+        **_sizes_shown(tensors.items()),
+    }
     weights = {value for call in calls for value in call.inputs if value.is_constant}
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)
     keys = [(call.workload.key, allows_winograd(call, graph, options)) for call in calls]

@@ -220,6 +220,7 @@ PREAMBLES = {
     "docs/cuda.md": cuda,
     "docs/deploying.md": deploying,
     "docs/detectors.md": detectors_page,
+    "docs/frames.md": deploying,
     "docs/onnx.md": onnx_page,
     "docs/own-operators.md": own_operators,
     "docs/precision.md": precision,

@@ -161,6 +161,17 @@ CALLS = {
         call(MATRIX, (1,), (2,), (None,), "cubic", antialias=True, excludes_outside=True),
         call(MATRIX, (0, 1), (4, 3), (None, None), "linear", "tf_crop_and_resize"),
     ],
+    "resize_bytes": [
+        call(whole(256, 1, 2, 5, 7, dtype="uint8"), (3, 9), "cubic"),
+        call(
+            whole(256, 1, 5, 7, 2, dtype="uint8"), (2, 3), "linear", antialias=True, layout="NHWC"
+        ),
+    ],
+    "resize_frame": [
+        call(whole(256, 9, 7, 3, dtype="uint8"), (4, 3), (1, -1), (2, 5), *options)
+        for options in (("lanczos",), ("nearest",), ("box", (1 << 15, 1 << 14, 1 << 14), 1))
+    ],
+    "look_up_levels": [call(whole(256, 2, 2, 3, dtype="uint8"), floats(3, 256), True)],
     "grid_sample": [
         call(IMAGE, floats(1, 2, 3, 2), *modes)
         for modes in (("bilinear", "zeros"), ("nearest", "border"), ("bicubic", "reflection"))

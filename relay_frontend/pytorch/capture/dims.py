@@ -30,7 +30,10 @@ def declared_axes(
     if not dynamic_shapes:
         return [{} for _ in leaves]
 
-    bound = inspect.signature(function).bind(*args, **kwargs).arguments
+    signature = inspect.signature(function)
+    bound = signature.bind(*args, **kwargs).arguments
+    if _is_spread(signature, dynamic_shapes):
+        dynamic_shapes = (tuple(dynamic_shapes),)
     check_dynamic_shapes(dict(bound), dynamic_shapes)
     found: list[tuple[Any, Axes]] = []
 
@@ -50,6 +53,13 @@ def declared_axes(
         found.pop(next(i for i, (other, _) in enumerate(found) if other is leaf))[1]
         for leaf in leaves
     ]
+
+
+def _is_spread(signature: inspect.Signature, dynamic_shapes: Any) -> bool:
+    """For `forward(*inputs)`, as torchvision's v2 transforms have, export wants one more tuple."""
+    kinds = [parameter.kind for parameter in signature.parameters.values()]
+    is_listed = isinstance(dynamic_shapes, tuple | list) and isinstance(dynamic_shapes[0], dict)
+    return is_listed and kinds == [inspect.Parameter.VAR_POSITIONAL]
 
 
 def as_hints(leaves: list[Any], declared: list[Axes]) -> ShapesCollection:

@@ -17,6 +17,7 @@ from topi_ext.language.sizes import Shape, as_index, ceil_div, is_one
 from topi_ext.tensor.movement import replaced
 
 _LARGEST_SIDE = 8  # so that a square, and the rows being shuffled, fit 16 registers
+_SIDE_OF_BYTES = 16  # a whole register: LLVM shuffles half of one with slow instructions
 
 
 def in_squares(nest: Nest, knobs: Knobs) -> bool:
@@ -35,25 +36,31 @@ def in_squares(nest: Nest, knobs: Knobs) -> bool:
     read = next((axis for axis in wide[:-1] if is_contiguous(value, at[axis])), None)
     if read is None:
         return False
+    if (
+        dtype in ("uint8", "int8")
+        and min(estimate([shape[a]]) for a in (read, written)) >= _SIDE_OF_BYTES
+    ):
+        side = _SIDE_OF_BYTES
 
     # A band of the written axis fills whole cache lines, and its reads are few enough to prefetch.
     most = shape[written] // side if isinstance(shape[written], int) else 2
     squares = min(knobs.choose("squares", 4, (1, 2, 4, 8)), most)
     fits = tirx.all(as_index(shape[read]) >= side, as_index(shape[written]) >= squares * side)
     with code.when(fits):
-        _write_squares(nest, knobs, read, written, squares)
+        _write_squares(nest, knobs, read, written, squares, side)
     if not isinstance(shape[read], int) or not isinstance(shape[written], int):
         with code.when(tirx.Not(fits)), tasks(code, shape, is_worth_threads(shape, knobs)) as at:
             nest.store(at, kernel.value(nest.stage, at))
     return True
 
 
-def _write_squares(nest: Nest, knobs: Knobs, read: int, written: int, squares: int) -> None:
+def _write_squares(
+    nest: Nest, knobs: Knobs, read: int, written: int, squares: int, side: int
+) -> None:
     kernel = nest.kernel
     code = nest.kernel.code
     shape = nest.shape
     dtype = dtype_of(nest.stage)
-    side = square_side(Cpu.of(kernel.target), dtype)
     others = replaced(replaced(shape, read, 1), written, 1)
     steps = [ceil_div(shape[written], squares * side), ceil_div(shape[read], side)]
     with tasks(code, [*others, *steps], is_worth_threads(shape, knobs)) as (*at, band, step):
@@ -89,9 +96,24 @@ def transpose_square(
     tile = code.allocate(side * side, dtype)
     with code.unrolled(side) as i, code.vector(side) as lane:
         code.store(tile, i * side + lane, read(i, lane))
-    _transpose(code, tile, side)
+    (_interleave if side == _SIDE_OF_BYTES else _transpose)(code, tile, side)
     with code.unrolled(side) as i, code.vector(side) as lane:
         write(i, lane, code.load(tile, i * side + lane))
+
+
+def _interleave(code: Code, tile: tirx.Buffer, side: int) -> None:
+    """Each round zips the upper half's rows with the lower half's, as every CPU can with bytes."""
+    # As whole rows, since TVM may take a ramp apart into its elements.
+    whole = tirx.decl_buffer([as_index(side)], f"{tile.dtype}x{side}", scope="local", layout=None)
+    code.add(tirx.DeclBuffer(whole, data=tirx.buffer_data(tile)))
+    half = side // 2
+    zips = [[start + i // 2 + side * (i % 2) for i in range(side)] for start in (0, half)]
+    rows = [code.named(code.load(whole, i)) for i in range(side)]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [code.named(tirx.Shuffle(list(pair), lanes)) for pair in pairs for lanes in zips]
+    for i, row in enumerate(rows):
+        code.store(whole, i, row)
 
 
 def _transpose(code: Code, tile: tirx.Buffer, side: int) -> None:

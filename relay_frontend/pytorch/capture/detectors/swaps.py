@@ -13,6 +13,7 @@ from torchvision.models.detection import _utils, anchor_utils, roi_heads, rpn, s
 from torchvision.ops import boxes, poolers
 
 from relay_frontend.pytorch.capture.detectors import candidates, images, operators
+from relay_frontend.pytorch.capture.transforms import traceable_transforms
 from relay_frontend.pytorch.internals import FakeImplCtx
 
 _OLDEST, _NEWEST = (0, 24), (0, 29)  # the releases whose code the stand-ins were written from
@@ -27,6 +28,7 @@ def traceable_detectors() -> Iterator[None]:
             yield
         return
     with _one_capture_at_a_time, contextlib.ExitStack() as stack:
+        stack.enter_context(traceable_transforms())
         for owner, name, stand_in in _swaps():
             swapped = _on_this_thread(stand_in, getattr(owner, name))
             stack.enter_context(mock.patch.object(owner, name, swapped))
