@@ -1,0 +1,1 @@
+"""The fast Fourier transform, for any length. A target supplies the loops, as a `Lines`."""
