@@ -127,12 +127,12 @@ class Copier:
             at = list(map(code.let, self._block.locate(line)))
             # In a lone line the parts lie apart, so that a real one is dealt out in pairs.
             if self._lines.width == 1 and same(self._step, 1):
-                with code.loop(count // 2) as pair:
+                with self._lines.loops([count // 2]) as (pair,):
                     for part in (0, 1):
                         own = replaced(at, self._axis, 2 * pair + part)
                         self._copy(own, 0, self._lines.position(pair, part, line))
                 return
-            with code.loop(count) as i:
+            with self._lines.loops([count]) as (i,):
                 for part in range(self._end.parts):
                     self._copy(replaced(at, self._axis, i), part, self._position(i, part, line))
 

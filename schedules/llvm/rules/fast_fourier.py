@@ -18,6 +18,7 @@ from topi_ext.language.sizes import Shape, Size, ceil_div, greatest, least, unra
 from topi_ext.tensor.movement import replaced
 
 _STEPS_A_NUMBER = 4  # a transform takes about as long as this many elementwise kernels
+_LEAST_SHARED_LINE = 1 << 17  # a shorter one is better off in the cache of one core
 _LEVEL1_BYTES = 32 * 1024
 
 
@@ -32,8 +33,12 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     width = knobs.choose("lines", _width(transform, lane_axis, cpu), (1, lanes, 2 * lanes))
     algorithm = Algorithm(transform)
 
-    def new_lines(count: int) -> VectorLines:
-        return VectorLines(code, transform.dtype, count, algorithm.capacity, lanes)
+    is_long = estimate([transform.length]) >= _LEAST_SHARED_LINE
+    is_few = width == 1 and estimate(transform.lines) < cpu.cores
+    shares_lines = bool(knobs.choose("share_lines", int(is_long and is_few), (0, 1) if width == 1 else (0,)))
+
+    def new_lines(count: int, is_shared: bool) -> VectorLines:
+        return VectorLines(code, transform.dtype, count, algorithm.capacity, lanes, is_shared)
 
     shape = transform.lines
     along = None if width == 1 else lane_axis
@@ -41,11 +46,11 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         grid = [ceil_div(volume(shape), width)]
     else:
         grid = replaced(shape, along, ceil_div(shape[along], width))
-    is_shared = is_worth_threads([*nest.shape, _STEPS_A_NUMBER], knobs)
-    kind = tirx.ForKind.PARALLEL if is_shared else tirx.ForKind.SERIAL
-    algorithm.prepare(new_lines(1))
+    parallel = not shares_lines and is_worth_threads([*nest.shape, _STEPS_A_NUMBER], knobs)
+    kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
+    algorithm.prepare(new_lines(1, shares_lines))
     with code.fused(grid, kind) as task:
-        block = _block(new_lines(width), shape, along, task)
+        block = _block(new_lines(width, shares_lines), shape, along, task)
         Copier(source, block).write()
         algorithm.transform(block.lines)
         Copier(destination, block).write()

@@ -37,7 +37,8 @@ class Lines(ABC):
     def each(self, rows: Size, run: Size, step: Step) -> None:
         """`step(row, position in the run, lanes)` for every line, in any order, and then a wait.
 
-        A step along the run is a step to the next number in memory. Such a step may be repeated.
+        A step along the run is a step to the next number in memory. In a lone line, a step may be
+        repeated.
         """
 
     def position(self, index: Size, part: Size, line: Size) -> Expr:

@@ -13,7 +13,7 @@ from schedules.patterns.fourier.plan import EVEN_RADICES, LARGEST_RADIX, Plan
 from schedules.patterns.fourier.values import Complex, Lanes, Table
 from topi_ext.language.sizes import Size, as_index, is_one
 
-_LARGEST_UNROLLED = 13  # the code of a butterfly grows with the square of its radix
+_LARGEST_UNROLLED = 16  # the code of an odd butterfly grows with the square of its radix
 _USUAL_RADICES = (3, 5, *EVEN_RADICES)  # a dynamic length has unrolled code for these
 
 
@@ -23,8 +23,10 @@ def write_passes(lines: Lines, plan: Plan, roots: Table, has_any_radix: bool = T
     if isinstance(plan.radices, list):
         for done, radix in enumerate(plan.radices):
             run = math.prod(plan.radices[:done])
-            _Pass(lines, roots, radix, run, plan.length // (run * radix)).write()
-            lines.swap()
+            own = _Pass(lines, roots, radix, run, plan.length // (run * radix))
+            own.write()
+            if not own.is_in_place:
+                lines.swap()
         return
     done_so_far = code.variable(1)
     with code.loop(code.named(code.load(plan.radices, 1))) as step:
@@ -52,6 +54,8 @@ class _Pass:
         self._radix = radix
         self._run = run
         self._rows = rows
+        # The last pass writes where it reads, which is safe if no step is repeated.
+        self.is_in_place = is_one(rows) and lines.width > 1
 
     def write(self) -> None:
         self._lines.each(self._rows, self._run, self._butterfly)
@@ -65,7 +69,8 @@ class _Pass:
         def finish(q: Size, value: Complex) -> None:
             if not is_one(rows) and not (isinstance(q, int) and q == 0):
                 value = lanes.named(value) * lanes.shared(self._roots[run * row * q])
-            lanes.store(lines.next_at(k + run * radix * row + run * q, lanes), value)
+            place = lines.at if self.is_in_place else lines.next_at
+            lanes.store(place(k + run * radix * row + run * q, lanes), value)
 
         if isinstance(radix, int) and radix <= _LARGEST_UNROLLED:
             for q, value in enumerate(_unrolled(lanes, [term(t) for t in range(radix)])):
@@ -110,18 +115,19 @@ class _Pass:
 
 
 def _unrolled(lanes: Lanes, terms: Sequence[Complex]) -> Sequence[Complex]:
-    """The transform of a few numbers: an odd count, or up to eight."""
+    """The transform of a few numbers: an odd count, or a power of two."""
     count = len(terms)
     if count % 2:
         return _odd(lanes, terms) if count > 1 else terms
     evens, odds = _unrolled(lanes, terms[::2]), _unrolled(lanes, terms[1::2])
     low, high = [], []
     for q, (a, b) in enumerate(zip(evens, odds, strict=True)):
-        eighths = 8 * q // count
-        if eighths % 2:
-            b = lanes.named(b.minus_i_times(b).scaled(lanes.number(math.sqrt(0.5))))
-        low.append(lanes.named(a + b if eighths < 2 else a.minus_i_times(b)))
-        high.append(lanes.named(a - b if eighths < 2 else a.plus_i_times(b)))
+        quarters, rest = divmod(4 * q, count)  # of a turn; a whole quarter costs nothing
+        if rest:
+            angle = -math.tau * rest / (4 * count)
+            b = lanes.named(b * Complex(*map(lanes.number, (math.cos(angle), math.sin(angle)))))
+        low.append(lanes.named(a.minus_i_times(b) if quarters else a + b))
+        high.append(lanes.named(a.plus_i_times(b) if quarters else a - b))
     return low + high
 
 

@@ -1,6 +1,7 @@
 """How a length is split into passes: now if it is static, and by the kernel if it is not."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ Flag = bool | Expr
 LARGEST_RADIX = 61
 EVEN_RADICES = (8, 4, 2)
 CONVOLUTION_FACTORS = (3, 5)  # its length is a power of two, times one of these at most
+_LONGEST_WITH_RADIX_16 = 128  # it saves a pass, but its streams clash in a longer line
 PLAN_SIZE = 34  # the length, the number of passes, and their radices
 
 
@@ -51,7 +53,7 @@ class Plan:
 
 
 def write_plan(code: Code, points: Size, memory: tirx.Buffer) -> None:
-    """`Plan.of`, at run time."""
+    """`Plan.of` at run time, but for its radix 16."""
     points = code.let(points)
     count = code.variable(0)
     rest = code.variable(points)
@@ -113,4 +115,6 @@ def _radices(length: int) -> list[int] | None:
         while length % radix == 0:
             radices.append(radix)
             length //= radix
+    if radices[-2:] == [8, 2] and math.prod(radices) <= _LONGEST_WITH_RADIX_16:
+        radices[-2:] = [16]
     return radices if length == 1 else None
