@@ -116,3 +116,9 @@ def matmul(ctx: Context, a: Value, b: Value) -> Complex:
 def linear(ctx: Context, x: Value, weight: Value, bias: Value | None) -> Complex:
     result = values.product(ctx, x, weight, lambda a, b: products.linear(ctx, a, b, None))
     return result if bias is None else values.add(ctx, result, bias)
+
+
+@converts_complex("addmm", "baddbmm", "addmv")
+def addmm(ctx: Context, x: Value, a: Value, b: Value, *, beta: Value, alpha: Value) -> Complex:
+    result = values.multiply(ctx, matmul(ctx, a, b), alpha)
+    return result if beta == 0 else _scaled("add", ctx, result, x, beta)  # then NaN is ignored

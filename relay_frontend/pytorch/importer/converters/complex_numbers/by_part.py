@@ -43,7 +43,7 @@ _OPERATORS = {
         *("constant_pad_nd", "new_full", "index_put", "_unsafe_index_put"),
         *("masked_fill.Scalar", "masked_fill.Tensor"),
     ),
-    (0, 3): ("pad", "scatter_add", "index_copy"),
+    (0, 3): ("pad", "scatter.src", "scatter.value", "scatter_add", "index_copy"),
     (1, 2): ("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar"),
 }
 

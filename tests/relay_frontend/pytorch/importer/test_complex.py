@@ -1,0 +1,158 @@
+"""`torch.fft`, and complex values inside a model."""
+
+import math
+
+import pytest
+import torch
+from torch import fft, nn
+from torch.export import Dim
+from torch.nn import functional as F
+
+import relay_frontend as relay
+from benchmarks import fourier_networks as networks
+from tests.helpers import assert_close, assert_matches_torch, kernels_of
+
+
+def on_pairs(function):
+    """With complex arguments and results as `view_as_real` gives them."""
+
+    def run(*pairs):
+        results = function(*map(torch.view_as_complex, pairs))
+        return [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in results]
+
+    return run
+
+
+def assigned(a, b):
+    result = torch.zeros_like(a)
+    result[:, :2] = b[:, 1:3]
+    result[1] *= 2j
+    result[2, 3] = 1 - 1j
+    result.imag[0] = b.real[0]
+    result[:, 3] += a.real[:, 0]
+    return [result]
+
+
+CASES = {
+    "whole": lambda a, b: [
+        fft.fft(a, 6, 0, "ortho"),
+        fft.ifftn(b, (-1, 3), norm="forward"),
+        fft.fft2(a.real > 0),
+    ],
+    "halves": lambda a, b: [
+        fft.rfft2(a.real, (4, 5), (1, 0)),
+        fft.ihfft(a.imag),
+        fft.irfftn(b, (2, 9), norm="ortho"),
+        fft.hfft(b.real, dim=0),
+    ],
+    "shifts": lambda a, b: [
+        fft.fftshift(a) * fft.fftfreq(4, 0.5),
+        fft.ifftshift(b.real, 0) * fft.rfftfreq(7),
+    ],
+    "frames": lambda a, b: [
+        torch.stft(a.real.flatten(), 6, 2, 3, torch.hann_window(3), return_complex=True),
+        torch.stft(b, 2, 1, None, b[0, :2], False, normalized=True),
+    ],
+    "arithmetic": lambda a, b: [
+        torch.add(a * b.conj(), b[0], alpha=2j) / (1 - b),
+        (b.real - a[:, :1]) * 0.5j + 2 / a**3,
+        a.sqrt() + b.log() + a.sgn() + 2**b,
+        torch.polar(a.abs(), b.angle()) * torch.exp(1j * a.real),
+    ],
+    "products": lambda a, b: [
+        torch.einsum("ij,kj->ik", a, b) + F.linear(a, b, a[:, 0]),
+        (a @ b.mH).sum(0) + a.mean(),
+    ],
+    "movement": lambda a, b: [
+        F.pad(torch.cat([a, b.real]), (1, -1), value=2.0).T.reshape(2, -1),
+        torch.stack(a.chunk(2, 1), -1).flip(0)[torch.tensor([2, 0])],
+        torch.where(a.real > 0, b, 1j) + torch.ones_like(a),
+        torch.complex(a.real[0], b.imag[:, :1]) * torch.tensor([1j, 2, 3, -1j]),
+    ],
+    "types": lambda a, b: [a.cdouble() * b, a.real.cfloat() == a, b.bool(), a.abs().sum() * 1j],
+    "assignment": assigned,
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_pytorch(name):
+    assert_matches_torch(on_pairs(CASES[name]), *torch.randn(2, 3, 4, 2))
+
+
+def test_corner_values():
+    parts = torch.tensor([0.0, -0.0, 1, -2, 1e-25, 3e25, math.inf, math.nan])
+    pairs = torch.cartesian_prod(parts, parts)
+    finite = torch.cartesian_prod(parts[:6], parts[:6])
+    function = on_pairs(lambda z, w: [z.abs(), z.angle(), z.isnan(), (3 + 1j) / w, w.sqrt()])
+    got = relay.compile(function, (pairs, finite))(pairs, finite)
+    for ours, theirs in zip(got, function(pairs, finite), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=1e-37, equal_nan=True)
+
+
+def test_the_real_terms_of_a_spectrum_have_pytorchs_phase():
+    """The sign of a zero decides between pi and -pi."""
+    x = torch.randn(9, 6, 12)
+
+    def phases(x):
+        return fft.rfft2(x).angle()[:, ::3, ::6], fft.ifft(x).angle()[..., ::6]
+
+    assert_matches_torch(phases, x)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: networks.SpectralTransform(32), (1, 32, 6, 10)),
+        (lambda: networks.GlobalFilterBlock(14, 16), (2, 196, 16)),
+        (lambda: networks.SpectralConvolution(4, 2), (2, 4, 8, 6)),
+    ],
+    ids=["LaMa", "GFNet", "FNO"],
+)
+def test_layers(make, shape):
+    model = assert_matches_torch(make().eval(), torch.randn(shape))
+    assert sum("fourier" in kernel for kernel in kernels_of(model)) == 4
+
+
+def test_lama_takes_any_image():
+    unit = networks.FourierUnit(8).eval()
+    sizes = ({0: Dim("batch"), 2: Dim("height"), 3: Dim("width")},)
+    model = assert_matches_torch(unit, torch.randn(1, 8, 12, 10), dynamic_shapes=sizes)
+    for batch, *size in [(2, 7, 9), (1, 67, 2), (1, 2, 134), (1, 64, 33)]:
+        x = torch.randn(batch, 8, *size)
+        assert_close(model(x), unit(x))
+
+
+def test_a_dynamic_signal_is_padded():
+    def spectrum(x):
+        return fft.rfft(x, 8).abs()
+
+    model = assert_matches_torch(spectrum, torch.randn(2, 5), dynamic_shapes=({1: Dim("n")},))
+    assert_close(model(x := torch.randn(2, 3)), spectrum(x))
+
+
+def test_an_empty_axis_is_an_error_of_the_call():
+    model = relay.compile(lambda x: fft.rfft(x).real, (torch.randn(4),), dynamic_shapes=({0: Dim("n")},))
+    with pytest.raises(ValueError, match="points|at least"):
+        model(torch.zeros(0))
+
+
+def test_complex_buffers_may_be_conjugate_views():
+    module = nn.Identity()
+    module.register_buffer("turns", torch.randn(4, dtype=torch.complex64).conj())
+    module.forward = lambda x: (x * module.turns).imag
+    assert_matches_torch(module, torch.randn(4))
+
+
+def test_complex_arguments_and_results_are_refused_with_the_remedy():
+    x = torch.randn(4)
+    with pytest.raises(ValueError, match=r"result 'output' has dtype complex64.*view_as_real"):
+        relay.compile(lambda x: fft.fft(x), (x,))
+    with pytest.raises(ValueError, match=r"dtype complex64.*view_as_real"):
+        relay.compile(lambda z: z.abs(), (x.cfloat(),))
+
+
+def test_other_complex_operators_are_refused_by_name():
+    with pytest.raises(relay.UnsupportedOperatorError) as caught:
+        relay.compile(lambda x: fft.fft(x).acos().cumprod(0).real, (torch.randn(4),))
+    names = [f"aten.{name} with dtype complex64" for name in ("acos", "cumprod")]
+    assert list(caught.value.operators) == names
