@@ -39,7 +39,9 @@ def as_pairs(builder: Builder, z: Complex) -> Tensor:
     if z.pairs is not None:
         return z.pairs
     planes = (reshaping.unsqueeze(builder, part, 0) for part in (z.real, z.imaginary))
-    return builder.permute(builder.emit(movement.concat(*planes, axis=0)), [*range(1, rank_of(z.real) + 1), 0])
+    return builder.permute(
+        builder.emit(movement.concat(*planes, axis=0)), [*range(1, rank_of(z.real) + 1), 0]
+    )
 
 
 def is_complex(value: Value) -> bool:
@@ -58,7 +60,11 @@ def joined(builder: Builder, real: Operand, imaginary: Operand) -> Complex:
     shape, _ = broadcast_shape(shapes, "complex")
 
     def whole(part: Operand) -> Tensor:
-        return builder.expand(builder.cast(part), shape) if is_tensor(part) else builder.full(shape, part)
+        return (
+            builder.expand(builder.cast(part), shape)
+            if is_tensor(part)
+            else builder.full(shape, part)
+        )
 
     return Complex(whole(real), whole(imaginary))
 

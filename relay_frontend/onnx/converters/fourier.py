@@ -21,7 +21,9 @@ def dft(
     rank = rank_of(x)
     given = (1 if ctx.opset < 20 else -2) if axis is None else ctx.number(axis, "axis")
     if not -rank <= given < rank or given % rank == rank - 1:
-        raise ValueError(f"its axis is {given}, but the signal has the first {rank - 1} of {rank} axes")
+        raise ValueError(
+            f"its axis is {given}, but the signal has the first {rank - 1} of {rank} axes"
+        )
     own = given % rank
     signal = _signal(ctx, x)
     gives_real = bool(inverse and onesided)
@@ -30,7 +32,9 @@ def dft(
     points = usual if length is None else ctx.size(length, "dft_length")
     options = dict(is_inverse=bool(inverse), scaling="length" if inverse else "none")
     if gives_real:
-        result = fourier.to_real(ctx, complex_values.as_complex(ctx, signal), own, points, **options)
+        result = fourier.to_real(
+            ctx, complex_values.as_complex(ctx, signal), own, points, **options
+        )
         return reshaping.unsqueeze(ctx, result, -1)
     if onesided and isinstance(signal, Complex):
         raise ValueError("a one-sided transform takes a real signal, but this one is complex")
@@ -59,7 +63,11 @@ def stft(
     if weights is not None:
         weights = ctx.reshape(weights, [points])
         is_real = not isinstance(frames, Complex)
-        frames = ctx.apply("mul", frames, weights) if is_real else complex_values.multiply(ctx, frames, weights)
+        frames = (
+            ctx.apply("mul", frames, weights)
+            if is_real
+            else complex_values.multiply(ctx, frames, weights)
+        )
     if onesided and isinstance(signal, Complex):
         raise ValueError("a one-sided transform takes a real signal, but this one is complex")
     spectrum = fourier.transform(ctx, frames, 2, points, is_one_sided=bool(onesided))

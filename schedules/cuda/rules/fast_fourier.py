@@ -71,7 +71,9 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     is_near = isinstance(capacity, int) and width * line_bytes <= gpu.shared_bytes
     tasks = ceil_div(volume(transform.lines), width)
     blocks = least(tasks, gpu.multiprocessors * _BLOCKS_A_MULTIPROCESSOR)
-    far = kernel.workspace(line_size * (1 if is_near else greatest(blocks, 1) * width), transform.dtype)
+    far = kernel.workspace(
+        line_size * (1 if is_near else greatest(blocks, 1) * width), transform.dtype
+    )
 
     with launch(code, [1], gpu.block) as (_, thread):
         algorithm.prepare(_BlockLines(code, far, 1, capacity, 0, thread, gpu.block))
@@ -84,7 +86,9 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     return True
 
 
-def _write_task(transform: Transform, algorithm: Algorithm, lines: _BlockLines, first: Expr) -> None:
+def _write_task(
+    transform: Transform, algorithm: Algorithm, lines: _BlockLines, first: Expr
+) -> None:
     """Spare lines repeat the last, and are not written."""
     code = lines.code
     last = volume(transform.lines) - 1
@@ -110,4 +114,6 @@ def _write_task(transform: Transform, algorithm: Algorithm, lines: _BlockLines, 
     scale = code.named(transform.scale())
     with numbers(transform.results) as (at, i, line), code.branch(first + line <= last):
         for part, position in enumerate(positions(i, line, transform.gives_real)):
-            transform.write(at, part, transform.given(code.load(lines.memory, position), part, scale))
+            transform.write(
+                at, part, transform.given(code.load(lines.memory, position), part, scale)
+            )

@@ -22,7 +22,9 @@ _MOST_ON_STACK = 2048  # floats: so little work would not hide the asking for me
 class VectorLines(Lines):
     """A vector has a number from each of some lines, or neighbours in a lone one."""
 
-    def __init__(self, code: Code, dtype: str, width: int, capacity: Size, lanes: int, is_shared: bool) -> None:
+    def __init__(
+        self, code: Code, dtype: str, width: int, capacity: Size, lanes: int, is_shared: bool
+    ) -> None:
         size = self.size(width, capacity)
         is_small = isinstance(size, int) and size <= _MOST_ON_STACK
         memory = code.allocate(size, dtype, "local" if is_small else "global")

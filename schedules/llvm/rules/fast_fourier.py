@@ -1,4 +1,4 @@
-"""Fourier transforms, a block of lines at a time, which stays in the cache through all its passes."""
+"""Fourier transforms, a block of lines at a time, which stays in the cache through its passes."""
 
 import numpy as np
 from tvm import tirx
@@ -35,7 +35,9 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
 
     is_long = estimate([transform.length]) >= _LEAST_SHARED_LINE
     is_few = width == 1 and estimate(transform.lines) < cpu.cores
-    shares_lines = bool(knobs.choose("share_lines", int(is_long and is_few), (0, 1) if width == 1 else (0,)))
+    shares_lines = bool(
+        knobs.choose("share_lines", int(is_long and is_few), (0, 1) if width == 1 else (0,))
+    )
 
     def new_lines(count: int, is_shared: bool) -> VectorLines:
         return VectorLines(code, transform.dtype, count, algorithm.capacity, lanes, is_shared)

@@ -81,7 +81,11 @@ class Algorithm:
 
     def _plan(self) -> Plan:
         points = self._transform.points
-        return Plan.of(points) if isinstance(points, int) else Plan.read(self._code, points, self._kept_plan)
+        return (
+            Plan.of(points)
+            if isinstance(points, int)
+            else Plan.read(self._code, points, self._kept_plan)
+        )
 
     def _table(self, size: Size, dtype: str) -> Table:
         size = _round_up(size, _FINE_ROOTS)

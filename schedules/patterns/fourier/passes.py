@@ -106,7 +106,10 @@ class _Pass:
                 ahead = code.named(power.value + q + 1)
                 power.set(tirx.Select(ahead < radix, ahead, ahead - radix))
                 root = lanes.shared(self._roots[power.value * (self._run * self._rows)])
-                for total, table, factor in ((even, sums, root.real), (odd, differences, root.imaginary)):
+                for total, table, factor in (
+                    (even, sums, root.real),
+                    (odd, differences, root.imaginary),
+                ):
                     product = lanes.load(table[t * lanes.count]).scaled(factor)
                     lanes.store(total, product + lanes.load(total))
             a, b = lanes.load(even), lanes.load(odd)
@@ -138,7 +141,9 @@ def _odd(lanes: Lanes, terms: Sequence[Complex]) -> Sequence[Complex]:
     sums = [lanes.named(terms[t] + terms[-t]) for t in half]
     differences = [lanes.named(terms[t] - terms[-t]) for t in half]
 
-    def weighted(values: Sequence[Complex], wave: Callable[[float], float], q: int) -> list[Complex]:
+    def weighted(
+        values: Sequence[Complex], wave: Callable[[float], float], q: int
+    ) -> list[Complex]:
         weights = (wave(-math.tau * (t * q % count) / count) for t in half)
         return [v.scaled(lanes.number(w)) for v, w in zip(values, weights, strict=True)]
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -11,7 +12,7 @@ from tvm.ir import Expr
 from schedules.kernel.code import Code
 from topi_ext.language.sizes import Size, as_index, ceil_div, least
 
-Flag = bool | Expr
+Flag: TypeAlias = bool | Expr
 
 # A pass takes time in proportion to its radix. Past this, Bluestein's convolution is faster.
 LARGEST_RADIX = 61

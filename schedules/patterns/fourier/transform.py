@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from tvm import te, tirx
 from tvm.ir import Expr
@@ -40,7 +40,8 @@ class Transform:
             bool(note(stage, name))
             for name in ("gives_real", "is_inverse", "is_one_sided", "is_complex")
         )
-        options = dict(axis=axis, is_inverse=is_inverse, scaling=str(note(stage, "scaling")))
+        scaling = str(note(stage, "scaling"))
+        options: dict[str, Any] = dict(axis=axis, is_inverse=is_inverse, scaling=scaling)
 
         def parts(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
             """One tensor may be both."""

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 import relay_frontend as relay
 from benchmarks import fourier_networks as networks
+from relay_frontend.pytorch.importer.converters.complex_numbers import COMPLEX_CONVERTERS
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 
 
@@ -131,8 +132,10 @@ def test_a_dynamic_signal_is_padded():
 
 
 def test_an_empty_axis_is_an_error_of_the_call():
-    model = relay.compile(lambda x: fft.rfft(x).real, (torch.randn(4),), dynamic_shapes=({0: Dim("n")},))
-    with pytest.raises(ValueError, match="points|at least"):
+    model = relay.compile(
+        lambda x: fft.rfft(x).real, (torch.randn(4),), dynamic_shapes=({0: Dim("n")},)
+    )
+    with pytest.raises(ValueError, match=r"points|at least"):
         model(torch.zeros(0))
 
 
@@ -141,6 +144,12 @@ def test_complex_buffers_may_be_conjugate_views():
     module.register_buffer("turns", torch.randn(4, dtype=torch.complex64).conj())
     module.forward = lambda x: (x * module.turns).imag
     assert_matches_torch(module, torch.randn(4))
+
+
+def test_verify_finds_a_fault_among_complex_values(monkeypatch):
+    monkeypatch.setitem(COMPLEX_CONVERTERS, "aten.imag.default", lambda ctx, z: z.real)
+    report = relay.verify(lambda x: (fft.fft(x) * 1j).imag + 1, (torch.randn(6),))
+    assert "the first operator to disagree is aten.imag" in str(report)
 
 
 def test_complex_arguments_and_results_are_refused_with_the_remedy():

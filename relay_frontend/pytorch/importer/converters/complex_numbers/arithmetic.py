@@ -78,7 +78,7 @@ def sign(ctx: Context, x: Value) -> Complex:
 
 
 @converts_complex("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
-def power(ctx: Context, base: Value, exponent: Value) -> Complex:
+def power(ctx: Context, base: Value, exponent: Any) -> Complex:
     z = as_complex(ctx, base)
     if isinstance(exponent, int | float) and exponent == 0.5:
         return values.sqrt(ctx, z)

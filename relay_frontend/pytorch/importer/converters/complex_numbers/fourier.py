@@ -71,7 +71,9 @@ def several_axes(
     return run(ctx, x, _lengths(x, sizes, dims), is_inverse=is_inverse, scaling=scaling)
 
 
-def one_axis(family: str, ctx: Context, x: Signal, size: Size | None, dim: int, norm: Any) -> Signal:
+def one_axis(
+    family: str, ctx: Context, x: Signal, size: Size | None, dim: int, norm: Any
+) -> Signal:
     return several_axes(family, ctx, x, None if size is None else [size], [dim], norm)
 
 
@@ -83,7 +85,9 @@ for _family in _FAMILIES:
 
 @converts_complex("_fft_c2c")
 def complex_to_complex(ctx: Context, x: Signal, dims: Any, norm: int, is_forward: bool) -> Complex:
-    return _whole(ctx, x, _lengths(x, None, dims), is_inverse=not is_forward, scaling=SCALINGS[norm])
+    return _whole(
+        ctx, x, _lengths(x, None, dims), is_inverse=not is_forward, scaling=SCALINGS[norm]
+    )
 
 
 @converts_complex("_fft_r2c")
@@ -164,4 +168,6 @@ def stft(
 def _centred(ctx: Context, window: Signal, extra: int) -> Signal:
     if isinstance(window, Complex):
         return Complex(_centred(ctx, window.real, extra), _centred(ctx, window.imaginary, extra))
-    return ctx.emit(windows.pad(ctx, window, [extra // 2], [extra - extra // 2])) if extra else window
+    return (
+        ctx.emit(windows.pad(ctx, window, [extra // 2], [extra - extra // 2])) if extra else window
+    )
