@@ -41,6 +41,7 @@ CASES: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "rfft2_192x64x64": (lambda: _Lone("rfft2"), (192, 64, 64)),
     "irfft2_192x64x64": (lambda: _Lone("irfft2"), (192, 64, 33, 2)),
     "fft2_512x512": (lambda: _Lone("fft2"), (512, 512, 2)),
+    "fft_9000x16": (lambda: _Lone("fft"), (9000, 16, 2)),
     "fft_1024": (lambda: _Lone("fft"), (1024, 2)),
     "fft_256x1024": (lambda: _Lone("fft"), (256, 1024, 2)),
     "rfft_256x1024": (lambda: _Lone("rfft"), (256, 1024)),

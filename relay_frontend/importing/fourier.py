@@ -21,8 +21,6 @@ def transform(
 
 def to_real(builder: Builder, z: Complex, axis: int, length: Size, **options: Any) -> Tensor:
     """The options are those of `fourier_to_real`."""
-    if isinstance(length, int) and length < 1:
-        raise ValueError(f"a transform takes at least 1 point, not {length}")
     parts = _fitted(builder, z, axis, builder.simplify(length // 2 + 1))
     return builder.emit(sampling.fourier_to_real(*parts, axis=axis, length=length, **options))
 
