@@ -20,6 +20,8 @@ SETTINGS = {
 }
 # Its expected values carry the rounding of five float16 results, where we round only the last.
 ROUNDS_BETWEEN_NODES = "test_attention_4d_causal_fp16_expanded"
+# Their expected values are 2e-7, twice their tolerance, where the exact value and ours are 0.
+EXPECT_ROUNDED_ZEROS = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
 def all_cases():

@@ -19,5 +19,10 @@ def torch_dtype(name: str, owner: str) -> torch.dtype:
 
 
 def _check(name: str, owner: str) -> None:
+    if name.startswith("complex"):
+        raise ValueError(
+            f"{owner} has dtype {name}, which only values inside a model may have; pass it as "
+            "torch.view_as_real gives it, and restore it with torch.view_as_complex"
+        )
     if name not in DTYPES:
         raise ValueError(f"{owner} has dtype {name}; only {', '.join(DTYPES)} can be compiled")

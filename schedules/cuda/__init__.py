@@ -16,6 +16,7 @@ from schedules.cuda.probing import probes as probes
 from schedules.cuda.rules import (
     cooperative,
     elementwise,
+    fast_fourier,
     fused_attention,
     merge_sort,
     recurrent,
@@ -44,6 +45,7 @@ RULES: dict[str, Rule] = {
     "greedy": cooperative.greedy,
     "recurrence": recurrent.in_blocks,
     "sort": merge_sort.sort,
+    "fourier": fast_fourier.in_blocks,
     "contraction": as_product,
     "teams": thread_reduction.across_threads,
     "warps": thread_reduction.by_warps,

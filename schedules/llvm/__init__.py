@@ -13,6 +13,7 @@ from schedules.kernel.passes.half_floats import lower_half_floats
 from schedules.kernel.passes.shielding import shield_names
 from schedules.kernel.wrapping import wrap_signed, wrap_unsigned
 from schedules.llvm.cpu import Cpu
+from schedules.llvm.fourier import blocks as fourier_blocks
 from schedules.llvm.gemm.arithmetics import arithmetics as gemm_arithmetics
 from schedules.llvm.gemm.matrix_tile import choose_tile
 from schedules.llvm.passes.stealing import steal_work
@@ -48,6 +49,7 @@ RULES: dict[str, Rule] = {
     "greedy": sequential.greedy,
     "recurrence": recurrent.in_panels,
     "sort": heap_sort.sort,
+    "fourier": fourier_blocks.in_blocks,
     "contraction": as_product,
     "stencil": stencil.in_runs,
     "across": vector_reduction.across_results,

@@ -172,6 +172,11 @@ CALLS = {
         for options in (("lanczos",), ("nearest",), ("box", (1 << 15, 1 << 14, 1 << 14), 1))
     ],
     "look_up_levels": [call(whole(256, 2, 2, 3, dtype="uint8"), floats(3, 256), True)],
+    "fourier": [
+        call(MATRIX, floats(3, 5), axis=0, is_inverse=True, scaling="root"),
+        call(floats(2, 6), axis=1, is_one_sided=True),
+    ],
+    "fourier_to_real": [call(MATRIX, floats(3, 5), axis=1, length=n) for n in (8, 9)],
     "grid_sample": [
         call(IMAGE, floats(1, 2, 3, 2), *modes)
         for modes in (("bilinear", "zeros"), ("nearest", "border"), ("bicubic", "reflection"))

@@ -37,12 +37,21 @@ class Role(StrEnum):
     GREEDY = "greedy"  # whether each item is free of conflict with those kept before it
     RANKS = "ranks"  # part of the formula of one of those five, which no algorithm needs
     RECURRENCE = "recurrence"  # the loop of a recurrent layer
+    FOURIER = "fourier"  # a discrete Fourier transform along one axis
     OR_IDENTITY = "or_identity"  # a reduction, with its identity where it has no terms
     FAULT = "fault"  # a status that the host reads: see `first_fault`
 
 
 # These formulas define a result, and say nothing of what it costs.
-SEQUENTIAL = (Role.SCATTER, Role.SCAN, Role.COMPACTION, Role.SORT, Role.GREEDY, Role.RANKS)
+SEQUENTIAL: tuple[Role, ...] = (
+    Role.SCATTER,
+    Role.SCAN,
+    Role.COMPACTION,
+    Role.SORT,
+    Role.GREEDY,
+    Role.RANKS,
+)
+SEQUENTIAL += (Role.FOURIER,)
 
 
 def stage(

@@ -4,6 +4,7 @@ from relay_frontend.onnx.converters import (  # noqa: F401
     creation,
     detection,
     elementwise,
+    fourier,
     indexing,
     movement,
     normalization,

@@ -11,11 +11,16 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from tvm import relax
 
 from relay_frontend.importing.builder import Refused
+from relay_frontend.importing.complex_values import Complex, from_pairs
 from relay_frontend.importing.tensors import Operand, Tensor, dtype_of, is_tensor, shape_of
 from relay_frontend.op import movement
 from relay_frontend.pytorch.capture.mutation import pure_twin
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.importer.converters import CONVERTERS, Context
+from relay_frontend.pytorch.importer.converters.complex_numbers import (
+    COMPLEX_CONVERTERS,
+    complex_type_in,
+)
 from relay_frontend.pytorch.importer.decompose import decompose
 from relay_frontend.pytorch.importer.rounding import made_half_type
 from relay_frontend.pytorch.importer.symbols import Symbols
@@ -96,7 +101,14 @@ class GraphConverter:
                 raise Refused(f"with dtype {str(value.dtype).removeprefix('torch.')}")
 
         self._context.start(node, origin)
-        if custom := self._custom.get(key) or self._custom.get(operator_name(target)):
+        complex_type = complex_type_in(node)
+        if complex_type and key in COMPLEX_CONVERTERS:
+            result = COMPLEX_CONVERTERS[key](self._context, *args, **kwargs)
+        elif complex_type:
+            if not (parts := decompose(node, _Kept(self._custom, but=key))):
+                raise Refused(f"with dtype {complex_type}")
+            return self._inline(parts, [values[source] for source in node.all_input_nodes], origin)
+        elif custom := self._custom.get(key) or self._custom.get(operator_name(target)):
             inputs = [*args, *kwargs.values()]
             result = custom(inputs, [_dtype_or_none(value) for value in inputs])
         elif key in CONVERSIONS:
@@ -154,6 +166,11 @@ class GraphConverter:
         if value is None:
             raise Refused()
         self._context.start(node, origin)
+        if value.is_complex():
+            pairs = arrays.to_numpy(torch.view_as_real(value.resolve_conj()))
+            return from_pairs(
+                self._context, self._context.emit(relax.const(pairs, pairs.dtype.name))
+            )
         dtype = arithmetic_type(dtype_name(value.dtype, "a constant"))
         if value.numel() != 1:
             return self._context.emit(relax.const(arrays.to_numpy(value).astype(dtype), dtype))
@@ -173,12 +190,15 @@ class GraphConverter:
             self._symbols.bind(traced, result)
         if not isinstance(traced, torch.Tensor) or result is None:
             return result
+        if isinstance(result, Complex):
+            real, imaginary = (self._checked(x, traced) for x in (result.real, result.imaginary))
+            return Complex(real, imaginary, result.pairs)
         if not isinstance(result, relax.Expr):
             raise ValueError(f"the converter must return a Relax expression, not {result!r}")
         result = self._context.widened(self._context.emit(result))
         ours = shape_of(result)
         theirs = [_static(size) for size in traced.shape]
-        dtype = arithmetic_type(dtype_name(traced.dtype, "the result"))
+        dtype = arithmetic_type(dtype_name(traced.dtype.to_real(), "the result"))
         if (
             dtype_of(result) != dtype
             or len(ours) != len(theirs)
@@ -201,8 +221,8 @@ class GraphConverter:
 class _Kept:
     """The operators that must reach a converter whole."""
 
-    def __init__(self, custom: CustomConverters) -> None:
-        self._names = {*CONVERTERS, *CONVERSIONS, *custom}
+    def __init__(self, custom: CustomConverters, but: str = "") -> None:
+        self._names = {*CONVERTERS, *COMPLEX_CONVERTERS, *CONVERSIONS, *custom} - {but}
 
     def __contains__(self, overload: object) -> bool:
         return overload in self._names or str(overload).rpartition(".")[0] in self._names
@@ -223,6 +243,8 @@ def _static(size: int | torch.SymInt) -> int | None:
 
 
 def _is_compilable(tensor: torch.Tensor) -> bool:
+    if tensor.dtype in (torch.complex64, torch.complex128):
+        return True
     try:
         return bool(dtype_name(tensor.dtype, ""))
     except ValueError:
@@ -240,5 +262,6 @@ def _stand_in(traced: Any) -> Any:
     if not isinstance(traced, torch.Tensor):
         return tvm.ir.Var("unknown", "int64")
     shape = [_stand_in(size) if _static(size) is None else _static(size) for size in traced.shape]
-    dtype = dtype_name(traced.dtype, "") if _is_compilable(traced) else "float32"
-    return relax.Var("unknown", relax.TensorType(shape, arithmetic_type(dtype)))
+    dtype = dtype_name(traced.dtype.to_real(), "") if _is_compilable(traced) else "float32"
+    unknown = relax.Var("unknown", relax.TensorType(shape, arithmetic_type(dtype)))
+    return Complex(unknown, unknown) if traced.is_complex() else unknown

@@ -13,6 +13,7 @@ from tvm import relax
 
 from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.importing.builder import Refused
+from relay_frontend.importing.complex_values import from_pairs
 from relay_frontend.importing.tensors import Operand, Tensor, dtype_of, is_tensor, shape_of
 from relay_frontend.pytorch.capture.program import Capture
 from relay_frontend.pytorch.dtypes import dtype_name
@@ -56,6 +57,9 @@ def import_program(
     outputs = outputs or outputs_of(captured)
     if not outputs.nodes:
         raise ValueError("the model returns no tensor, so there is nothing to compile")
+    for name, node in outputs.nodes.items():
+        if isinstance(result := traced_value(node), torch.Tensor) and result.is_complex():
+            dtype_name(result.dtype, f"the result {name!r}")
     symbols = Symbols(captured, inputs)
     live = ancestors(outputs.nodes.values())
     weight_nodes, weights = _weights(captured, live, dot)
@@ -71,6 +75,8 @@ def import_program(
     def convert() -> list[Tensor]:
         widened = map(context.widened, parameters)
         given = dict(zip([*inputs.nodes.values(), *weight_nodes], widened, strict=True))
+        for node in (node for node in weight_nodes if traced_value(node).is_complex()):
+            given[node] = from_pairs(context, given[node])
         values = converter.run(graph, given, live)
         if converter.missing:
             raise UnsupportedOperatorError(dict(converter.missing))
@@ -169,6 +175,8 @@ def _weights(
         if node in live and spec.kind in _WEIGHT_KINDS:
             name = str(spec.target)
             tensor: Any = tensors[name]
+            if tensor.is_complex():
+                tensor = torch.view_as_real(tensor.detach().resolve_conj())
             dtype_name(tensor.dtype, f"weight {name!r}")
             nodes.append(node)
             name = name.replace(".", dot)

@@ -160,7 +160,7 @@ def _cause(
     results = set(outputs_of(captured).nodes.values())
     live = ancestors(results)
     expected = plain_run(captured, inputs, {node for node in live if node.op == "call_function"})
-    nodes = list(expected)
+    nodes = [node for node in expected if not expected[node].is_complex()]  # no model returns one
     terms: Values = {}
     for nudged in nudged_runs(captured, inputs, expected) if limit == LIMIT else ():
         widen(terms, expected, nudged)
@@ -180,7 +180,7 @@ def _cause(
     def is_wrong_up_to(last: int) -> bool:
         done = set(nodes[: last + 1])
         cut = [n for n in nodes[: last + 1] if n in results or (n.users.keys() & live) - done]
-        causes[last] = first_wrong(cut)
+        causes[last] = first_wrong(cut) if cut else None
         return causes[last] is not None
 
     last = bisect.bisect_left(range(len(nodes)), True, key=is_wrong_up_to)

@@ -10,7 +10,7 @@ from relay_frontend.cli import main
 
 class Spectrum(nn.Module):
     def forward(self, x):
-        return torch.fft.rfft(x).abs()
+        return torch.linalg.svdvals(x)
 
 
 class Attention(nn.Module):
@@ -93,7 +93,7 @@ def test_what_cannot_be_compiled_is_marked(capsys):
     assert lines[1][3:] == ["yes", "ReLU", r"'{犬} %s\x1b[2J\n'"]
     assert lines[3][2] == str(2 * 2 * 3 * 4**3)
     assert (lines[2][3], lines[4][3]) == ("no", "no")
-    assert "aten.fft_rfft" in lines[-1][1]
+    assert "aten.linalg_svdvals" in lines[-1][1]
 
 
 def test_a_rule_stands_in_for_a_layer_that_needs_data(capsys):

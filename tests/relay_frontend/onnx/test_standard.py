@@ -34,7 +34,8 @@ def test_a_sample(cases):
 
 
 def test_them_all(cases):
-    tally = outcomes(case for case in cases if case.name != onnx_nodes.ROUNDS_BETWEEN_NODES)
+    apart = (onnx_nodes.ROUNDS_BETWEEN_NODES, *onnx_nodes.EXPECT_ROUNDED_ZEROS)
+    tally = outcomes(case for case in cases if case.name not in apart)
     assert tally["right"] >= 0.85 * tally.total()
 
 

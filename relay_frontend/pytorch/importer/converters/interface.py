@@ -58,6 +58,6 @@ class Context(Builder):
 
     @property
     def dtype(self) -> str:
-        """Float32 for a 16-bit float: see `rounding.py`."""
+        """Float32 for a 16-bit float: see `rounding.py`. For a complex type, that of its parts."""
         first = self.traced if isinstance(self.traced, torch.Tensor) else self.traced[0]
-        return arithmetic_type(dtype_name(first.dtype, "the result"))
+        return arithmetic_type(dtype_name(first.dtype.to_real(), "the result"))

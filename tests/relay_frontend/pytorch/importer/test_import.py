@@ -116,7 +116,7 @@ def test_a_bare_tensor_is_not_a_tuple_of_examples():
 def test_every_missing_operator_is_listed_with_its_layer():
     layers = {
         "edge": Applying(lambda x: x.view(torch.int32).float()),
-        "mix": Applying(lambda x: torch.fft.rfft(x).abs()),
+        "mix": Applying(torch.linalg.svdvals),
         "stats": Applying(torch.histc),
     }
     network = nn.Sequential()
