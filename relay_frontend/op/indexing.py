@@ -1,4 +1,4 @@
-"""Graph operators that index by data or by formulas, sort, or find a size."""
+"""Graph operators that index by data or by formulas, sort, count, or find a size."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ import topi_ext
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import Choice, Held, Options
 from relay_frontend.op.registry import register
-from topi_ext.tensor import indexing, selection
+from topi_ext.tensor import counting, indexing, selection, striding
 
 
 def _from_any_order(inputs: Sequence[Held], options: Options) -> Choice:
@@ -34,6 +34,14 @@ put = register(indexing.put, Kind.ANCHOR)
 sort = register(selection.sort, Kind.ANCHOR)
 running_counts = register(selection.running_counts, Kind.ANCHOR)
 nonzero = register(selection.nonzero, Kind.ANCHOR)
+dense_ranks = register(counting.dense_ranks, Kind.ANCHOR)
+run_numbers = register(counting.run_numbers, Kind.ANCHOR)
+bins_needed = register(counting.bins_needed, Kind.ANCHOR)
+tally = register(counting.tally, Kind.ANCHOR)
+weighted_tally = register(counting.weighted_tally, Kind.ANCHOR)
+first_in_bins = register(counting.first_in_bins, Kind.ANCHOR)
+histogram = register(counting.histogram, Kind.ANCHOR)
+strided = register(striding.strided, Kind.VIEW)
 name_sizes = register(_name_sizes, Kind.SIZES, name="name_sizes")
 reindex = register(topi_ext.reindex, Kind.VIEW)
 reindex_reduce = register(topi_ext.reindex_reduce, Kind.ANCHOR)

@@ -1,11 +1,11 @@
-"""The graph operators for sums, products and extremes."""
+"""The graph operators for sums, products, extremes and medians."""
 
 from collections.abc import Sequence
 
 from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import Choice, Held, Options, following
 from relay_frontend.op.registry import register
-from topi_ext.tensor import reduction
+from topi_ext.tensor import order_statistics, reduction
 
 
 def _in_any_order(inputs: Sequence[Held], options: Options) -> Choice:
@@ -19,3 +19,5 @@ def _in_any_order(inputs: Sequence[Held], options: Options) -> Choice:
 reduce = register(reduction.reduce, Kind.ANCHOR, _in_any_order)
 arg_reduce = register(reduction.arg_reduce, Kind.ANCHOR, following(axis=["axis"]))
 running = register(reduction.running, Kind.ANCHOR, following(axis=["axis"]))
+median = register(order_statistics.median, Kind.ANCHOR, following(axis=["axis"]))
+kth_value = register(order_statistics.kth_value, Kind.ANCHOR, following(axis=["axis"]))

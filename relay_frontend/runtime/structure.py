@@ -2,20 +2,57 @@
 
 Every node has a "kind". A "tensor" is a leaf, and a "constant" holds its "value". The rest hold
 "items": "tuple" and "list"; "dict" and "ordered_dict", with "keys"; "namedtuple" and "class",
-with "keys" and the type's "module" and "name"; and, at the root of the inputs, "call", whose
-"keys" name the arguments and whose "positional" lists the names that positions stand for.
+with "keys" and the type's "module" and "name"; "per_image", with "keys", as `PerImage` has them;
+and, at the root of the inputs, "call", whose "keys" name the arguments and whose "positional" lists
+the names that positions stand for.
 """
 
 import collections
 import dataclasses
 import functools
+import itertools
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
+
+from relay_frontend.runtime import arrays
 
 Tree = dict[str, Any]
 
 _SCALARS = (bool, int, float, str, type(None))
+COUNTS = "counts"
+
+# One that was defined in a function cannot be found by its name.
+_described = weakref.WeakValueDictionary[tuple[str, str], type]()
+
+
+class Record(tuple[Any, ...]):
+    """The fields of a dataclass, standing in for it while a model is captured."""
+
+    stands_for: type
+    field_names: tuple[str, ...]
+
+
+@dataclasses.dataclass(init=False, eq=False)
+class PerImage:
+    """A list with a dict for each image, while the number of images is not known.
+
+    It has the dicts' tensors, each joined along its first axis, and each image's count of rows.
+    """
+
+    def __init__(self, joined: Mapping[str, Any], counts: Any) -> None:
+        vars(self).update({**joined, COUNTS: counts})
+
+    def __getitem__(self, _: Any = None) -> NoReturn:
+        raise ValueError(
+            "with a dynamic batch, a detector's list of results can only be returned as it is; "
+            "to work on it in the model, fix the number of images"
+        )
+
+    __iter__ = __len__ = __getitem__
 
 
 def describe(value: Any, is_tensor: Callable[[Any], bool]) -> tuple[Tree, list[Any]]:
@@ -28,7 +65,7 @@ def describe(value: Any, is_tensor: Callable[[Any], bool]) -> tuple[Tree, list[A
             return {"kind": "tensor"}
         if isinstance(value, _SCALARS):
             return {"kind": "constant", "value": value}
-        fields = _fields(value)
+        fields = fields_of(value)
         if fields is None:
             if not isinstance(value, tuple | list):
                 raise TypeError(
@@ -97,6 +134,9 @@ def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
     if kind in ("tuple", "list"):
         return tuple(items) if kind == "tuple" else items
     fields = dict(zip(tree["keys"], items))
+    if kind == "per_image":
+        counts = fields.pop(COUNTS)
+        return by_image(fields, counts)
     if kind == "ordered_dict":
         return collections.OrderedDict(fields)
     if kind == "namedtuple":
@@ -105,29 +145,58 @@ def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
             named = _namedtuple(tree["name"].rpartition(".")[2], tuple(fields))
         return named(*items)
     if kind == "class" and (named := _imported_class(tree)):
-        if dataclasses.is_dataclass(named):
+        if dataclasses.is_dataclass(named) and issubclass(named, Mapping):
             return named(**fields)
+        if dataclasses.is_dataclass(named):
+            is_alike = all(f.name in fields for f in dataclasses.fields(named) if f.init)
+            return instance_of(named, fields) if is_alike else fields
         if issubclass(named, dict) and not issubclass(named, collections.defaultdict):
             return named(fields)
     return fields
 
 
-def _fields(value: Any) -> Mapping[Any, Any] | None:
+def by_image(joined: Mapping[str, Any], counts: Any) -> list[dict[str, Any]]:
+    """Each image's rows of the tensors in `joined`, as views."""
+    ends = itertools.accumulate(counts.tolist(), initial=0)
+    return [
+        {key: tensor[start:end] for key, tensor in joined.items()}
+        for start, end in itertools.pairwise(ends)
+    ]
+
+
+def instance_of(cls: Any, fields: Mapping[str, Any]) -> Any:
+    """A dataclass with just these values: its `__post_init__` has had its effect on them."""
+    instance = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The named parts of `value`, or None if it has none."""
     if isinstance(value, Mapping):
         return value
+    if isinstance(value, Record):
+        return dict(zip(value.field_names, value))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value))
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+        # Those that `__post_init__` adds, but neither a cached property nor Python's own.
+        added = (name for name in getattr(value, "__dict__", ()) if not hasattr(type(value), name))
+        names += [name for name in added if not name.startswith("__")]
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
     return None
 
 
 def _type_of(value: Any) -> Tree:
-    cls = type(value)
+    cls = value.stands_for if isinstance(value, Record) else type(value)
+    if cls is PerImage:
+        return {"kind": "per_image"}
     if cls in (dict, collections.OrderedDict):
         return {"kind": "dict" if cls is dict else "ordered_dict"}
-    kind = "namedtuple" if isinstance(value, tuple) else "class"
+    kind = "namedtuple" if issubclass(cls, tuple) else "class"
+    _described[cls.__module__, cls.__qualname__] = cls
     return {"kind": kind, "module": cls.__module__, "name": cls.__qualname__}
 
 
@@ -136,7 +205,7 @@ def _imported_class(tree: Tree) -> type | None:
     found: Any = sys.modules.get(tree["module"])
     for part in tree["name"].split("."):
         found = getattr(found, part, None)
-    return found if isinstance(found, type) else None
+    return found if isinstance(found, type) else _described.get((tree["module"], tree["name"]))
 
 
 @functools.cache
@@ -158,14 +227,24 @@ def _collect(tree: Tree, value: Any, place: str, leaves: list[Any]) -> None:
             raise ValueError(
                 f"input {place} was compiled as the constant {tree['value']!r}, but got {got}"
             )
+    elif tree["kind"] == "per_image":
+        counts = np.array([len(image["boxes"]) for image in value], "int64")
+        leaves += [
+            counts if key == COUNTS else _joined([image[key] for image in value])
+            for key in tree["keys"]
+        ]
     else:
         for item, (key, part) in zip(tree["items"], _parts(tree, value, place)):
             _collect(item, part, f"{place}[{key!r}]", leaves)
 
 
+def _joined(parts: list[Any]) -> Any:
+    return sys.modules["torch"].cat(parts) if arrays.is_torch(parts[0]) else np.concatenate(parts)
+
+
 def _parts(tree: Tree, value: Any, place: str) -> Iterable[tuple[Any, Any]]:
     """The keys and parts of the container `value`, in the order of `tree`."""
-    fields = _fields(value)
+    fields = fields_of(value)
     if "keys" in tree and fields is not None:
         if set(fields) != set(tree["keys"]):
             raise ValueError(f"input {place} must have the keys {tree['keys']}, got {list(fields)}")

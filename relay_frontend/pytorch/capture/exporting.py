@@ -22,6 +22,7 @@ from relay_frontend.pytorch.capture.mutation import ProtectOuterTensors
 from relay_frontend.pytorch.capture.objects.holders import Holder
 from relay_frontend.pytorch.capture.objects.preserving import Snapshot, preserved
 from relay_frontend.pytorch.capture.older_torch import helping_older_torch
+from relay_frontend.pytorch.capture.records import with_dataclasses, with_records
 from relay_frontend.pytorch.capture.size_guards import IgnoreLayoutGuards
 from relay_frontend.pytorch.internals import (
     FAKE_TENSOR_LOG,
@@ -82,7 +83,10 @@ def needs_data(error: BaseException) -> bool:
 
 
 class _Watcher:
-    """Looks on from inside export, which changes the module itself before and after the call."""
+    """Looks on from inside export, which changes the module itself before and after the call.
+
+    It also hands the model its dataclasses, and export their records.
+    """
 
     def __init__(self) -> None:
         self.changed: list[str] = []
@@ -93,20 +97,23 @@ class _Watcher:
     def watching(self, module: torch.nn.Module, holders: list[Holder]) -> Iterator[None]:
         calls: list[Snapshot] = []  # a model may call itself
 
-        def enter(*_: Any) -> None:
+        def enter(_: Any, args: Any, kwargs: Any) -> Any:
             # It would copy an assigned buffer over another tensor. We treat one as any attribute.
             forget_export_buffer_hook()
             if not calls and (tracing := get_proxy_mode()):
                 self._graph = tracing.tracer.graph
                 self._inputs = self._graph.find_nodes(op="placeholder")[len(weights_of(module)) :]
             calls.append(Snapshot([] if calls else holders))
+            return with_dataclasses((args, kwargs))
 
-        def leave(*_: Any) -> None:
+        def leave(_module: Any, _args: Any, result: Any) -> Any:
+            result = result if calls[1:] else with_records(result)
             before = calls.pop()
             self.changed += map(str, before.changes())
             before.restore()
+            return result
 
-        with module.register_forward_pre_hook(enter, prepend=True):
+        with module.register_forward_pre_hook(enter, prepend=True, with_kwargs=True):
             with module.register_forward_hook(leave):
                 yield
 

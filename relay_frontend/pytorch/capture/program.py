@@ -18,7 +18,13 @@ from relay_frontend.pytorch.capture.checks.state import refuse_state
 from relay_frontend.pytorch.capture.dims import Axes, as_hints, declared_axes, refuse_fixed_sizes
 from relay_frontend.pytorch.capture.exporting import Trace, export, gist
 from relay_frontend.pytorch.capture.mutation import functionalize
+from relay_frontend.pytorch.capture.records import has_records, shapes_with_records, with_records
 from relay_frontend.pytorch.capture.size_guards import any_size, any_value
+from relay_frontend.pytorch.capture.strided_reads import (
+    reads_strides,
+    refuse_other_layouts,
+    with_explicit_strides,
+)
 from relay_frontend.pytorch.capture.torchscript import Script, replay, traced_if_quantized
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.internals import (
@@ -68,6 +74,8 @@ def capture(
     captured = _of_program(trace.program, positional_parameters(module), declared)
     if trace.changed:
         refuse_state(module, args, kwargs, trace.changed)
+    if reads_strides(trace.program):
+        refuse_other_layouts(module, captured.program, args, kwargs)
     zeros = sizes_with_a_path_for_zero(module, trace.program)
     not_all_zero = {
         any_value(sum(sizes)) > 0: "the model takes another path when these sizes are all 0"
@@ -86,6 +94,7 @@ def _of_program(
 ) -> Capture:
     _check_inference_mode(program)
     conditions = aliasing_conditions(program)
+    program = with_explicit_strides(program) if reads_strides(program) else program
     return Capture(functionalize(program), parameters, declared, conditions=conditions)
 
 
@@ -99,7 +108,7 @@ def positional_parameters(model: Any) -> list[str]:
 
 
 def examples(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The example inputs, with NumPy arrays as tensors."""
+    """The example inputs, with NumPy arrays as tensors and plain dataclasses as records."""
     if args is None and kwargs:
         args = ()
     if not isinstance(args, tuple | list):
@@ -107,8 +116,9 @@ def examples(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...],
             f"example_args must be a tuple of the model's arguments, such as (x,), "
             f"not {type(args).__name__}"
         )
+    given = with_records((tuple(args), dict(kwargs or {})))
     converted: tuple[tuple[Any, ...], dict[str, Any]] = pytree.tree_map_only(
-        np.ndarray, lambda array: arrays.to_torch(array.copy()), (tuple(args), dict(kwargs or {}))
+        np.ndarray, lambda array: arrays.to_torch(array.copy()), given
     )
     return converted
 
@@ -117,9 +127,12 @@ def _export(
     module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> tuple[Trace, list[Axes]]:
     try:
-        inspect.signature(module.forward).bind(*args, **kwargs)
+        bound = inspect.signature(module.forward).bind(*args, **kwargs).arguments
     except TypeError as error:
         raise TypeError(f"the examples do not fit the model's arguments: {error}") from error
+    if has_records(bound) and isinstance(dynamic_shapes, dict | tuple | list) and dynamic_shapes:
+        given = bound if isinstance(dynamic_shapes, dict) else list(bound.values())
+        dynamic_shapes = shapes_with_records(dynamic_shapes, given)
     # Export would take strides, and one tensor passed twice, as facts about every later call.
     fresh_args, fresh_kwargs = pytree.tree_map_only(torch.Tensor, _fresh, (args, kwargs))
     try:

@@ -9,7 +9,7 @@ from torchvision.ops import clip_boxes_to_image
 
 from relay_frontend.pytorch.capture.detectors import operators
 
-_LEAST_DETECTION = 1e-2  # pixels on a side
+LEAST_DETECTION = 1e-2  # pixels on a side
 
 
 def decode(self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Any:
@@ -41,9 +41,9 @@ def propose(self: Any, images: Any, features: dict[str, Tensor], targets: Any = 
             best.append((top, codes, places + start, torch.full_like(places, level)))
             start += logits.shape[0]
         logits, codes, places, groups = map(torch.cat, zip(*best))
-        boxes = _boxes(self, codes, anchors[places], images.image_sizes[image])
+        boxes = decoded(self, codes, anchors[places], images.image_sizes[image])
         scores = logits.sigmoid()
-        is_fit = _is_at_least(boxes, self.min_size) & (scores >= self.score_thresh)
+        is_fit = is_at_least(boxes, self.min_size) & (scores >= self.score_thresh)
         found = _where(is_fit, boxes, scores, groups)
         proposals.append(_suppressed(*found, self.nms_thresh, self.post_nms_top_n())[0])
     return proposals, {}
@@ -65,8 +65,8 @@ def detect_in_regions(
     for scores, codes, regions, size in zip(*heads, proposals, image_shapes):
         places, labels = torch.where(scores[:, 1:] > self.score_thresh)
         labels = labels + 1
-        boxes = _boxes(self, codes[places, labels], regions[places], size)
-        found = _where(_is_at_least(boxes, _LEAST_DETECTION), boxes, scores[places, labels], labels)
+        boxes = decoded(self, codes[places, labels], regions[places], size)
+        found = _where(is_at_least(boxes, LEAST_DETECTION), boxes, scores[places, labels], labels)
         results.append(_suppressed(*found, self.nms_thresh, self.detections_per_img))
     return tuple(map(list, zip(*results)))
 
@@ -81,17 +81,17 @@ def detect_in_one_shot(
         top, places = by_class.topk(top_count(by_class, self.topk_candidates, 1))
         labels, ranks = torch.where(top > self.score_thresh)
         places = places[labels, ranks]
-        found = _boxes(self, codes[places], anchors[places], size), top[labels, ranks], labels + 1
+        found = decoded(self, codes[places], anchors[places], size), top[labels, ranks], labels + 1
         kept = _suppressed(*found, self.nms_thresh, self.detections_per_img)
         results.append(dict(zip(("boxes", "scores", "labels"), kept)))
     return results
 
 
-def _boxes(owner: Any, codes: Tensor, anchors: Tensor, size: Any) -> Any:
+def decoded(owner: Any, codes: Tensor, anchors: Tensor, size: Any) -> Any:
     return clip_boxes_to_image(owner.box_coder.decode_single(codes, anchors), size)
 
 
-def _is_at_least(boxes: Tensor, side: float) -> Tensor:
+def is_at_least(boxes: Tensor, side: float) -> Tensor:
     return (boxes[:, 2] - boxes[:, 0] >= side) & (boxes[:, 3] - boxes[:, 1] >= side)
 
 

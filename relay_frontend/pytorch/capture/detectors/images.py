@@ -35,11 +35,17 @@ def batch_images(_self: Any, images: Sequence[Tensor], size_divisible: int = 32)
         longest = functools.reduce(torch.sym_max, (image.shape[axis] for image in images))
         return _named(images[0], (longest + size_divisible - 1) // size_divisible) * size_divisible
 
-    batch: Tensor = operators.padded_batch(images, padded(1), padded(2))
+    batch: Tensor = operators.padded_batch(images, padded(-2), padded(-1))
     return batch
 
 
 def pool_levels(self: Any, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: Any) -> Tensor:
+    return pool_regions(self, x, poolers._convert_to_roi_format(boxes), boxes, image_shapes)
+
+
+def pool_regions(
+    self: Any, x: dict[str, Tensor], rois: Tensor, boxes: list[Tensor], image_shapes: Any
+) -> Tensor:
     """As in torchvision, the first sizes that a pooler meets fix its scales."""
     maps = poolers._filter_input(x, self.featmap_names)
     scales = self.scales
@@ -51,7 +57,6 @@ def pool_levels(self: Any, x: dict[str, Tensor], boxes: list[Tensor], image_shap
             scales, mapper = poolers._setup_scales(
                 shapes, sizes, self.canonical_scale, self.canonical_level
             )
-    rois = poolers._convert_to_roi_format(boxes)
     levels = mapper(boxes) if len(maps) > 1 else rois.new_zeros(rois.shape[0], dtype=torch.int64)
     pooled: Tensor = operators.multi_scale_roi_align(
         maps, rois, levels, self.output_size, scales, self.sampling_ratio

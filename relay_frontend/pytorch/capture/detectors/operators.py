@@ -65,22 +65,31 @@ def _(*_: Any) -> Any:
 
 @custom_op("topi_ext::resize_image", mutates_args=())
 def resize_image(image: Tensor, height: int, width: int) -> Tensor:
-    return F.interpolate(image[None], (height, width), mode="bilinear")[0].clone()
+    """Of one image, or of a batch."""
+    resized = F.interpolate(_as_batch(image), (height, width), mode="bilinear")
+    return resized.reshape(*image.shape[:-2], height, width).clone()
 
 
 @resize_image.register_fake
 def _(image: Tensor, height: int, width: int) -> Tensor:
-    return image.new_empty(image.shape[0], height, width)
+    return image.new_empty(*image.shape[:-2], height, width)
 
 
 @custom_op("topi_ext::padded_batch", mutates_args=())
 def padded_batch(images: Sequence[Tensor], height: int, width: int) -> Tensor:
-    return torch.stack([F.pad(x, (0, width - x.shape[2], 0, height - x.shape[1])) for x in images])
+    """Each of `images` is one image, or a batch."""
+    padded = (F.pad(x, (0, width - x.shape[-1], 0, height - x.shape[-2])) for x in images)
+    return torch.cat(list(map(_as_batch, padded)))
 
 
 @padded_batch.register_fake
 def _(images: Sequence[Tensor], height: int, width: int) -> Tensor:
-    return images[0].new_empty(len(images), images[0].shape[0], height, width)
+    count = sum(x.shape[0] if x.dim() == 4 else 1 for x in images)
+    return images[0].new_empty(count, images[0].shape[-3], height, width)
+
+
+def _as_batch(image: Tensor) -> Tensor:
+    return image if image.dim() == 4 else image[None]
 
 
 @custom_op("topi_ext::multi_scale_roi_align", mutates_args=())

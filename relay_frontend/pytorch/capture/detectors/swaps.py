@@ -7,15 +7,35 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+import torch
 import torchvision
 from packaging.version import Version
-from torchvision.models.detection import _utils, anchor_utils, roi_heads, rpn, ssd, transform
+from torchvision.models.detection import (
+    _utils,
+    anchor_utils,
+    fcos,
+    generalized_rcnn,
+    retinanet,
+    roi_heads,
+    rpn,
+    ssd,
+    transform,
+)
 from torchvision.ops import boxes, poolers
 
-from relay_frontend.pytorch.capture.detectors import candidates, images, operators
-from relay_frontend.pytorch.internals import FakeImplCtx
+from relay_frontend.pytorch.capture.detectors import batches, candidates, images, operators
+from relay_frontend.pytorch.internals import FakeImplCtx, has_hooks
 
 _OLDEST, _NEWEST = (0, 24), (0, 29)  # the releases whose code the stand-ins were written from
+_SKIPPED_IN_A_BATCH = {  # by the attributes that lead to each part
+    "": ("postprocess_detections", "eager_outputs"),
+    "transform": ("forward", "normalize", "resize", "batch_images", "max_by_axis", "postprocess"),
+    "rpn": ("forward", "filter_proposals", "_get_top_n_idx"),
+    "rpn box_coder": ("decode",),
+    "roi_heads": ("forward", "postprocess_detections"),
+    "roi_heads box_coder": ("decode",),
+    **{f"roi_heads {head}_roi_pool": ("forward",) for head in ("box", "mask", "keypoint")},
+}
 _one_capture_at_a_time = threading.RLock()
 
 
@@ -51,6 +71,10 @@ def _swaps() -> list[tuple[Any, str, Callable[..., Any]]]:
         _if_stock(proposer, "forward", candidates.propose, "filter_proposals", "_get_top_n_idx"),
         _if_stock(roi_heads.RoIHeads, "postprocess_detections", candidates.detect_in_regions),
         (ssd.SSD, "postprocess_detections", candidates.detect_in_one_shot),
+        _on_any_batch(generalized_rcnn.GeneralizedRCNN, batches.detect_in_regions),
+        _on_any_batch(retinanet.RetinaNet, batches.detect_by_level),
+        _on_any_batch(fcos.FCOS, batches.detect_by_level),
+        _on_any_batch(ssd.SSD, batches.detect_by_class),
         # torchvision's `nms` would tell export that it keeps at least 2 boxes.
         (FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
     ]
@@ -83,6 +107,35 @@ def _if_stock(
         return (stand_in if is_stock and not self.training else original)(self, *args, **kwargs)
 
     return owner, name, either
+
+
+def _on_any_batch(owner: Any, stand_in: Callable[..., Any]) -> tuple[Any, str, Callable[..., Any]]:
+    """torchvision's own `forward` takes a list, or a batch of a fixed size."""
+    original = owner.forward
+
+    def either(self: Any, images: Any, targets: Any = None) -> Any:
+        is_batch = isinstance(images, torch.Tensor) and images.dim() == 4
+        if not is_batch or isinstance(images.shape[0], int) or self.training:
+            return original(self, images, targets)
+        if changed := next(_changes_to_skipped_parts(self), None):
+            raise ValueError(
+                f"a dynamic batch needs torchvision's own {changed}, which this detector has "
+                "changed or hooked; fix the number of images"
+            )
+        return stand_in(self, images)
+
+    return owner, "forward", either
+
+
+def _changes_to_skipped_parts(detector: Any) -> Iterator[str]:
+    """The user's code among what `batches` does not call, or calls with all images as one."""
+    for path, methods in _SKIPPED_IN_A_BATCH.items():
+        part = functools.reduce(lambda x, name: getattr(x, name, None), path.split(), detector)
+        for name in (name for name in methods if hasattr(part, name)):
+            owner = next((kind for kind in type(part).__mro__ if name in vars(kind)), object)
+            is_stock = owner.__module__.startswith("torchvision.") and name not in vars(part)
+            if not is_stock or (name == "forward" and has_hooks(part)):
+                yield ".".join([*path.split(), name])
 
 
 def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:

@@ -16,7 +16,7 @@ from relay_frontend.importing.tensors import (
     rank_of,
     shape_of,
 )
-from relay_frontend.op import movement
+from relay_frontend.op import indexing, movement
 from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Shape, Size, is_one
 from topi_ext.tensor.movement import inverse
@@ -84,6 +84,13 @@ def unfold(ctx: Context, x: Tensor, dim: int, size: Size, step: int) -> Tensor:
     if not rank_of(x):
         return ctx.expand(x, [size])
     return movement.sliding(x, axis=axis_of(x, dim), size=size, step=step)
+
+
+@converts("topi_ext::strided")
+def strided(ctx: Context, x: Tensor, order: Sequence[int], *where: Any) -> Tensor:
+    """What capture makes of `as_strided`."""
+    memory = ctx.reshape(ctx.permute(x, order), [ctx.product(shape_of(x))])
+    return indexing.strided(memory, *where)
 
 
 @converts("diagonal", "diagonal_copy")

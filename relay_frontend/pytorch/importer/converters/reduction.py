@@ -1,13 +1,15 @@
-"""Reductions, running totals and sorting."""
+"""Reductions, running totals, sorting and counting."""
 
 from functools import partial
 from typing import Any
 
-from relay_frontend.importing import (
-    reducing,
-)
+import torch
+
+from relay_frontend.importing import counting, reducing, reshaping
+from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.reducing import Dims
-from relay_frontend.importing.tensors import Operand, Tensor, rank_of
+from relay_frontend.importing.tensors import Operand, Tensor, dtype_of, rank_of, shape_of
+from relay_frontend.op import indexing, reduction
 from relay_frontend.pytorch.importer.converters.interface import Context, converts
 from topi_ext.language.sizes import Size
 
@@ -75,3 +77,54 @@ def sort(ctx: Context, x: Tensor, dim: int, descending: bool, **_stable: Any) ->
 @converts("topk")
 def topk(ctx: Context, x: Tensor, k: Size, dim: int, largest: bool, _sorted: bool) -> list[Tensor]:
     return reducing.sort(ctx, x, dim, largest, k if rank_of(x) else 1)
+
+
+@converts("kthvalue")
+def kthvalue(ctx: Context, x: Tensor, k: Size, dim: int, keepdim: bool) -> list[Tensor]:
+    return counting.along(ctx, partial(reduction.kth_value, k=k), x, dim, keepdim)
+
+
+def median(ctx: Context, x: Tensor, dim: int, keepdim: bool, ignores_nan: bool) -> list[Tensor]:
+    return counting.along(ctx, partial(reduction.median, ignores_nan=ignores_nan), x, dim, keepdim)
+
+
+converts("median.dim")(partial(median, ignores_nan=False))
+converts("nanmedian.dim")(partial(median, ignores_nan=True))
+converts("median")(partial(counting.median_of_all, ignores_nan=False))
+converts("nanmedian")(partial(counting.median_of_all, ignores_nan=True))
+
+
+def unique(order: str, ctx: Context, x: Tensor, dim: int | None = None) -> list[Tensor]:
+    """On a CPU PyTorch always sorts. A result that was not asked for is an empty vector."""
+    found = counting.distinct(ctx, x, dim, order)
+    inverse = ctx.reshape(found.inverse, shape_of(x)) if dim is None else found.inverse
+    results = [found.values, inverse, found.counts][: len(ctx.traced)]
+    for place, traced in enumerate(ctx.traced[1:], 1):
+        if [size if isinstance(size, int) else None for size in traced.shape] == [0]:
+            results[place] = ctx.full((0,), 0, "int64")
+    return results
+
+
+converts("_unique", "_unique2")(lambda ctx, x, *_: unique("sorted", ctx, x))
+converts("unique_dim")(lambda ctx, x, dim, *_: unique("sorted", ctx, x, dim))
+converts("unique_consecutive")(lambda ctx, x, _inverse, _counts, dim: unique("runs", ctx, x, dim))
+
+
+@converts("bincount")
+def bincount(ctx: Context, x: Tensor, weights: Tensor | None, minlength: Size) -> Tensor:
+    if "int" not in dtype_of(x):
+        raise ValueError(f"the input must hold integers, not {dtype_of(x)}")
+    if weights is None or ctx.same(ctx.product(shape_of(x)), 0):  # PyTorch then ignores them
+        return counting.bincount(ctx, x, None, minlength)
+    dtype = "float32" if ctx.traced_args[1].dtype == torch.float32 else "float64"
+    return counting.bincount(ctx, x, ctx.cast(weights, dtype), minlength)
+
+
+@converts("histc")
+def histc(ctx: Context, x: Tensor, bins: Size, low: Operand, high: Operand) -> Tensor:
+    if (dtype := ctx.traced.dtype) not in (torch.float32, torch.float64):
+        raise Refused(f"of {str(dtype).removeprefix('torch.')}")
+    if not (isinstance(low, int | float) and isinstance(high, int | float)):
+        raise Refused("whose min or max is dynamic")
+    flat = reshaping.flatten(ctx, ctx.harmless_if_unused(ctx.at_least_vector(x), 0))
+    return indexing.histogram(flat, bins, float(low), float(high))
