@@ -47,7 +47,7 @@ def distinct(builder: Builder, x: Tensor, dim: int | None, order: str) -> Distin
 
 
 def _ranks(builder: Builder, rows: Tensor) -> Tensor:
-    """How many distinct rows come before each. Two columns' ranks make one key, until one is left."""
+    """How many distinct rows come before each. Columns merge in pairs, until one is left."""
     length, width = shape_of(rows)
     if not isinstance(width, int):
         raise Refused("along one axis, when the size of another is dynamic")

@@ -55,7 +55,7 @@ def test_dynamic_sizes_strides_and_offsets():
     model = relay.compile(function, (torch.randn(4, 6),), dynamic_shapes=shapes)
     for x in (torch.randn(3, 3), torch.randn(9, 17)):
         assert_close(model(x), function(x))
-    with pytest.raises(ValueError, match="as_strided|other sizes"):
+    with pytest.raises(ValueError, match=r"as_strided|other sizes"):
         model(torch.randn(2, 3))
 
 

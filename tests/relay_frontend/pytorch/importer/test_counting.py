@@ -63,7 +63,7 @@ def test_medians_of_other_dtypes_and_axes(dtype):
 
 def test_a_rank_beyond_the_axis_is_refused():
     model = relay.compile(lambda x: x.kthvalue(3, 0)[0], (tied(4, 2),), dynamic_shapes=ROWS)
-    with pytest.raises(ValueError, match="is 2|= 2"):
+    with pytest.raises(ValueError, match=r"is 2|= 2"):
         model(tied(2, 2))
 
 
@@ -122,8 +122,16 @@ def test_bincount():
     model = relay.compile(function, example, dynamic_shapes=ROWS * 2)
     for count, end in ((1, 1), (9, 3), (5000, 700)):
         assert_exact(model, function, torch.randint(end, (count,)), torch.randn(count))
-    assert [len(counts) for counts in model(example[0][:0], example[1][:0])] == [0, 5, 0]
     with pytest.raises(ValueError, match="no negative value, but element 1 is -3"):
         model(torch.tensor([1, -3]), torch.rand(2))
-    with pytest.raises((ValueError, MemoryError), match="bytes|large"):
+    with pytest.raises((ValueError, MemoryError), match=r"bytes|large"):
         model(torch.tensor([1, 2**63 - 1]), torch.rand(2))
+
+
+def test_bincount_of_nothing_has_its_least_length():
+    def function(x):
+        return x.bincount(), x.bincount(minlength=3), x[x > 7].bincount(minlength=2)
+
+    model = relay.compile(function, (torch.tensor([1, 2]),), dynamic_shapes=ROWS)
+    for count in (0, 4):
+        assert_exact(model, function, torch.arange(count))
