@@ -81,7 +81,7 @@ def test_unique_elements():
 def test_unique_slices():
     def function(x):
         options = {"return_inverse": True, "return_counts": True}
-        return x.unique(dim=1, **options), x.unique_consecutive(dim=1, **options)
+        return x.unique(dim=1, **options), x.unique_consecutive(dim=-2, **options)
 
     example = torch.zeros(3, 4, 1, dtype=torch.int64)
     model = relay.compile(function, (example,), dynamic_shapes=({1: Dim("n")},))
