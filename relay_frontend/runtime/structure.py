@@ -25,8 +25,8 @@ Tree = dict[str, Any]
 _SCALARS = (bool, int, float, str, type(None))
 COUNTS = "counts"
 
-# One that was defined in a function cannot be found by its name.
-_described = weakref.WeakValueDictionary[tuple[str, str], type]()
+# Those that were defined in a function, and so cannot be found by their names.
+_local_classes = weakref.WeakValueDictionary[tuple[str, str], type]()
 
 
 class Record(tuple[Any, ...]):
@@ -196,7 +196,8 @@ def _type_of(value: Any) -> Tree:
     if cls in (dict, collections.OrderedDict):
         return {"kind": "dict" if cls is dict else "ordered_dict"}
     kind = "namedtuple" if issubclass(cls, tuple) else "class"
-    _described[cls.__module__, cls.__qualname__] = cls
+    if "<locals>" in cls.__qualname__:
+        _local_classes[cls.__module__, cls.__qualname__] = cls
     return {"kind": kind, "module": cls.__module__, "name": cls.__qualname__}
 
 
@@ -205,7 +206,7 @@ def _imported_class(tree: Tree) -> type | None:
     found: Any = sys.modules.get(tree["module"])
     for part in tree["name"].split("."):
         found = getattr(found, part, None)
-    return found if isinstance(found, type) else _described.get((tree["module"], tree["name"]))
+    return found if isinstance(found, type) else _local_classes.get((tree["module"], tree["name"]))
 
 
 @functools.cache
