@@ -25,8 +25,8 @@ Tree = dict[str, Any]
 _SCALARS = (bool, int, float, str, type(None))
 COUNTS = "counts"
 
-# Those that were defined in a function, and so cannot be found by their names.
-_local_classes = weakref.WeakValueDictionary[tuple[str, str], type]()
+# Those that their names do not lead to, such as one that was defined in a function.
+_unnamed_classes = weakref.WeakValueDictionary[tuple[str, str], type]()
 
 
 class Record(tuple[Any, ...]):
@@ -196,17 +196,22 @@ def _type_of(value: Any) -> Tree:
     if cls in (dict, collections.OrderedDict):
         return {"kind": "dict" if cls is dict else "ordered_dict"}
     kind = "namedtuple" if issubclass(cls, tuple) else "class"
-    if "<locals>" in cls.__qualname__:
-        _local_classes[cls.__module__, cls.__qualname__] = cls
+    if _class_named(cls.__module__, cls.__qualname__) is None:
+        _unnamed_classes[cls.__module__, cls.__qualname__] = cls
     return {"kind": kind, "module": cls.__module__, "name": cls.__qualname__}
 
 
 def _imported_class(tree: Tree) -> type | None:
+    path = tree["module"], tree["name"]
+    return _unnamed_classes.get(path) or _class_named(*path)
+
+
+def _class_named(module: str, name: str) -> type | None:
     # Never imported for this: the module may need torch, and a file must not choose what runs.
-    found: Any = sys.modules.get(tree["module"])
-    for part in tree["name"].split("."):
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
         found = getattr(found, part, None)
-    return found if isinstance(found, type) else _local_classes.get((tree["module"], tree["name"]))
+    return found if isinstance(found, type) else None
 
 
 @functools.cache

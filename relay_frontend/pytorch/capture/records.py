@@ -18,9 +18,10 @@ from relay_frontend.runtime.structure import Record, fields_of, instance_of
 def with_records(nest: Any) -> Any:
     """`nest` with a `Record` for each dataclass that PyTorch does not know."""
 
-    def record(value: Any) -> Record:
+    def record(value: Any) -> Any:
         fields = fields_of(value) or {}
-        return _record_type(type(value), tuple(fields))(*map(with_records, fields.values()))
+        cls: type = type(value)
+        return _record_type(cls, tuple(fields))(*map(with_records, fields.values()))
 
     return _replaced(nest, _is_plain_dataclass, record)
 
@@ -49,9 +50,9 @@ def shapes_with_records(shapes: Any, example: Any) -> Any:
         return pytree.tree_map(lambda _: None, example)
     if isinstance(example, Record):
         entries = _by_field(shapes, example)
-        parts = zip(example.field_names, example)
+        fields = zip(example.field_names, example)
         return type(example)(
-            *(shapes_with_records(entries.get(name), part) for name, part in parts)
+            *(shapes_with_records(entries.get(name), part) for name, part in fields)
         )
     if not has_records(example):
         return shapes
