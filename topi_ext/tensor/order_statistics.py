@@ -16,7 +16,7 @@ from topi_ext.tensor.selection import ordered_bits
 
 Pair = tuple[te.Tensor, te.Tensor]
 
-_LONGEST_COMPARED = 192  # up to it, comparing every pair in vectors beats counting digits
+_LONGEST_COMPARED = 128  # up to it, comparing every pair in vectors beats counting digits
 _FEW_LINES = 64  # whose counts of the widest digit still fit a cache
 
 
