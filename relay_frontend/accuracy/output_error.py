@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from relay_frontend.runtime.detection_outputs import detection_outputs
+from relay_frontend.runtime.detection_outputs import detections_by_image, places_of_detections
 from relay_frontend.runtime.signature import Signature
 
 Detections = Mapping[str, np.ndarray]
@@ -26,11 +26,11 @@ class OutputError:
 
     def __init__(self, signature: Signature) -> None:
         outputs = signature.outputs
-        self._images = detection_outputs(signature.output_structure, [o.shape for o in outputs])
-        detected = {place for places in self._images for place in places.values()}
+        self._tree = signature.output_structure
+        detected = places_of_detections(self._tree, [o.shape for o in outputs])
         others = {place: info for place, info in enumerate(outputs) if place not in detected}
         floats = {place: info for place, info in others.items() if "float" in info.dtype}
-        self._are_floats = bool(floats or self._images)
+        self._are_floats = bool(floats or detected)
         judged = floats if self._are_floats else others
         self._names = {place: info.name for place, info in judged.items()}
         self._sums = {place: np.zeros(2) for place in judged}  # of the difference, and the whole
@@ -42,14 +42,13 @@ class OutputError:
         """Take in one sample's flat outputs."""
         for place, sums in self._sums.items():
             sums += (_energies if self._are_floats else _changes)(got[place], want[place])
-        for places in self._images:
-            ours, theirs = ({key: side[at] for key, at in places.items()} for side in (got, want))
+        for ours, theirs in zip(*(detections_by_image(self._tree, side) for side in (got, want))):
             drifts = _drifts_of_kept(ours, theirs)
             count = max(len(ours["boxes"]), len(theirs["boxes"]))
             self._detections += count
             self._lost += count - len(drifts)
             self._drift += sum(drifts)
-            if any(np.isnan(ours[key]).any() > np.isnan(theirs[key]).any() for key in places):
+            if any(np.isnan(ours[key]).any() > np.isnan(theirs[key]).any() for key in ours):
                 self._lost = math.inf
 
     def by_output(self) -> dict[str, float]:

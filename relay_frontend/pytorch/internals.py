@@ -136,7 +136,11 @@ def is_in_forward_mode() -> bool:
 
 def flat_inputs(program: Any, args: Any, kwargs: Any) -> Any:
     """What an exported program's graph takes: its weights, then these."""
-    return program._graph_module_flat_inputs(args, kwargs)
+    # Its own `_graph_module_flat_inputs` fails on a named tuple.
+    leaves = iter(program._get_flat_args_with_check(args, kwargs)[0])
+    weights = {**program.constants, **program.state_dict}
+    specs = program.graph_signature.input_specs
+    return [next(leaves) if s.kind.name == "USER_INPUT" else weights[s.target] for s in specs]
 
 
 def saved_guards(program: Any) -> Any:
@@ -166,6 +170,10 @@ def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
 def children_of(module: torch.nn.Module) -> dict[str, Any]:
     table: dict[str, Any] = module._modules
     return table
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def undo_compile(module: torch.nn.Module) -> None:

@@ -21,6 +21,7 @@ from schedules.llvm.probing import probes as probes
 from schedules.llvm.rules import (
     elementwise,
     heap_sort,
+    radix_sort,
     recurrent,
     sequential,
     stencil,
@@ -48,6 +49,7 @@ RULES: dict[str, Rule] = {
     "compaction": sequential.compaction,
     "greedy": sequential.greedy,
     "recurrence": recurrent.in_panels,
+    "radix": radix_sort.sort,
     "sort": heap_sort.sort,
     "fourier": fourier_blocks.in_blocks,
     "contraction": as_product,

@@ -168,7 +168,9 @@ def own_operators(patch, cleanup):
 
 def pytorch(patch, cleanup):
     x, weight = torch.rand(1, 3, 8, 8), torch.rand(4, 3, 3, 3)
-    unsupported = named(edge=Apply(lambda x: x.view(torch.int32).float()), stats=Apply(torch.histc))
+    unsupported = named(
+        edge=Apply(lambda x: x.view(torch.int32).float()), stats=Apply(torch.digamma)
+    )
     print_error(relay.UnsupportedOperatorError, relay.compile, unsupported, (x,))
     wrong = {"aten::tanh": lambda inputs, input_types: inputs[0]}
     tanh = named(layer2=nn.Sequential(named(act=nn.Tanh())))

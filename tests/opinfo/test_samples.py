@@ -24,7 +24,7 @@ def test_a_slice_is_right():
 
 def test_wrong_and_refused_samples_are_told_from_right_ones():
     x = torch.rand(3)
-    calls = [("right", torch.neg, -x), ("refused", torch.histc, x), ("wrong", torch.neg, x)]
+    calls = [("right", torch.neg, -x), ("refused", torch.digamma, x), ("wrong", torch.neg, x)]
     verdicts = judge([(Sample("", label, f, ((x,), {})), [want]) for label, f, want in calls])
     assert sorted(v.outcome for v in verdicts) == ["refused", "right", "wrong"]
     assert all(verdict.sample.startswith(verdict.outcome) for verdict in verdicts)

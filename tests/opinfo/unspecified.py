@@ -23,6 +23,11 @@ def specified(sample, results):
         return [result.where(result.isfinite(), torch.nan) for result in results]
     if sample.operator.endswith("dot_product_attention") and sample.label.startswith("special"):
         return [results[0].where(_backends_agree(sample), 0)]
+    if sample.operator == "kthvalue":  # of equal elements, any may be named
+        return results[:1]
+    is_by_slice = sample.operator == "unique" and sample.arguments[1].get("dim") is not None
+    if is_by_slice and sample.tensors[0].isnan().any():  # PyTorch's sort then has no order
+        return []
     if sample.operator == "topk":
         return _top(*results, *sample.arguments[0], **sample.arguments[1])
     return results

@@ -14,5 +14,6 @@ from relay_frontend.onnx.converters import (  # noqa: F401
     reduction,
     sampling,
     sequences,
+    unique,
     windows,
 )

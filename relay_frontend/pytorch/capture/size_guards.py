@@ -85,6 +85,9 @@ def _for_any_size(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         return torch.ops.aten.contiguous.default  # the method leaves no node if it has no work
     if func in _NORMS and has_size_from_data(args[0]):
         return _NORMS[func]
+    if name_of(func) == "unique_consecutive" and -args[0].dim() <= (kwargs.get("dim") or 0) < 0:
+        # Its fake kernel cannot count an axis from the back.
+        return lambda x, *rest, dim, **options: func(x, *rest, dim=dim + x.dim(), **options)
     return func
 
 

@@ -108,11 +108,6 @@ def _detector_examples(
             'a detector takes images, such as "images:[3,480,640]", or one batch, such as '
             f'"images:[2,3,480,640]", not {", ".join(map(str, inputs))}'
         )
-    if is_batch and isinstance(inputs[0].shape[0], str):
-        raise ValueError(
-            "a detector returns a dict for each image, so their number must be fixed, "
-            'as in "images:[1,3,?,?]"'
-        )
     sizes: dict[str, int] = {}
     with fixed_seed():
         shape = (1,) * is_batch + _PHOTOGRAPH

@@ -25,6 +25,7 @@ from relay_frontend.build_module import Params, build_artifact
 from relay_frontend.pytorch.api import capture_with_progress
 from relay_frontend.pytorch.capture.objects.preserving import preserved
 from relay_frontend.pytorch.capture.program import Capture, examples
+from relay_frontend.pytorch.capture.records import with_dataclasses
 from relay_frontend.pytorch.importer.boundary import outputs_of, returning
 from relay_frontend.pytorch.importer.graph_converter import CustomConverters
 from relay_frontend.pytorch.importer.to_relax import import_program
@@ -37,7 +38,7 @@ from relay_frontend.pytorch.verify.narrow_limits import (
 )
 from relay_frontend.pytorch.verify.reruns import Values, nudged_runs, plain_run, widen
 from relay_frontend.runtime import arrays, structure
-from relay_frontend.runtime.detection_outputs import detection_outputs
+from relay_frontend.runtime.detection_outputs import detections_by_image, places_of_detections
 from relay_frontend.runtime.model import Model
 from schedules.planning.options import BuildOptions
 from schedules.planning.precision_request import PrecisionRequest
@@ -66,19 +67,19 @@ def verify_with(
         """In float32: the outputs, or the values of `nodes` in a model that returns those."""
         outputs = None if nodes is None else returning(nodes)
         model = _build(*import_program(captured, custom_convert_map, outputs), in_float32)
-        return _tensors(model(*args, **kwargs))
+        return _tensors((outputs or outputs_of(captured)).structure, model(*args, **kwargs))
 
     mod, params = import_program(captured, custom_convert_map)
     model = _build(mod, params, options, (args, kwargs))
     own = own_precision(captured)
     if limit := norm_limit(own, model, options.precision):
         args, kwargs = typical_call(model, options.precision) or (args, kwargs)
-    ours = _tensors(model(*args, **kwargs))
+    ours = _tensors(outputs_of(captured).structure, model(*args, **kwargs))
     eager = module.module() if isinstance(module, ExportedProgram) else module
     outputs = outputs_of(captured)
     inputs = args, kwargs
     with preserved(module, inputs), torch.no_grad():
-        own_args, own_kwargs = tree_map_only(torch.Tensor, torch.clone, inputs)
+        own_args, own_kwargs = with_dataclasses(tree_map_only(torch.Tensor, torch.clone, inputs))
         theirs = _leaves_like(outputs.structure, eager(*own_args, **own_kwargs))
     if not limit:
         report = _judge(captured, inputs, ours, theirs)
@@ -117,12 +118,11 @@ def _judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: lis
     """Detections as sets, and every other output element by element."""
     outputs = outputs_of(captured)
     nodes = list(outputs.nodes.values())
-    dicts = detection_outputs(outputs.structure, [value.shape for value in ours])
-    in_dicts = {place for places in dicts for place in places.values()}
+    in_dicts = places_of_detections(outputs.structure, [value.shape for value in ours])
     names = {place: name for place, name in enumerate(outputs.nodes) if place not in in_dicts}
 
     def detections(side: Sequence[Any]) -> list[dict[str, Any]]:
-        return [{key: side[place] for key, place in places.items()} for places in dicts]
+        return detections_by_image(outputs.structure, side)
 
     images = list(map(Comparison, detections(ours), detections(theirs)))
     terms: Values = {}
@@ -189,8 +189,8 @@ def _cause(
     return f"{causes[last]}, though only when it is fused with the operators before it"
 
 
-def _tensors(result: Any) -> list[torch.Tensor]:
-    leaves = structure.describe(result, lambda value: hasattr(value, "dtype"))[1]
+def _tensors(tree: structure.Tree, result: Any) -> list[torch.Tensor]:
+    leaves = _leaves_like(tree, result)
     return [
         leaf if arrays.is_torch(leaf) else arrays.to_torch(arrays.to_numpy(leaf)) for leaf in leaves
     ]

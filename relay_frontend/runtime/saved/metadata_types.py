@@ -58,6 +58,7 @@ def _leaves(tree: Tree) -> int:
         case (
             {"kind": "dict" | "ordered_dict"}
             | {"kind": "namedtuple" | "class", "module": str(), "name": str()}
+            | {"kind": "per_image", "keys": [*_, "counts"]}
             | {"kind": "call", "positional": [*_]}
         ) if _has_keys(tree):
             return sum(map(_leaves, tree["items"]))

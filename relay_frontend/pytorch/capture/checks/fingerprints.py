@@ -137,7 +137,8 @@ class _Reading:
         """A trace on an empty tensor knows how many of its elements a mask keeps."""
         sources = [self._prints[source] for source in node.all_input_nodes]
         if any(isinstance(source, Print) and source.elements is None for source in sources):
-            self._sizes |= dict.fromkeys(node.meta.get("unbacked_bindings") or (), 0)
+            size = self._read(named_arguments(node).get("minlength", 0))  # of `bincount`
+            self._sizes |= dict.fromkeys(node.meta.get("unbacked_bindings") or (), size)
 
     def _print(self, value: Any, number: int | None) -> Any:
         if isinstance(value, torch.Tensor):

@@ -5,6 +5,7 @@ from typing import Any
 
 from relay_frontend.importing.tensors import (
     Tensor,
+    rank_of,
     shape_of,
 )
 from relay_frontend.importing.windows import (
@@ -61,13 +62,13 @@ def named_size(ctx: Context, _like: Tensor, size: Size) -> Size:
 
 @converts("topi_ext::resize_image")
 def resize_image(ctx: Context, image: Tensor, *size: Size) -> Tensor:
-    return sampling.resize(image, (1, 2), size, "linear")
+    return sampling.resize(image, (rank_of(image) - 2, rank_of(image) - 1), size, "linear")
 
 
 @converts("topi_ext::padded_batch")
 def padded_batch(ctx: Context, images: Sequence[Tensor], *size: Size) -> Tensor:
     def padded(image: Tensor) -> Tensor:
-        after = [ctx.simplify(new - old) for new, old in zip(size, shape_of(image)[1:])]
+        after = [ctx.simplify(new - old) for new, old in zip(size, shape_of(image)[-2:])]
         return ctx.emit(movement.pad(batched(ctx, image), (0, 0, 0, 0), (0, 0, *after)))
 
     parts = list(map(padded, images))

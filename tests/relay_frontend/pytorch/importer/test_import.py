@@ -117,7 +117,7 @@ def test_every_missing_operator_is_listed_with_its_layer():
     layers = {
         "edge": Applying(lambda x: x.view(torch.int32).float()),
         "mix": Applying(torch.linalg.svdvals),
-        "stats": Applying(torch.histc),
+        "stats": Applying(torch.digamma),
     }
     network = nn.Sequential()
     for name, layer in layers.items():
@@ -125,7 +125,7 @@ def test_every_missing_operator_is_listed_with_its_layer():
     with pytest.raises(UnsupportedOperatorError) as caught:
         imported(network, X)
     assert {layer for found in caught.value.operators.values() for layer in found} == set(layers)
-    assert "aten.histc (in stats)" in str(caught.value)
+    assert "aten.digamma (in stats)" in str(caught.value)
     assert "aten.view in its overload 'dtype' (in edge)" in str(caught.value)
 
 

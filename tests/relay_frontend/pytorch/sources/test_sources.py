@@ -58,6 +58,7 @@ def test_weights_come_from_a_file(tmp_path, name, save):
         ("a:[3,40,50] b:[3,30,20]", [(3, 40, 50), (3, 30, 20)]),
         ("x:[1,3,40,50]", [(1, 3, 40, 50)]),
         ("x:[2,3,h,w]", [(2, 3, "h", "w")]),
+        ("x:[n,3,48,64]", [("n", 3, 48, 64)]),
     ],
 )
 def test_a_detector_takes_images_or_a_batch(shapes, expected):
@@ -67,9 +68,7 @@ def test_a_detector_takes_images_or_a_batch(shapes, expected):
     assert [info.shape for info in signature.inputs] == expected
 
 
-@pytest.mark.parametrize(
-    ("shapes", "message"), [("x:[?,3,8,8]", "number must be fixed"), ("x:[8,8]", "takes images")]
-)
+@pytest.mark.parametrize(("shapes", "message"), [("x:[8,8]", "takes images")])
 def test_shapes_that_no_detector_takes_are_refused(shapes, message):
     with pytest.raises(ValueError, match=message):
         Source(detectors.ssd().eval()).examples(parse(shapes))
