@@ -1,14 +1,14 @@
 """What tracing knew of a value: its sizes and strides, as formulas of the graph's symbols."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Self
 
 import sympy
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 Sizes = dict[sympy.Symbol, int]
 _ANY_SIZE = 1024  # all above 1 put the axes in the same order
@@ -55,9 +55,41 @@ class Layout:
         return [evaluate(n, sizes) for n in self.shape], [evaluate(n, sizes) for n in self.strides]
 
 
+class SymbolPlaces:
+    """For each symbol, an input that is that number, or an input and an axis of that size."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._places: dict[sympy.Symbol, tuple[int, int | None]] = {}
+        for place, node in enumerate(graph.find_nodes(op="placeholder")):
+            traced = node.meta.get("val")
+            sizes = enumerate(traced.shape) if isinstance(traced, Tensor) else [(None, traced)]
+            for axis, size in sizes:
+                if isinstance(symbol := formula(size), sympy.Symbol):
+                    self._places.setdefault(symbol, (place, axis))
+
+    @property
+    def symbols(self) -> Set[sympy.Symbol]:
+        return self._places.keys()
+
+    def sizes_in(self, args: Sequence[Any]) -> Sizes:
+        return {
+            symbol: args[place] if axis is None else args[place].shape[axis]
+            for symbol, (place, axis) in self._places.items()
+        }
+
+
+def is_view(node: Node) -> bool:
+    """Whether it is a view, a list of them, or one from such a list."""
+    return bool(getattr(_maker(node).target, "is_view", False))
+
+
 def viewed_by(node: Node) -> Node:
     """The node whose memory `node` is a view of, or else itself."""
-    source = node.args[0] if node.target is operator.getitem else node
-    is_view = getattr(source.target, "is_view", False)
-    is_plain = is_view and source.args[0].meta["val"].dtype == node.meta["val"].dtype
-    return viewed_by(source.args[0]) if is_plain else node
+    if not is_view(node):
+        return node
+    source = _maker(node).args[0]
+    return viewed_by(source) if source.meta["val"].dtype == node.meta["val"].dtype else node
+
+
+def _maker(node: Node) -> Node:
+    return node.args[0] if node.target is operator.getitem else node

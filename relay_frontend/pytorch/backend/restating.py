@@ -1,5 +1,6 @@
 """Operators of AOTAutograd's graphs, restated so that they have no state and read no strides."""
 
+import itertools
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from relay_frontend.pytorch.backend.layouts import Layout, Sizes, evaluate, formula, viewed_by
-from relay_frontend.pytorch.internals import is_dense
+from relay_frontend.pytorch.internals import OpOverload, is_dense
+from relay_frontend.pytorch.nodes import named_arguments
 from topi_ext.tensor.movement import inverse
 
 aten = torch.ops.aten
@@ -25,28 +27,52 @@ _DRAWS = {
 
 def save_draws(joint: Graph) -> None:
     """A checkpoint would draw again in the backward graph, from the generator's saved state."""
-    for node in filter(_is_draw, joint.nodes):
+    for node in filter(is_random, joint.nodes):
         node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def hoist_draws(graph: Graph, known: Set[Symbol]) -> list[Callable[[Sizes], Tensor]]:
     """Make each random tensor a further input, and return what draws those.
 
-    One whose size is not `known` before the graph runs stays, and is refused.
+    The first random operator that reads values, or whose size is not `known` before the graph
+    runs, stays. So do those after it, since the order of the draws decides their numbers.
     """
-    draws = list(filter(_is_draw, graph.nodes))
-    return [_hoisted(node) for node in draws if Layout.of(node.meta["val"]).symbols <= known]
+
+    def can_be_hoisted(node: Node) -> bool:
+        return is_draw(node) and Layout.of(node.meta["val"]).symbols <= known
+
+    draws = list(itertools.takewhile(can_be_hoisted, filter(is_random, graph.nodes)))
+    return list(map(_hoisted, draws))
 
 
-def _is_draw(node: Node) -> bool:
+def is_draw(node: Node) -> bool:
     return not _DRAWS.isdisjoint([node.target, getattr(node.target, "overloadpacket", None)])
+
+
+def is_random(node: Node) -> bool:
+    """Attention and recurrent layers have the tag for their dropout, which may be off."""
+    target = node.target
+    if not isinstance(target, OpOverload) or torch.Tag.nondeterministic_seeded not in target.tags:
+        return is_draw(node)
+    options = named_arguments(node)
+    return all(options.get(name, True) for name in ("dropout_p", "dropout", "train"))
+
+
+def as_eager_draws(graph: Graph) -> None:
+    """For a graph that PyTorch runs."""
+    for node in graph.find_nodes(op="call_function", target=aten.bernoulli.p):
+        node.target = _dropout_mask
+
+
+def _dropout_mask(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Dropout draws in place, and so in the order of its input's memory."""
+    return aten.bernoulli_.float(torch.empty_like(x), *args, **kwargs)
 
 
 def _hoisted(node: Node) -> Callable[[Sizes], Tensor]:
     graph = node.graph
     arguments = node.args, node.kwargs
-    # Dropout draws in place, and so in the order of its input's memory.
-    target = aten.bernoulli_.float if node.target is aten.bernoulli.p else node.target
+    target = _dropout_mask if node.target is aten.bernoulli.p else node.target
     with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
         drawn = graph.placeholder(f"drawn_{node.name}")
     drawn.meta = node.meta
@@ -76,6 +102,12 @@ def forget_strides(graph: Graph) -> None:
         elif node.target in rewrites and _is_all_of_its_memory(source := node.args[0]):
             order = Layout.of(source.meta["val"]).order
             node.target, node.args = rewrites[node.target], (order, *node.args)
+
+
+def reads_hidden_memory(node: Node) -> bool:
+    """Whether its strides may reach elements that its argument does not show."""
+    is_strided = node.target in (aten.as_strided.default, aten.as_strided_scatter.default)
+    return is_strided and not _is_all_of_its_memory(node.args[0])
 
 
 def _is_all_of_its_memory(node: Node) -> bool:

@@ -1,76 +1,93 @@
-"""One of AOTAutograd's graphs, as a function that keeps its promises about views and strides.
+"""A graph that is compiled whole, as a function that keeps its promises about views and strides.
 
-Kernels compute every value. What needs none is done here: results that are views or sizes, and
-random numbers, which come from PyTorch's generator as inputs so that a seed means the same.
+Kernels compute every value. Results that need none, views and sizes, are made here.
 """
 
-import contextlib
-import copy
-import re
 import threading
 import warnings
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Literal
 
 import sympy
 from torch import Tensor
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 
-from relay_frontend.errors import UnsupportedOperatorError
-from relay_frontend.pytorch.backend.layouts import Layout, Sizes, evaluate, formula, viewed_by
+from relay_frontend.pytorch.backend.layouts import (
+    Layout,
+    Sizes,
+    SymbolPlaces,
+    evaluate,
+    formula,
+    viewed_by,
+)
+from relay_frontend.pytorch.backend.naming import name_layers
 from relay_frontend.pytorch.backend.options import BackendOptions
-from relay_frontend.pytorch.backend.restating import forget_strides, hoist_draws
-from relay_frontend.pytorch.backend.variant import Variant
+from relay_frontend.pytorch.backend.refusals import refused_on_import
+from relay_frontend.pytorch.backend.restating import forget_strides
+from relay_frontend.pytorch.backend.variant import NotImported, Variant, try_import
 from relay_frontend.pytorch.internals import is_dense
 from relay_frontend.pytorch.nodes import operator_name
 
+Kind = Literal["inference", "forward", "backward"]
 # From the arguments, the model's results and the symbols' values.
 Output = Callable[[Sequence[Any], Sequence[Any], Sizes], Any]
 
+_PRODUCTS = {"aten.convolution", "aten.addmm", "aten.mm"}
 _MOST_SETS_OF_WEIGHTS = 4  # modules of one class may share a graph, each with its own
 
 
+class RefusedNodes(Exception):
+    """`descriptions` has the operator of each, and why we refuse it, by the node's name."""
+
+    def __init__(self, descriptions: dict[str, str]) -> None:
+        super().__init__(descriptions)
+        self.descriptions = descriptions
+
+
 class Stage:
-    """`weights` names the parameters and buffers. Outputs past `returned` are only saved."""
+    """`weights` names the parameters and buffers, and `saved` the outputs that only the backward
+    graph reads. It changes `module`.
+    """
 
     def __init__(
         self,
         module: GraphModule,
         weights: Container[str],
         options: BackendOptions,
-        kind: Literal["inference", "forward", "backward"],
-        returned: int | None = None,
+        kind: Kind,
+        saved: Container[str],
+        is_piece: bool,
     ) -> None:
-        self._boxed_call = True  # AOTAutograd then passes one list, for us to empty
-        graph = copy.deepcopy(module.graph)
+        graph = module.graph
         self._options = options
         self._kind = kind
-        self._symbols = _places_of_symbols(graph.find_nodes(op="placeholder"))
-        self._draws = hoist_draws(graph, self._symbols.keys())
+        self._gives_views = (
+            kind != "backward" and not is_piece
+        )  # its inputs lie as they were traced
+        self._places = SymbolPlaces(graph)
         self._inputs = graph.find_nodes(op="placeholder")
         self._weights = [place for place, node in enumerate(self._inputs) if node.name in weights]
+        if _PRODUCTS.isdisjoint(operator_name(node.target) for node in graph.nodes):
+            self._weights = []  # there is nothing to pack them for
         self._results: dict[Node, tuple[int, ...] | None] = {}  # each with its order in memory
         self._with_gaps: dict[int, Layout] = {}  # results that are viewed, and were not dense
-        self._outputs = [
-            self._output(value, is_saved=returned is not None and place >= returned)
-            for place, value in enumerate(graph.output_node().args[0])
-        ]
+        values = graph.output_node().args[0]
+        are_saved = [isinstance(value, Node) and value.name in saved for value in values]
+        # The saved ones come last, since the first to ask for a result chooses its order.
+        places = sorted(range(len(values)), key=are_saved.__getitem__)
+        outputs = {place: self._output(values[place], are_saved[place]) for place in places}
+        self._outputs = [outputs[place] for place in range(len(values))]
         graph.output_node().args = (list(self._results),)
         forget_strides(graph)
         if options.build.precision.is_narrow:
-            _name_layers(graph)
-        self._module = GraphModule(module, graph)
+            name_layers(graph)
+        module.recompile()
+        self._module = module
         self._variants: list[Variant] = []
         self._one_at_a_time = threading.Lock()
 
-    def __call__(self, given: list[Any]) -> list[Any]:
-        args = given.copy()
-        given.clear()
-        sizes = {
-            symbol: args[place] if axis is None else args[place].shape[axis]
-            for symbol, (place, axis) in self._symbols.items()
-        }
-        args += [draw(sizes) for draw in self._draws]
+    def __call__(self, args: Sequence[Any]) -> list[Any]:
+        sizes = self._places.sizes_in(args)
         with self._one_at_a_time:
             results = self._variant(args).run(args) if self._results else []
         for place, layout in self._with_gaps.items():
@@ -97,8 +114,11 @@ class Stage:
             self._variants.remove(fitting[0])
         orders = list(self._results.values())
         is_training = self._kind != "inference"
-        with _naming_layers(self._module.graph):
+        try:
             variant = Variant(self._module, args, self._weights, orders, self._options, is_training)
+        except NotImported as failure:
+            refused = refused_on_import(self._module, lambda m: try_import(m, args, self._options))
+            raise RefusedNodes(refused) if refused else failure.__cause__ or failure from None
         self._variants.append(variant)
         return variant
 
@@ -111,7 +131,7 @@ class Stage:
         traced = node.meta["val"]
         if not isinstance(traced, Tensor):
             value = formula(traced)
-            if sympy.sympify(value).free_symbols <= self._symbols.keys():
+            if sympy.sympify(value).free_symbols <= self._places.symbols:
                 return lambda _, __, sizes: evaluate(value, sizes)
             size = self._result(node, None)
             return lambda *given: size(*given).item()
@@ -120,8 +140,8 @@ class Stage:
         base_layout = Layout.of(base.meta["val"])
         if base is not node and layout == base_layout:
             return self._output(base, is_saved)
-        is_known = layout.symbols | base_layout.symbols <= self._symbols.keys()
-        if base is node or not is_known or self._kind == "backward":
+        is_known = layout.symbols | base_layout.symbols <= self._places.symbols
+        if base is node or not is_known or not self._gives_views:
             # The backward graph reads an image as it lies, and is fastest with channels last.
             is_image = is_saved and traced.dim() >= 4 and not _has_views(node)
             return self._result(node, (0, *range(2, traced.dim()), 1) if is_image else layout.order)
@@ -142,46 +162,6 @@ class Stage:
         self._results.setdefault(node, order)
         place = list(self._results).index(node)
         return lambda _, results, __: results[place]
-
-
-@contextlib.contextmanager
-def _naming_layers(graph: Graph) -> Iterator[None]:
-    """Export sees a flat graph, but its nodes remember the layers that TorchDynamo saw."""
-    try:
-        yield
-    except UnsupportedOperatorError as error:
-        for name, layers in error.operators.items():
-            users = (node for node in graph.nodes if operator_name(node.target) == name.split()[0])
-            layers[:] = list(map(_layer, users)) or layers
-        raise
-
-
-def _name_layers(graph: Graph) -> None:
-    """As export would, which keeps these notes of a graph that is interpreted."""
-    for node in graph.nodes:
-        if node.meta.get("nn_module_stack"):
-            node.meta["nn_module_stack"] = {"": ("", ""), "layer": (_layer(node), "")}
-
-
-def _layer(node: Node) -> str:
-    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
-    source = list(stack.values())[-1][0] if stack else ""  # such as "L['self']._modules['head']"
-    if "[" not in source:  # `_name_layers` has been here
-        return str(source)
-    return ".".join(w for w in re.findall(r"\w+", source)[2:] if w != "_modules")
-
-
-def _places_of_symbols(inputs: Sequence[Node]) -> dict[sympy.Symbol, tuple[int, int | None]]:
-    """For each, an input that is that number, or an input and an axis of that size."""
-    found: dict[sympy.Symbol, tuple[int, int | None]] = {}
-    for place, node in enumerate(inputs):
-        traced = node.meta["val"]
-        for axis, size in (
-            enumerate(traced.shape) if isinstance(traced, Tensor) else [(None, traced)]
-        ):
-            if isinstance(symbol := formula(size), sympy.Symbol):
-                found.setdefault(symbol, (place, axis))
-    return found
 
 
 def _has_views(node: Node) -> bool:

@@ -18,6 +18,7 @@ from relay_frontend.pytorch.backend.frozen_weights import are_unchanged
 from relay_frontend.pytorch.backend.layouts import formula, memory_order
 from relay_frontend.pytorch.backend.options import BackendOptions
 from relay_frontend.pytorch.devices import home_of, target_for
+from relay_frontend.pytorch.importer.to_relax import Imported
 from relay_frontend.pytorch.internals import check
 from relay_frontend.runtime import arrays
 from relay_frontend.runtime.live_weights import LiveWeights
@@ -26,6 +27,16 @@ from schedules.targets import parse_target
 from topi_ext.tensor.movement import inverse
 
 Order = tuple[int, ...] | None  # of a tensor's axes in memory; None for a number
+
+
+class NotImported(Exception):
+    """The graph has something that we cannot compile. Its cause is the importer's error."""
+
+
+def try_import(module: GraphModule, args: Sequence[Any], options: BackendOptions) -> None:
+    """Raises what the importer does, which names the layers of the graph's nodes."""
+    orders = [None] * len(module.graph.output_node().args[0])
+    _Edge(module, args, [], orders, keeps_layers=True).imported(args, options)
 
 
 class Variant:
@@ -47,9 +58,10 @@ class Variant:
         is_gpu = home.type == "cuda"  # whose kernels pack weights, since `prepare` is the CPU's
         is_narrow = options.build.precision.is_narrow
         self._edge = edge = _Edge(module, args, [] if is_gpu else weights, orders, is_narrow)
-        mod, params = import_model(
-            edge, (edge.inputs(args),), None, (edge.dynamic_shapes(),), options.converters
-        )
+        try:
+            mod, params = edge.imported(args, options)
+        except Exception as error:  # export and the converters refuse in many ways
+            raise NotImported(str(error)) from error
         build = options.build
         if is_gpu:
             build = replace(build, target=parse_target(target_for(home)))
@@ -141,6 +153,10 @@ class _Edge(torch.nn.Module):
         for name, place in self.weight_places.items():
             self.register_buffer(name, self.as_it_lies(args, place))
         self._data = [place for place in self._lie if place not in self.weight_places.values()]
+
+    def imported(self, args: Sequence[Any], options: BackendOptions) -> Imported:
+        shapes = (self.dynamic_shapes(),)
+        return import_model(self, (self.inputs(args),), None, shapes, options.converters)
 
     def as_it_lies(self, args: Sequence[Any], place: int) -> Tensor:
         return args[place].detach().permute(self._lie[place])

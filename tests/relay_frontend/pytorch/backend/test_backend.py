@@ -16,8 +16,10 @@ from tests.helpers import assert_close
 from tests.topi_ext.gradients.backward_passes import with_gradients
 
 
-def compiled(function, **options):
-    return torch.compile(function, backend="topi_ext", **options)
+def compiled(function, options=(), **keywords):
+    """Strictly, since PyTorch would give the right values too."""
+    options = {"fallback": False, **dict(options)}
+    return torch.compile(function, backend="topi_ext", options=options, **keywords)
 
 
 def network():
@@ -226,10 +228,8 @@ def test_refusals(sizes_from_data):
     with pytest.raises(relay.UnsupportedOperatorError, match=r"aten\.randperm"):
         compiled(lambda x: torch.randperm(x[x > 0].shape[0]), fullgraph=True)(torch.ones(4))
     with pytest.raises(RuntimeError, match="mode='max-autotune' is for Inductor"):
-        compiled(torch.cos, mode="max-autotune")(torch.ones(4))
-    with pytest.raises(relay.UnsupportedOperatorError, match=r"aten\.histc"):
-        compiled(lambda x: x.histc(3))(torch.ones(4))
-    with pytest.raises(ValueError, match="dtype complex64"):
+        torch.compile(torch.cos, backend="topi_ext", mode="max-autotune")(torch.ones(4))
+    with pytest.raises(relay.UnsupportedOperatorError, match="dtype complex64"):
         compiled(lambda x: x + 1)(torch.ones(4, dtype=torch.complex64))
     x = torch.ones(4, requires_grad=True)
     with pytest.raises(RuntimeError, match="double backward"):
