@@ -1,4 +1,4 @@
-"""The `options` of `torch.compile`: those keywords of `relay.compile` that apply, and `fallback`."""
+"""The `options` of `torch.compile`: some keywords of `relay.compile`, and `fallback`."""
 
 import inspect
 from collections.abc import Iterator, Mapping

@@ -9,7 +9,6 @@ import copy
 import hashlib
 import inspect
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,9 +16,9 @@ from unittest import mock
 from torch import nn
 from torchvision import models
 
-from relay_frontend.pytorch.sources.weights import fitting, read_state
-
-State = Mapping[str, Any]
+from relay_frontend.pytorch.sources.checkpoints import heads
+from relay_frontend.pytorch.sources.checkpoints.unwrapping import State
+from relay_frontend.pytorch.sources.weights import Checkpoint, fitting
 
 
 def untrained(name: str) -> tuple[nn.Module, Any]:
@@ -35,12 +34,19 @@ def pretrained(name: str) -> tuple[nn.Module, Any]:
         raise ValueError(f"cannot download the weights of torchvision:{name}: {error}") from error
 
 
-def with_file(name: str, path: Path) -> tuple[nn.Module, Any]:
-    """The network that is built for published weights, unless the file shows it is for another."""
-    state = read_state(path)
+def with_file(name: str, named: Path) -> tuple[nn.Module, Any, int | None]:
+    """The network that is built for published weights, unless the file shows it is for another.
+
+    The last result is its number of classes, if that is not the published one.
+    """
+    checkpoint = Checkpoint(named)
+    path = checkpoint.path
+    state, other_heads = _as_published(name, checkpoint)
     choices = _published(name)
-    copied = _copied(choices, path)
+    copied = _copied(choices, path) if path.is_file() else []
     module, weights = _fitted(name, list(dict.fromkeys([*copied, *choices])), state, path)
+    with fitting(path):
+        classes = heads.replace_heads(module, other_heads, path)
     if getattr(module, "transform_input", False) and not copied:
         warnings.warn(
             f"{name} is built with transform_input=True, as for torchvision's weights and those "
@@ -48,7 +54,16 @@ def with_file(name: str, path: Path) -> tuple[nn.Module, Any]:
             "your own and name that as package.module:function",
             stacklevel=1,
         )
-    return module, weights
+    return module, weights, classes
+
+
+def _as_published(name: str, checkpoint: Checkpoint) -> tuple[State, State]:
+    """Its weights, but with last layers of the sizes that a builder insists on; and its own."""
+    has_option = "aux_loss" in inspect.signature(models.get_model_builder(name)).parameters
+    with_all_heads = _built(name, None, **{"aux_loss": True} if has_option else {})
+    state = checkpoint.state_for(with_all_heads)
+    others = heads.other_heads(with_all_heads, state)
+    return heads.with_own_heads(with_all_heads, state, others), others
 
 
 def _fitted(name: str, choices: list[Any], state: State, path: Path) -> tuple[nn.Module, Any]:
@@ -94,8 +109,8 @@ def _describing(module: nn.Module, choices: list[Any]) -> Any:
     return next((one for one in choices if one.meta.get("min_size") == (size, size)), choices[0])
 
 
-def _built(name: str, weights: Any) -> nn.Module:
-    options = {"weights": weights}
+def _built(name: str, weights: Any, **options: Any) -> nn.Module:
+    options["weights"] = weights
     if "weights_backbone" in inspect.signature(models.get_model_builder(name)).parameters:
         options["weights_backbone"] = None  # which would be downloaded although not asked for
     with warnings.catch_warnings():  # about options of a builder that a command line cannot give

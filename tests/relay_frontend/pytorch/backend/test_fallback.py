@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.special import airy_ai, i1
+from torchvision.ops import ps_roi_align
 
 import relay_frontend as relay
 from relay_frontend.pytorch.backend import stage
@@ -178,6 +179,15 @@ def test_a_converter_that_raises_is_found(pieces, reports):
     ours = compiled(function, options={"custom_convert_map": {"aten::special_i1": refuse}})
     assert_same(ours(x), function(x))
     assert pieces == [{"cos"}, {"exp"}] and "aten.special_i1 [not today]" in reports()[0]
+
+
+def test_a_gradient_that_reads_a_result_which_we_do_not_make(reports):
+    def function(x):
+        return ps_roi_align(x * 2, torch.tensor([[0.0, 1, 1, 5, 6]]), 2)
+
+    x = torch.randn(1, 8, 7, 7)
+    assert_same(with_gradients(compiled(function), x), with_gradients(function, x))
+    assert "ps_roi_align with its result 1 in use" in reports()[0]
 
 
 def test_calibration_needs_every_operator():
