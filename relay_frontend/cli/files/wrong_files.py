@@ -32,7 +32,8 @@ def check(arguments: argparse.Namespace, argv: Sequence[str]) -> None:
     """`arguments` were parsed from `argv`. A file that we cannot tell is left to its reader."""
     if hasattr(arguments, "model"):
         _check_model(arguments.model, arguments.weights, list(argv))
-        if arguments.weights:
+        written = [getattr(arguments, name, None) for name in ("output", "plot")]
+        if arguments.weights and arguments.weights not in written:  # that is the graver fault
             _check_weights(arguments.model, arguments.weights, list(argv))
     elif hasattr(arguments, "file"):
         _check_compiled(arguments.file, list(argv))
@@ -79,8 +80,8 @@ def _check_compiled(path: Path, argv: list[str]) -> None:
     """For `run` and `inspect`."""
     if str(path).startswith((*_LIBRARIES, _ULTRALYTICS)) and not path.exists():
         weights = ["--pretrained"] if str(path).startswith(_LIBRARIES) else []
-        command = shlex.join(["topi-ext", "compile", str(path), *weights, "-o", "model.tvm"])
-        raise ValueError(f"{argv[0]} takes a compiled model; make one with: {command}")
+        line = shlex.join(["topi-ext", "compile", str(path), *weights, "-o", "model.tvm"])
+        raise ValueError(f"{argv[0]} takes a compiled model; make one with: {line}")
     found = identify(path)
     if not found or found.kind is Kind.COMPILED:
         if found and argv[0] == "run" and onnx_files.is_onnx(path):

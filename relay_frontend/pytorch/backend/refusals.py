@@ -98,7 +98,8 @@ def refused_on_import(
     culprit = nodes[count - 1]
     while culprit.target is operator.getitem:
         culprit = culprit.args[0]
-    cause = errors[count].__cause__ or errors[count]
+    error = errors[count]
+    cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
     description = f"{operator_of(culprit)} [{gist(cause)}]"
     return {node.name: description for node in nodes if _call(node) == _call(culprit)}
 

@@ -25,7 +25,7 @@ def other_heads(module: nn.Module, state: State) -> dict[str, torch.Tensor]:
 
     If the rest fits, it is a last layer, since one that read it would differ in its inputs.
     """
-    heads = {}
+    heads: dict[str, torch.Tensor] = {}
     for name, layer in module.named_modules():
         axis = _axis_of_outputs(layer)
         if axis is None or not _OF_ANCHORS.isdisjoint(name.split(".")):
