@@ -59,7 +59,7 @@ def _from_archive(path: Path) -> Any:
     names = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"argparse.Namespace"}
     try:
         return _unpickled(path, names, {name for name in names if "dict" in name.lower()})
-    except pickle.UnpicklingError:
+    except (pickle.UnpicklingError, TypeError, IndexError):  # earlier releases try, on a list
         return _unpickled(path, names, {name for name in names if not name.startswith("numpy.")})
 
 

@@ -1,5 +1,6 @@
 """`torch.compile` leaves to PyTorch what we cannot compile, and compiles the rest."""
 
+import contextlib
 import copy
 
 import pytest
@@ -131,8 +132,14 @@ def test_writes_and_several_results(pieces):
 
 
 def test_pytorchs_own_checks_still_raise():
+    def function(x):
+        return torch.linalg.cholesky(x - 2)
+
+    with contextlib.suppress(torch.linalg.LinAlgError):
+        torch.compile(function, backend="aot_eager")(torch.eye(2))
+        pytest.skip("this release of AOTAutograd drops the check itself")
     with pytest.raises(torch.linalg.LinAlgError, match="not positive-definite"):
-        compiled(lambda x: torch.linalg.cholesky(x - 2))(torch.eye(2))
+        compiled(function)(torch.eye(2))
 
 
 def test_complex_arguments_and_results(pieces, reports):
