@@ -97,7 +97,7 @@ def _check_compiled(path: Path, argv: list[str]) -> None:
     elif found.kind in (Kind.ARRAYS, Kind.PICTURE):  # perhaps it was swapped with --inputs
         models = (word for word in argv if identify(Path(word)) == Found(Kind.COMPILED))
         command[1] = next(models, command[1])
-    _refuse(path, found, f"; {argv[0]} takes a compiled model", command)
+    _refuse(path, found, ", not a topi-ext model", command)
 
 
 def _usual_command(path: Path, found: Found) -> list[str]:
