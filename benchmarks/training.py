@@ -71,7 +71,8 @@ def resnet18_step() -> None:
 
         return lambda: _timed(step)
 
-    ours = trainer(torch.compile(copy.deepcopy(model), backend="topi_ext"))
+    strict = {"fallback": False}  # or PyTorch's kernels could be timed as ours
+    ours = trainer(torch.compile(copy.deepcopy(model), backend="topi_ext", options=strict))
     _race("a step of ResNet-18, batch 8", ours, trainer(model), 1)
 
 

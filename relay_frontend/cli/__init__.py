@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from relay_frontend.cli import compile, include_dir, inspect, log, run, summary, tune, verify
+from relay_frontend.cli.files import wrong_files
 from relay_frontend.cli.terminal import one_line, reporting
 from relay_frontend.extras import naming_extras
 
@@ -28,9 +29,11 @@ _INTERRUPTED = 130  # as shells report SIGINT
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
     arguments = _parser().parse_args(argv)
     try:
         with reporting(), naming_extras():
+            wrong_files.check(arguments, argv)
             return _SUBCOMMANDS[arguments.subcommand].main(arguments)
     except KeyboardInterrupt:
         print("topi-ext: interrupted", file=sys.stderr)

@@ -51,7 +51,13 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
     weights = parser.add_mutually_exclusive_group()
     weights.add_argument("--pretrained", action="store_true", help="use the library's weights")
-    weights.add_argument("--weights", type=Path, metavar="FILE", help="a state dict to load")
+    weights.add_argument(
+        "--weights",
+        type=Path,
+        metavar="FILE[:KEY]",
+        help="a state dict, a training checkpoint or a folder of shards; KEY chooses among its "
+        "sets of weights, as in last.pth:state_dict_ema",
+    )
     parser.add_argument(
         "--input-shapes",
         metavar="SHAPES",

@@ -59,7 +59,9 @@ def load_source(
     else:
         raise ValueError(f"no such file or model: {spec!r}; give {_FORMS}")
     if weights is not None:
-        load_weights(source.module, weights)
+        classes = load_weights(source.module, weights, any_classes=True)
+        if classes and classes != len(source.labels or ()):
+            source = dataclasses.replace(source, labels=None)
     return source
 
 

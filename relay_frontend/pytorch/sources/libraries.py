@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from relay_frontend.extras import naming_extras
-from relay_frontend.pytorch.sources import library_preprocessing
+from relay_frontend.pytorch.sources import library_preprocessing, transformers_weights
 from relay_frontend.pytorch.sources.source import Source
-from relay_frontend.pytorch.sources.weights import fitting, load_weights, read_state
+from relay_frontend.pytorch.sources.weights import load_weights
 from relay_frontend.vision.preprocessing import Preprocessing
 
 
@@ -21,11 +21,13 @@ def _from_torchvision(name: str, pretrained: bool, file: Path | None) -> Source:
     from relay_frontend.pytorch.sources import torchvision_builders as builders
 
     _check_name("torchvision", name, models.list_models())
+    other_classes = None
     if file:
-        module, weights = builders.with_file(name, file)
+        module, weights, other_classes = builders.with_file(name, file)
     else:
         module, weights = builders.pretrained(name) if pretrained else builders.untrained(name)
     preprocessing, labels = library_preprocessing.of_torchvision(weights)
+    labels = None if other_classes else labels
     example = _image(preprocessing)
     return Source(module, None if example is None else (example,), None, preprocessing, labels)
 
@@ -38,45 +40,33 @@ def _from_timm(name: str, pretrained: bool, file: Path | None) -> Source:
         module = timm.create_model(name, pretrained=pretrained).eval()
     except (OSError, RuntimeError) as error:
         raise ValueError(f"cannot load timm:{name}: {error}") from error
-    if file:
-        load_weights(module, file)
+    preprocessing, labels = library_preprocessing.of_timm(module)
+    if file and load_weights(module, file, any_classes=True):
+        labels = None
     example = torch.randn(1, *module.pretrained_cfg["input_size"])
-    return Source(module, (example,), None, *library_preprocessing.of_timm(module))
+    return Source(module, (example,), None, preprocessing, labels)
 
 
 def _from_transformers(name: str, pretrained: bool, file: Path | None) -> Source:
     transformers = imported("transformers")
+    own_labels = None
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         architecture = (config.architectures or [""])[0]
         kind = getattr(transformers, architecture, None) or transformers.MODEL_MAPPING[type(config)]
         if pretrained:
             module = kind.from_pretrained(name, dtype=torch.float32)
+        elif file:
+            module, own_labels = transformers_weights.with_checkpoint(kind, config, file)
         else:
-            module = _with_checkpoint(kind, config, file) if file else kind(config)
+            module = kind(config)
     except (OSError, KeyError) as error:
         raise ValueError(f"cannot load transformers:{name}: {error}") from error
     preprocessing, labels = library_preprocessing.of_transformers(name, config)
+    labels = labels if own_labels is None else own_labels or None
     example = _image(preprocessing)
     kwargs = None if example is None else {module.main_input_name: example}
     return Source(module.eval(), None, kwargs, preprocessing, labels)
-
-
-def _with_checkpoint(kind: Any, config: Any, file: Path) -> Any:
-    """Through transformers, whose checkpoints rename weights and leave out those that are tied."""
-    state = read_state(file)
-    with fitting(file):
-        module, report = kind.from_pretrained(
-            None,
-            config=config,
-            state_dict=dict(state),
-            dtype=torch.float32,
-            ignore_mismatched_sizes=True,  # so that the report names them
-            output_loading_info=True,
-        )
-        if faults := [f"{what}: {sorted(keys)}" for what, keys in report.items() if keys]:
-            raise ValueError("; ".join(faults))
-    return module
 
 
 LIBRARIES: dict[str, Callable[[str, bool, Path | None], Source]] = {

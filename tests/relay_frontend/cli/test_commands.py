@@ -143,7 +143,7 @@ def test_verify_exits_with_its_verdict(capsys, monkeypatch):
         (["run", "m.tvm", "-i", "x.npy", "-o", "m.tvm"], "would replace m.tvm"),
         (["run", "m.tvm", "-i", "cat.jpg", "--draw", "cat.jpg"], "would replace cat.jpg"),
         (["compile", *SOURCE, "--labels", "labels.txt", "-o", "labels.txt"], "would replace"),
-        (["compile", "m.tvm", "-o", "n.tvm"], "is not a .pt2 or TorchScript file"),
+        (["compile", "m.tvm", "-o", "n.tvm"], "topi-ext run m.tvm"),
         (["compile", "code/net.py:make", "-o", "n.tvm"], "not its file: net:make"),
         (["compile", *SOURCE[:2], "x:[?,?,?,?]", "-o", "n.tvm"], "is a dynamic size"),
         (["compile", *SOURCE, "-o", "absent/m.tvm"], "cannot write absent/m.tvm"),

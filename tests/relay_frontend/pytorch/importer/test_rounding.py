@@ -112,7 +112,7 @@ def test_torch_compile_follows_narrow_weights():
     torch.manual_seed(0)
     module = nn.Linear(16, 4).bfloat16()
     x = torch.randn(3, 16).bfloat16()
-    compiled = torch.compile(module, backend="topi_ext")
+    compiled = torch.compile(module, backend="topi_ext", options={"fallback": False})
     with torch.no_grad():
         for _ in range(2):
             torch.testing.assert_close(compiled(x), module(x))

@@ -109,6 +109,8 @@ def test_verify_and_the_commands(tmp_path, capsys):
 
 def gradients(module, *args, **options):
     torch._dynamo.reset()
+    if options.get("backend") == "topi_ext":
+        options["options"] = {"fallback": False}
     result = (torch.compile(module, fullgraph=True, **options) if options else module)(*args)
     return result.detach(), torch.autograd.grad(result.square().sum(), list(module.parameters()))
 
