@@ -7,15 +7,23 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.fx import Graph, Node
+from torch.export import ExportedProgram
+from torch.fx import Graph, Node, map_arg
 
 from relay_frontend.pytorch.capture.mutation import is_real, written_by
 from relay_frontend.pytorch.capture.torchscript.known import eagerly
-from relay_frontend.pytorch.internals import TorchDispatchMode, tree_leaves, tree_map_only
-from relay_frontend.pytorch.nodes import name_of, shape_only_argument
+from relay_frontend.pytorch.internals import (
+    HigherOrderOperator,
+    OpOverload,
+    TorchDispatchMode,
+    tree_leaves,
+    tree_map_only,
+)
+from relay_frontend.pytorch.nodes import ancestors, name_of, shape_only_argument
 
 # Not `_local_scalar_dense`: it comes in `torch.compile`'s graphs, whose weights change.
 _READS = {"item", "is_nonzero", "equal", "allclose"}
+_RANDOM = torch.Tag.nondeterministic_seeded
 
 
 def weights_of(module: torch.nn.Module) -> list[torch.Tensor]:
@@ -35,6 +43,33 @@ def reads_a_constant(graph: Graph, inputs: list[Node]) -> bool:
         elif node.op == "call_function" and name_of(node.target) in _READS:
             return True
     return False
+
+
+def constants_read(program: ExportedProgram) -> dict[Node, Any]:
+    """Each `item` that no input affects, and its value, in a program that the user exported."""
+    tensors = {**program.constants, **program.state_dict}
+    specs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs)
+    values = {node: tensors[spec.target] for node, spec in specs if spec.target in tensors}
+    reads = {}
+    for read in program.graph.nodes:
+        if name_of(read.target) not in ("item", "_local_scalar_dense"):
+            continue
+        if isinstance(read.meta.get("val"), torch.SymInt):  # it may name a size, which a run finds
+            continue
+        needed = ancestors([read]) - values.keys()
+        if all(map(_is_repeatable, needed)):
+            for node in sorted(needed):
+                args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+                with torch.no_grad():
+                    values[node] = node.target(*args, **kwargs)
+            reads[read] = values[read]
+    return reads
+
+
+def _is_repeatable(node: Node) -> bool:
+    if not isinstance(node.target, OpOverload):
+        return node.op == "call_function" and not isinstance(node.target, HigherOrderOperator)
+    return node.target.namespace == "aten" and _RANDOM not in node.target.tags
 
 
 @contextlib.contextmanager
@@ -86,7 +121,7 @@ class _KnownConstants(TorchDispatchMode):
         return results
 
     def _real_arguments(self, func: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
-        if func.namespace != "aten" or torch.Tag.nondeterministic_seeded in func.tags:
+        if func.namespace != "aten" or _RANDOM in func.tags:
             return None
         place = shape_only_argument(func)
         if place is not None and all(isinstance(size, int) for size in args[place].shape):

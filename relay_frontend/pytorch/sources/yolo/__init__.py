@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -41,7 +42,7 @@ def from_ultralytics(spec: str, pretrained: bool, weights: Path | None, frames: 
             f"no such file: {name!r}; give a checkpoint, as in ultralytics:best.pt, "
             "or an architecture, as in ultralytics:yolo11n.yaml"
         )
-    utils = _import_offline()
+    utils = import_offline()
     network, size = (_from_yaml(name), None) if is_yaml else read_checkpoint(Path(name))
     task = task_of(network, name)
     if weights:
@@ -50,7 +51,7 @@ def from_ultralytics(spec: str, pretrained: bool, weights: Path | None, frames: 
     is_random = is_yaml and not weights
     if is_random:
         make_it_detect(network)
-    network.eval().requires_grad_(False).fuse(verbose=False)
+    _fuse(network.eval().requires_grad_(False))
     detector = Detector(network, task, settings, size or _DEFAULT_SIZE, frames).eval()
     return Source(
         detector,
@@ -61,12 +62,13 @@ def from_ultralytics(spec: str, pretrained: bool, weights: Path | None, frames: 
     )
 
 
-def _import_offline() -> Any:
-    """Its import also sets variables, and replaces functions of PyTorch and Pillow: not for us."""
+def import_offline() -> Any:
+    """Returns `ultralytics.utils`, and undoes what importing it does to other packages."""
     with (
         mock.patch.dict(os.environ, _ENVIRONMENT),
         mock.patch.object(torch, "save", torch.save),
         mock.patch.object(Image, "open", Image.open),
+        np.printoptions(),
     ):
         imported("ultralytics.nn.tasks")
         return importlib.import_module("ultralytics.utils")
@@ -102,6 +104,16 @@ def _choose_head(head: Any, settings: Settings, defaults: dict[str, Any]) -> Non
         raise ValueError(f"the model has no head {wanted}; leave out nms={settings.nms}")
     if is_nms_free:
         logging.getLogger("topi_ext").info("using the head that needs no NMS")
+
+
+def _fuse(network: Any) -> None:
+    """As `predict` does: it merges parallel convolutions, and drops the head that is not in use."""
+    network.fuse(verbose=False)
+    for layer in network.modules():
+        # Export loses the names of the layers that an object's own `forward` calls.
+        if forward := vars(layer).pop("forward", None):
+            kind = type(layer)
+            layer.__class__ = type(kind.__name__, (kind,), {"forward": forward.__func__})
 
 
 def _class_names(network: Any) -> tuple[str, ...] | None:

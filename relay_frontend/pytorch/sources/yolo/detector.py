@@ -5,14 +5,15 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from relay_frontend.pytorch.capture.detectors.operators import batched_nms
 from relay_frontend.pytorch.sources.yolo.letterbox import (
     Placement,
     letterboxed,
-    masks_in_frame,
     size_of,
+    unpadded,
 )
 from relay_frontend.pytorch.sources.yolo.settings import Settings
 
@@ -73,8 +74,10 @@ class Detector(torch.nn.Module):
             raise ValueError(
                 f"a frame is uint8 (height, width, 3), not {frame.dtype} {tuple(frame.shape)}"
             )
-        canvas = letterboxed(frame, self.limit, self.stride if self.settings.rect else None)
-        canvas = canvas.flip(2) if self.order == "bgr" else canvas
+        if frame.shape[0] < 1 or frame.shape[1] < 1:
+            raise ValueError(f"the frame is empty: {tuple(frame.shape)}")
+        stride = self.stride if self.settings.rect else None
+        canvas = letterboxed(frame, self.order, self.limit, stride)
         head = self.network.model[-1]
         with mock.patch.dict(vars(head)):  # so that it keeps no anchors for the next call
             outputs = self.network((canvas.float() / 255).permute(2, 0, 1)[None])
@@ -125,13 +128,21 @@ def _with_masks(
 ) -> dict[str, Tensor]:
     """Each mask is a mix of the prototypes, inside its box. An empty one drops its detection."""
     logits = (mixes @ prototypes.flatten(1)).unflatten(1, prototypes.shape[1:])
-    logits = masks_in_frame(logits, shape)
-    left, top, right, bottom = found["boxes"][:, :, None, None, None].unbind(1)
+    logits = unpadded(logits, shape)[:, None]
+    # Resizing twice costs less than storing and copying floats of the frame's size.
+    is_set = (_resized(logits, shape) > 0) & _is_inside(found["boxes"], shape)
+    kept = is_set.byte().amax((1, 2, 3)).nonzero()[:, 0]
+    found = {name: values[kept] for name, values in found.items()}
+    masks = _resized(logits[kept], shape).sigmoid()
+    return found | {"masks": torch.where(_is_inside(found["boxes"], shape), masks, 0)}
+
+
+def _resized(masks: Tensor, shape: Any) -> Any:
+    return F.interpolate(masks, tuple(shape), mode="bilinear")
+
+
+def _is_inside(boxes: Tensor, shape: Any) -> Tensor:
+    left, top, right, bottom = boxes[:, :, None, None, None].unbind(1)
     rows = torch.arange(shape[0], dtype=torch.float32)[:, None]
     columns = torch.arange(shape[1], dtype=torch.float32)
-    is_inside = ((rows >= top) & (rows < bottom)) & ((columns >= left) & (columns < right))
-    logits = torch.where(is_inside, logits, -torch.inf)
-    kept = (logits.amax((1, 2, 3)) > 0).nonzero()[:, 0]
-    return {name: values[kept] for name, values in found.items()} | {
-        "masks": logits[kept].sigmoid()
-    }
+    return ((rows >= top) & (rows < bottom)) & ((columns >= left) & (columns < right))

@@ -1,0 +1,107 @@
+"""Caches that are keyed by a size, and numbers that are read from constant tensors."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import relay_frontend as relay
+from relay_frontend.pytorch.capture.program import capture
+from tests.helpers import assert_close, assert_matches_torch
+
+ANY = ({0: Dim("rows", min=1), 1: Dim("columns", min=1)},)
+
+
+class Ramp(nn.Module):
+    """Adds a ramp, which it keeps for as long as `key` of its input is the same."""
+
+    def __init__(self, key):
+        super().__init__()
+        self.key = key
+        self.step = torch.tensor([0.5, 2.0])
+        self.seen = None
+
+    def forward(self, x):
+        if self.seen != self.key(x):
+            self.ramp = torch.arange(x.shape[1]) * x.new_full((x.shape[1],), self.step[1])
+            self.seen = self.key(x)
+        return x + self.ramp
+
+
+class Grid(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.grids = [torch.empty(0)]
+
+    def forward(self, x):
+        if self.grids[0].shape[1:] != x.shape[1:]:
+            self.grids[0] = torch.arange(x.shape[1])[None]
+        return x + self.grids[0]
+
+
+class Stretching(nn.Module):
+    """Not a cache: its scale follows the longest input so far."""
+
+    def __init__(self):
+        super().__init__()
+        self.longest = 4
+
+    def forward(self, x):
+        if x.shape[1] > self.longest:
+            self.longest = x.shape[1]
+        return x / self.longest
+
+
+@pytest.mark.parametrize(
+    ("make", "called_with"),
+    [
+        (lambda: Ramp(lambda x: x.shape), (2, 6)),
+        (lambda: Ramp(lambda x: x.shape), (3, 5)),
+        (lambda: Ramp(lambda x: x.shape[1]), (2, 6)),
+        (lambda: Ramp(lambda x: (x.device, [x.shape[1] * x.shape[0], x.shape[1]])), (2, 6)),
+        (Grid, (2, 6)),
+    ],
+    ids=["hit", "missed", "number", "nested", "tensor"],
+)
+def test_a_filled_cache_ties_no_size(make, called_with):
+    module = make()
+    module(torch.zeros(called_with))
+    before = dict(vars(module))
+    model = relay.compile(module, (torch.zeros(2, 6),), dynamic_shapes=ANY)
+    assert vars(module).keys() == before.keys()
+    assert all(vars(module)[name] is value for name, value in before.items())
+    for shape in (called_with, (2, 6), (1, 9)):
+        x = torch.randn(shape)
+        assert_close(model(x), module(x))
+
+
+def test_a_size_that_is_more_than_a_key_keeps_its_guard():
+    module = Stretching()
+    model = assert_matches_torch(module, torch.randn(2, 6), dynamic_shapes=ANY)
+    with pytest.raises(ValueError, match="is 3, but must be at least 5"):
+        model(torch.randn(2, 3))
+
+
+def test_a_size_that_the_model_insists_on_is_still_refused():
+    module = nn.Identity()
+    module.expected = torch.Size([2, 6])
+    module.forward = lambda x: x + 1 if x.shape == module.expected else x
+    with pytest.raises(ValueError, match="cannot capture the model"):
+        capture(module, (torch.zeros(2, 6),), None, ANY)
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+@pytest.mark.parametrize("is_decomposed", [False, True])
+def test_an_exported_program_may_read_a_constant_float(is_decomposed):
+    module = Ramp(lambda x: x.shape)
+    x = torch.randn(2, 6)
+    program = torch.export.export(module, (x,))
+    program = program.run_decompositions() if is_decomposed else program
+    assert_close(relay.compile(program)(x), module(x))
+
+
+def test_an_exported_program_may_not_read_a_float_of_its_input():
+    module = nn.Identity()
+    module.forward = lambda x: x.new_full((2,), x[0].item())
+    with pytest.raises(relay.UnsupportedOperatorError, match="item of float32"):
+        relay.compile(torch.export.export(module, (torch.ones(2),)))
