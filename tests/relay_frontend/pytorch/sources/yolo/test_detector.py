@@ -8,13 +8,14 @@ import pytest
 import torch
 from PIL import Image
 from torch.export import Dim
+from torch.utils import _pytree as pytree
 
 import relay_frontend as relay
 from relay_frontend.cli import main
 from relay_frontend.pytorch.sources import load_source
 from relay_frontend.pytorch.sources.yolo import detector
 from relay_frontend.pytorch.sources.yolo.letterbox import letterboxed
-from tests.helpers import assert_close, python_running
+from tests.helpers import TOLERANCE, assert_close, python_running
 from tests.relay_frontend.pytorch.sources.yolo.models import (
     architecture,
     assert_as_predict,
@@ -146,7 +147,10 @@ def test_a_network_that_has_been_called_takes_any_size(name):
     assert head.shape is cached[0] and head.anchors is cached[1]
     for x in example, torch.rand(1, 3, 32, 32), torch.rand(3, 3, 160, 64):
         with torch.no_grad():
-            assert_close(model(x)[0], network(x)[0])
+            ours, theirs = (pytree.tree_leaves(run(x))[0] for run in (model, network))
+        assert_close(ours[:, 4 : 4 + head.nc], theirs[:, 4 : 4 + head.nc])
+        # A coordinate near 0 is a difference of two larger ones, so its error is in pixels.
+        torch.testing.assert_close(ours, theirs, rtol=TOLERANCE, atol=1e-3)
 
 
 def test_an_architecture_has_seeded_weights_that_find_something():
