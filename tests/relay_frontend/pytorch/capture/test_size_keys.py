@@ -105,3 +105,17 @@ def test_an_exported_program_may_not_read_a_float_of_its_input():
     module.forward = lambda x: x.new_full((2,), x[0].item())
     with pytest.raises(relay.UnsupportedOperatorError, match="item of float32"):
         relay.compile(torch.export.export(module, (torch.ones(2),)))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_assigning_to_a_slice_allows_a_batch_of_one(rows):
+    def function(x):
+        y = x.clone()
+        y[:, 1::2] = y[:, 1::2].sigmoid()
+        y[..., 0, None] = x[:, 2:3] * 2
+        y[:, 2] = x[:, 3]
+        return y
+
+    model = relay.compile(function, (torch.randn(rows, 4),), dynamic_shapes=({0: Dim("rows")},))
+    for x in torch.randn(1, 4), torch.randn(3, 4):
+        assert_close(model(x), function(x))
