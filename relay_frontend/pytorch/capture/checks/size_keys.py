@@ -71,8 +71,9 @@ def _changes_at_other_sizes(
         leaves, tree = pytree.tree_flatten((args, kwargs))
         leaves = list(map(doubled, leaves, declared))
         hints = as_hints(leaves, [dict.fromkeys(axes, Dim.AUTO) for axes in declared])
+        args, kwargs = pytree.tree_unflatten(leaves, tree)
         with any_size():
-            return export(module, *pytree.tree_unflatten(leaves, tree), hints).changes
+            return export(module, args, kwargs, hints).changes
     except Exception:  # the user's code runs here, and may raise anything
         return []
 

@@ -28,7 +28,7 @@ def read_checkpoint(path: Path) -> tuple[Any, Any]:
     contents = _unpickled(path)
     parts = contents if isinstance(contents, dict) else {}
     key = "ema" if parts.get("ema") is not None else "model"
-    network = parts.get(key)
+    network: Any = parts.get(key)
     if not isinstance(getattr(network, "model", None), torch.nn.Sequential):
         raise ValueError(
             f"{path} holds no ultralytics model; if it is a state dict, name its architecture, "
