@@ -83,6 +83,8 @@ def network(spec: str, batch: int) -> tuple[Any, tuple[Any, ...]]:
     """A library's model with seeded weights, and inputs of its usual size."""
     with warnings.catch_warnings(action="ignore"):
         source = load_source(spec)
+    if spec.startswith("ultralytics:"):  # benchmarks/yolo.py times the whole detector
+        return source.module.network, (torch.rand(batch, 3, *source.module.limit),)
     if is_detector(source.module):
         return source.module, (list(torch.rand(batch, 3, 480, 640)),)
     given = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]

@@ -39,6 +39,7 @@ _TIMM = """
 MODELS = [
     *(f"torchvision:{name}" for name in _TORCHVISION.split()),
     *(f"timm:{name}" for name in _TIMM.split()),
+    *(f"ultralytics:{name}.yaml" for name in ("yolov8n-seg", "yolov10n", "yolo11n-pose")),
 ]
 
 

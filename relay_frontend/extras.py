@@ -10,6 +10,7 @@ _REQUIREMENTS = {
     **dict.fromkeys(("onnx", "onnxruntime"), "'topi-ext[onnx]'"),
     "timm": "timm",
     "transformers": "transformers",
+    "ultralytics": "ultralytics",
 }
 
 

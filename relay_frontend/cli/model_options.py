@@ -46,8 +46,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
-        "or package.module:function",
+        help="an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME, "
+        "ultralytics:FILE or package.module:function",
     )
     weights = parser.add_mutually_exclusive_group()
     weights.add_argument("--pretrained", action="store_true", help="use the library's weights")

@@ -20,7 +20,7 @@ from relay_frontend.pytorch.capture.constants import (
 )
 from relay_frontend.pytorch.capture.mutation import ProtectOuterTensors
 from relay_frontend.pytorch.capture.objects.holders import Holder
-from relay_frontend.pytorch.capture.objects.preserving import Snapshot, preserved
+from relay_frontend.pytorch.capture.objects.preserving import Change, Snapshot, preserved
 from relay_frontend.pytorch.capture.older_torch import helping_older_torch
 from relay_frontend.pytorch.capture.records import with_dataclasses, with_records
 from relay_frontend.pytorch.capture.recurrent import WholeRecurrentLayers
@@ -38,7 +38,7 @@ from relay_frontend.pytorch.own.functions import opaque_functions
 @dataclass(frozen=True)
 class Trace:
     program: ExportedProgram
-    changed: list[str]
+    changes: list[Change]
     """What the call changed of the model's Python state, all of which has been put back."""
 
 
@@ -67,7 +67,7 @@ def export(
                 if error.__context__ and "attrs were created" in str(error):
                     raise error.__context__ from None
                 raise
-        return Trace(program, watcher.changed)
+        return Trace(program, watcher.changes)
 
     first = _Watcher()
     try:
@@ -91,7 +91,7 @@ class _Watcher:
     """
 
     def __init__(self) -> None:
-        self.changed: list[str] = []
+        self.changes: list[Change] = []
         self._graph = Graph()
         self._inputs: list[Node] = []
 
@@ -111,7 +111,7 @@ class _Watcher:
         def leave(_module: Any, _args: Any, result: Any) -> Any:
             result = result if calls[1:] else with_records(result)
             before = calls.pop()
-            self.changed += map(str, before.changes())
+            self.changes += before.changes()
             before.restore()
             return result
 

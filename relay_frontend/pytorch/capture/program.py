@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.pytorch.capture.checks.aliasing import aliasing_conditions
 from relay_frontend.pytorch.capture.checks.empty_inputs import sizes_with_a_path_for_zero
+from relay_frontend.pytorch.capture.checks.size_keys import missing_caches
 from relay_frontend.pytorch.capture.checks.state import refuse_state
 from relay_frontend.pytorch.capture.dims import Axes, as_hints, declared_axes, refuse_fixed_sizes
 from relay_frontend.pytorch.capture.exporting import Trace, export, gist
@@ -70,13 +71,13 @@ def capture(
         return replace(captured, saved_guards=saved_guards(module))
     args, kwargs = examples(example_args, example_kwargs)
     module = _as_module(traced_if_quantized(module, args, kwargs))
-    trace, declared = _export(module, args, kwargs, dynamic_shapes)
-    captured = _of_program(trace.program, positional_parameters(module), declared)
-    if trace.changed:
-        refuse_state(module, args, kwargs, trace.changed)
-    if reads_strides(trace.program):
-        refuse_other_layouts(module, captured.program, args, kwargs)
-    zeros = sizes_with_a_path_for_zero(module, trace.program)
+    with missing_caches(_export, module, args, kwargs, dynamic_shapes) as (trace, declared):
+        captured = _of_program(trace.program, positional_parameters(module), declared)
+        if trace.changes:
+            refuse_state(module, args, kwargs, list(map(str, trace.changes)))
+        if reads_strides(trace.program):
+            refuse_other_layouts(module, captured.program, args, kwargs)
+        zeros = sizes_with_a_path_for_zero(module, trace.program)
     not_all_zero = {
         any_value(sum(sizes)) > 0: "the model takes another path when these sizes are all 0"
         for sizes in zeros

@@ -88,7 +88,26 @@ def _for_any_size(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if name_of(func) == "unique_consecutive" and -args[0].dim() <= (kwargs.get("dim") or 0) < 0:
         # Its fake kernel cannot count an axis from the back.
         return lambda x, *rest, dim, **options: func(x, *rest, dim=dim + x.dim(), **options)
+    if func is torch.Tensor.__setitem__ and _fills_a_slice(*args):
+        return _copy_into_slice
     return func
+
+
+def _fills_a_slice(x: torch.Tensor, index: Any, value: Any) -> bool:
+    """PyTorch's own assignment asks whether each size is 1, which would rule out a batch of one."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if not all(type(part) in (slice, int, type(None), type(...)) for part in parts):
+        return False
+    rank = x.dim() + sum((part is None) - (type(part) is int) for part in parts)
+    sizes = value.shape if isinstance(value, torch.Tensor) else ()
+    return len(sizes) <= rank and any(isinstance(size, torch.SymInt) for size in sizes)
+
+
+def _copy_into_slice(x: torch.Tensor, index: Any, value: torch.Tensor) -> None:
+    part = x[index]
+    value = value.expand(part.shape)
+    with without_guards(detect_fake_mode([value]).shape_env):  # of its test for overlap
+        part.copy_(value)
 
 
 def _layout_may_vary(x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> bool:

@@ -15,6 +15,7 @@ from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.importing.builder import Refused
 from relay_frontend.importing.complex_values import from_pairs
 from relay_frontend.importing.tensors import Operand, Tensor, dtype_of, is_tensor, shape_of
+from relay_frontend.pytorch.capture.constants import constants_read
 from relay_frontend.pytorch.capture.program import Capture
 from relay_frontend.pytorch.dtypes import dtype_name
 from relay_frontend.pytorch.importer.boundary import Boundary, inputs_of, outputs_of
@@ -77,6 +78,8 @@ def import_program(
         given = dict(zip([*inputs.nodes.values(), *weight_nodes], widened, strict=True))
         for node in (node for node in weight_nodes if traced_value(node).is_complex()):
             given[node] = from_pairs(context, given[node])
+        if captured.declared is None:  # our own export has followed them
+            given |= constants_read(captured.program)
         values = converter.run(graph, given, live)
         if converter.missing:
             raise UnsupportedOperatorError(dict(converter.missing))

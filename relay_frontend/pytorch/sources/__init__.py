@@ -15,15 +15,18 @@ from relay_frontend.pytorch.sources.files import from_file
 from relay_frontend.pytorch.sources.libraries import LIBRARIES, imported
 from relay_frontend.pytorch.sources.source import Source
 from relay_frontend.pytorch.sources.weights import load_weights
+from relay_frontend.pytorch.sources.yolo import from_ultralytics
 
 __all__ = ["Source", "load_source"]
 
 _FORMS = (
-    "an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
-    "or package.module:function"
+    "an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME, "
+    "ultralytics:FILE or package.module:function"
 )
 # Those whose models take frames. Each is given the name, `pretrained`, `weights` and the order.
-_FRAME_LIBRARIES: dict[str, Callable[[str, bool, Path | None, str], Source]] = {}
+_FRAME_LIBRARIES: dict[str, Callable[[str, bool, Path | None, str], Source]] = {
+    "ultralytics": from_ultralytics,
+}
 
 
 def load_source(
@@ -42,7 +45,10 @@ def load_source(
     library, colon, name = spec.partition(":")
     if library in _FRAME_LIBRARIES and colon:
         with fixed_seed():
-            return _FRAME_LIBRARIES[library](name, pretrained, weights, frames or "rgb")
+            source = _FRAME_LIBRARIES[library](name, pretrained, weights, frames or "rgb")
+        if source.random_weights and values_matter:
+            _warn_of_random_weights(spec, "name a checkpoint, or give --weights FILE")
+        return source
     if library in LIBRARIES and colon:
         with fixed_seed():
             source = LIBRARIES[library](name, pretrained, weights)
@@ -69,12 +75,14 @@ def _untrained(spec: str, source: Source, values_matter: bool) -> Source:
     if values_matter:
         examples = [*(source.example_args or ()), *(source.example_kwargs or {}).values()]
         calibrate(source.module, examples[0].shape if examples else None)
-        warnings.warn(
-            f"{spec} has seeded random weights, so its outputs mean nothing; "
-            "give --pretrained or --weights FILE",
-            stacklevel=3,
-        )
+        _warn_of_random_weights(spec, "give --pretrained or --weights FILE")
     return dataclasses.replace(source, labels=None, random_weights=True)
+
+
+def _warn_of_random_weights(spec: str, advice: str) -> None:
+    warnings.warn(
+        f"{spec} has seeded random weights, so its outputs mean nothing; {advice}", stacklevel=4
+    )
 
 
 def _from_function(module_name: str, name: str) -> Source:

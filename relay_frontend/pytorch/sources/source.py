@@ -1,7 +1,7 @@
 """A model with what is known of its inputs, and the examples that it is captured with."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -42,6 +42,8 @@ class Source:
         if self.frames and inputs is None:
             frame = own_args[0] if own_args else example_frame()
             return (frame,), {}, ({0: Dim("height", min=1), 1: Dim("width", min=1)},)
+        if self.frames and inputs:
+            inputs = [replace(info, dtype="uint8") for info in inputs]
         if is_detector(self.module) and (inputs or not (own_args or own_kwargs)):
             return _detector_examples(inputs)
         if inputs is None:
