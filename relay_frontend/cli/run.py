@@ -4,47 +4,52 @@ import argparse
 import contextlib
 import logging
 import math
-import statistics
-import timeit
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-
-import numpy as np
 
 import relay_frontend as relay
 from relay_frontend.cli import onnx_files
-from relay_frontend.cli.files import photographs, tensor_files
-from relay_frontend.cli.files.photographs import Photograph
-from relay_frontend.cli.terminal import show_progress
-from relay_frontend.runtime.detection_outputs import detection_outputs
+from relay_frontend.cli.running import one_input, results_file, sources
+from relay_frontend.cli.running.many_inputs import ManyInputs
+from relay_frontend.cli.running.predictor import LEAST_DRAWN_SCORE, Predictor
 from relay_frontend.runtime.model import Model, runner_of
-from relay_frontend.runtime.signature import TensorInfo
-from relay_frontend.vision import drawing
 from schedules.host import destinations
 
 EXAMPLE = (
     "  topi-ext run resnet18.tvm --inputs photo.jpg --print-top 5 --print-time\n"
-    "  topi-ext run maskrcnn.tvm --inputs photo.jpg --draw found.png"
+    "  topi-ext run resnet18.tvm --inputs photos/ --outputs results.jsonl\n"
+    "  topi-ext run maskrcnn.tvm --inputs photo.jpg --draw found.png\n"
+    "  topi-ext run maskrcnn.tvm --inputs street.mp4 --draw found.mp4 --outputs found.jsonl"
 )
 _NEED_A_RUN = ("inputs", "outputs", "draw", "print_top", "print_time", "profile")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    file = parser.add_argument(
         "file",
         type=Path,
         metavar="FILE",
         help="a compiled model, or an .onnx file to compile first",
     )
+    file.required = False  # since --inputs takes it too, if it comes right after them
+    parser.set_defaults(refuse=parser.error)
     parser.add_argument(
         "-i",
         "--inputs",
+        type=_path,
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="photographs, videos, .npy files, .npz files with an array for each input, "
+        "or folders of these (default: made-up values, for timing)",
+    )
+    parser.add_argument(
+        "-o",
+        "--outputs",
         type=Path,
         metavar="FILE",
-        help="an .npz file with an array for each input, an .npy file or a photograph "
-        "(default: made-up values, for timing)",
+        help="a .jsonl file for a line of JSON about each input, from which a stopped run "
+        "resumes; or an .npz file for one input's outputs",
     )
-    parser.add_argument("-o", "--outputs", type=Path, metavar="FILE.npz", help="save the outputs")
     parser.add_argument(
         "--print-top",
         type=_positive,
@@ -52,17 +57,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=5,
         metavar="N",
         help="print the first output's N highest scores, or a detector's N best boxes, "
-        "with their class names",
+        "with their class names; or put that many in each line of JSON",
     )
     parser.add_argument(
-        "--draw", type=Path, metavar="FILE.png", help="draw a detector's results on the photograph"
+        "--draw",
+        type=Path,
+        metavar="PATH",
+        help="draw detections, a segmentation or a depth map: as a picture for one photograph, "
+        "as a video for one video, or else into a folder",
     )
     parser.add_argument(
         "--min-score",
         type=_score,
-        default=0.5,
         metavar="SCORE",
-        help="the least score that --draw shows (default: 0.5)",
+        help=f"the least score of a detection that is drawn (default: {LEAST_DRAWN_SCORE}) "
+        "or put in a line of JSON (default: any)",
     )
     parser.add_argument("--print-time", action="store_true", help="print how long a call takes")
     parser.add_argument(
@@ -77,70 +86,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=_positive, metavar="N", help="(default: every core that it may use)"
     )
+    parser.add_argument(
+        "--streams",
+        type=_positive,
+        metavar="N",
+        help="how many inputs run side by side, sharing out the threads "
+        "(default: one for each thread, up to 8)",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
+    given = arguments.inputs or []
+    if arguments.file is None:
+        if len(given) < 2:
+            arguments.refuse("the following arguments are required: FILE")
+        arguments.file = given.pop()
+    model_files = [arguments.file, *onnx_files.weight_files(arguments.file)]
+    if _is_many(arguments):
+        many = ManyInputs(arguments, model_files)
+        return many.run(Predictor(runner_of(_loaded(arguments, many.streams))))
+
     written = [(arguments.outputs, destinations.ARRAYS), (arguments.draw, destinations.PICTURE)]
-    destinations.check(
-        written, (arguments.file, arguments.inputs, *onnx_files.weight_files(arguments.file))
+    destinations.check(written, (*model_files, *given))
+    model = _loaded(arguments)
+    if arguments.print_precision:
+        print(model.precision)
+        if not any(getattr(arguments, name) for name in _NEED_A_RUN):
+            return 0
+    one_input.run(Predictor(runner_of(model)), given[0] if given else None, arguments)
+    return 0
+
+
+def _is_many(arguments: argparse.Namespace) -> bool:
+    """A script's pattern may match one file, so the names of its outputs count too."""
+    given = arguments.inputs or []
+    return (
+        len(given) > 1
+        or any(path.is_dir() or sources.is_video(path) for path in given)
+        or sources.suffix_of(arguments.outputs or "") in results_file.SUFFIXES
+        or bool(given and arguments.draw and arguments.draw.is_dir())
     )
+
+
+def _loaded(arguments: argparse.Namespace, streams: int = 1) -> Model:
     if onnx_files.is_onnx(arguments.file):
-        model = Model(runner_of(relay.compile(arguments.file)).artifact, arguments.threads)
+        artifact = runner_of(relay.compile(arguments.file)).artifact
+        model = Model(artifact, arguments.threads, streams=streams)
     else:
-        model = relay.load(arguments.file, threads=arguments.threads)
-    runner = runner_of(model)
-    if runner.artifact.random_weights:
+        model = relay.load(arguments.file, threads=arguments.threads, streams=streams)
+    artifact = runner_of(model).artifact
+    if artifact.random_weights:
         logging.getLogger("topi_ext").warning(
             "%s has random weights, so its outputs mean nothing; "
             "compile it with --pretrained or --weights FILE",
             arguments.file,
         )
-    if arguments.print_precision:
-        print(model.precision)
-        if not any(getattr(arguments, name) for name in _NEED_A_RUN):
-            return 0
-    elif runner.artifact.precision:
-        logging.getLogger("topi_ext").info(runner.artifact.precision.summary())
-    labels = runner.artifact.labels
-    tree = runner.artifact.signature.output_structure
-    detections = detection_outputs(tree, [info.shape for info in model.outputs])
-    if arguments.draw:
-        _check_drawing(arguments, model, bool(detections))
-    inputs, photograph = _inputs(arguments.inputs, model, bool(detections))
-    outputs = runner.run(inputs)
+    if artifact.precision and not arguments.print_precision:
+        logging.getLogger("topi_ext").info(artifact.precision.summary())
+    return model
 
-    def found(places: Mapping[str, int], chosen: slice | np.ndarray) -> dict[str, np.ndarray]:
-        tensors = {key: outputs[place][chosen] for key, place in places.items()}
-        return photograph.located(tensors) if photograph else tensors
 
-    if arguments.outputs:
-        saved = list(outputs)
-        for places in detections:
-            for key, value in found(places, slice(None)).items():
-                saved[places[key]] = value
-        tensor_files.write_outputs(arguments.outputs, model.outputs, saved)
-    if arguments.draw and photograph:
-        shown = outputs[detections[0]["scores"]] >= arguments.min_score
-        picture = drawing.draw(photograph.image, found(detections[0], shown), labels)
-        photographs.write_picture(arguments.draw, picture)
-        print(
-            f"wrote {arguments.draw}: {shown.sum()} of {len(shown)} detections "
-            f"score at least {arguments.min_score:g}"
-        )
-    if arguments.print_top and not detections:
-        _print_top(outputs[0], arguments.print_top, labels)
-    for number, places in enumerate(detections if arguments.print_top else ()):
-        best = np.argsort(-outputs[places["scores"]], kind="stable")[: arguments.print_top]
-        print(f"image {number}:\n" * (len(detections) > 1), end="")
-        _print_boxes(found(places, best), labels)
-    if arguments.print_time:
-        _print_time(lambda: runner.run(inputs), arguments.repeat)
-    if arguments.profile:
-        print(runner.profile(inputs))
-    if not (arguments.draw or arguments.print_top or arguments.print_time or arguments.profile):
-        for info, value in zip(model.outputs, outputs):
-            print(TensorInfo(info.name, value.shape, info.dtype))
-    return 0
+def _path(text: str) -> Path:
+    if not text:  # as from a variable that is not set. To `Path`, it is the current folder.
+        raise argparse.ArgumentTypeError("expected a file or a folder, got an empty name")
+    return Path(text)
 
 
 def _positive(text: str) -> int:
@@ -154,82 +163,3 @@ def _score(text: str) -> float:
         if not math.isnan(score := float(text)):
             return score
     raise argparse.ArgumentTypeError(f"expected a number such as 0.5, got {text!r}")
-
-
-def _check_drawing(arguments: argparse.Namespace, model: Model, is_detector: bool) -> None:
-    if not is_detector:
-        raise ValueError(
-            "--draw needs a model that returns a dict of boxes (N, 4), labels (N,) and "
-            f"scores (N,), but this one returns {', '.join(map(str, model.outputs))}"
-        )
-    if not (arguments.inputs and tensor_files.is_photograph(arguments.inputs)):
-        raise ValueError("--draw needs a photograph as --inputs")
-    photographs.check_picture_path(arguments.draw)
-
-
-def _inputs(
-    path: Path | None, model: Model, is_detector: bool
-) -> tuple[list[np.ndarray], Photograph | None]:
-    if path is None:
-        made_up = [_made_up(info) for info in model.inputs]
-        logging.getLogger("topi_ext").warning("no --inputs, so the inputs are made up")
-        return made_up, None
-    tensor_files.check_count(path, model.inputs)
-    if not tensor_files.is_photograph(path):
-        return tensor_files.read_inputs(path, model.inputs), None
-    artifact = runner_of(model).artifact
-    photograph = Photograph.read(
-        path, model.inputs[0], artifact.preprocessing, is_detector, artifact.frames
-    )
-    return [photograph.pixels], photograph
-
-
-def _made_up(info: TensorInfo) -> np.ndarray:
-    shape = [dim for dim in info.shape if isinstance(dim, int)]
-    if len(shape) < len(info.shape):
-        raise ValueError(f"give --inputs, since a size of {info} is known only at run time")
-    # Below 1, so that a value used as an index is a valid one.
-    return np.random.default_rng(0).random(shape).astype(info.dtype)
-
-
-def _print_top(scores: np.ndarray, count: int, labels: Sequence[str] | None) -> None:
-    if scores.ndim not in (1, 2):
-        raise ValueError(
-            f"--print-top needs scores of shape (images, classes), but got {scores.shape}"
-        )
-    rows = np.atleast_2d(scores).astype(np.float64)
-    if labels is None or len(labels) != rows.shape[1]:
-        labels = [""] * rows.shape[1]
-    for number, row in enumerate(rows):
-        if len(rows) > 1:
-            print(f"image {number}:")
-        best = np.argsort(-row, kind="stable")[:count]
-        _print_table(["class", "score"], [[str(i), f"{row[i]:.4f}", labels[i]] for i in best])
-
-
-def _print_boxes(found: Mapping[str, np.ndarray], labels: Sequence[str] | None) -> None:
-    rows = [
-        [f"{score:.4f}", *(f"{edge:.1f}" for edge in box), drawing.class_name(label, labels)]
-        for score, box, label in zip(found["scores"], found["boxes"], found["labels"])
-    ]
-    _print_table(["score", "left", "top", "right", "bottom"], rows)
-
-
-def _print_table(numbers: list[str], rows: list[list[str]]) -> None:
-    """Each row has those numbers, and then a label."""
-    from tabulate import tabulate  # here, so that a run which prints none does not wait for it
-
-    table = [[*numbers, "label"], *rows]
-    alignment = ["right"] * len(numbers)
-    print(tabulate(table, tablefmt="plain", colalign=alignment, disable_numparse=True))
-
-
-def _print_time(call: Callable[[], object], repeat: int) -> None:
-    times = []
-    for done in range(repeat):
-        times.append(timeit.timeit(call, number=1) * 1e3)
-        show_progress("timing", done + 1, repeat)
-    print(
-        f"{statistics.median(times):.3f} ms a call "
-        f"(median of {repeat}; least {min(times):.3f}, most {max(times):.3f})"
-    )

@@ -2,16 +2,21 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+from PIL import Image
 
 from relay_frontend.runtime import arrays, model_file, structure
 from relay_frontend.runtime.artifact import Artifact
+from relay_frontend.runtime.detection_outputs import detection_outputs
 from relay_frontend.runtime.precision_table import PrecisionRecord, PrecisionTable
 from relay_frontend.runtime.profile import Profile
 from relay_frontend.runtime.runner import Runner
 from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.vision import model_input
+from relay_frontend.vision.frames import frame_of
+from relay_frontend.vision.preprocessing import open_photograph
 
 
 class Model:
@@ -42,6 +47,39 @@ class Model:
     def precision(self) -> PrecisionTable:
         """Each layer's arithmetic, and the outputs' measured `error`."""
         return PrecisionTable(self._runner.variant.precision or PrecisionRecord())
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The class names, from class 0, if it was compiled with any."""
+        return self._runner.artifact.labels
+
+    def preprocess(self, image: str | os.PathLike[str] | BinaryIO | Image.Image) -> np.ndarray:
+        """A photograph as the array that the model takes, as `topi-ext run` makes it.
+
+        One from a file is turned upright first. A Pillow image is taken as it is.
+        """
+        artifact = self._runner.artifact
+        steps = artifact.preprocessing
+        shapes = [info.shape for info in self.outputs]
+        is_detector = bool(detection_outputs(self._signature.output_structure, shapes))
+        if not (steps or is_detector or artifact.frames):
+            raise ValueError(
+                "the model has no image preprocessing; `topi-ext compile` stores a library "
+                "model's own, or that of --preprocess"
+            )
+        if not isinstance(image, Image.Image):
+            if not (isinstance(image, str | os.PathLike) or hasattr(image, "read")):
+                raise TypeError(
+                    "preprocess takes a path, a binary file or a Pillow image, "
+                    f"got a {type(image).__name__}"
+                )
+            image = open_photograph(image)  # type: ignore[arg-type]
+        if artifact.frames:
+            return frame_of(image, artifact.frames)
+        info = self.inputs[0]
+        if is_detector or steps is None:
+            steps = model_input.for_detector(steps, image, info.shape)
+        return model_input.pixels_of(image, steps, len(info.shape), info.dtype)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the model. The outputs are torch tensors if any input is one, else NumPy arrays."""

@@ -1,7 +1,7 @@
 """A photograph as a model's input, and the model's detections back in the photograph's pixels."""
 
-import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from relay_frontend.runtime.signature import TensorInfo
+from relay_frontend.vision import model_input
 from relay_frontend.vision.frames import frame_of
 from relay_frontend.vision.preprocessing import Preprocessing, open_photograph
 from schedules.host.atomic_write import atomic_write
@@ -16,60 +17,94 @@ from schedules.host.atomic_write import atomic_write
 
 @dataclass(frozen=True)
 class Photograph:
-    image: Image.Image
-    preprocessing: Preprocessing | None
-    """None for a frame, which the model itself prepares."""
     pixels: np.ndarray
     """The model's input."""
+    preprocessing: Preprocessing | None
+    """None for a frame, which the model itself prepares."""
+    size: tuple[int, int]
+    _shown: Callable[[], Image.Image]
 
     @classmethod
     def read(
         cls,
-        path: Path,
+        path: str | Path,
         info: TensorInfo,
         preprocessing: Preprocessing | None,
         for_detector: bool,
         frames: str | None = None,
     ) -> "Photograph":
-        if preprocessing is None and not for_detector and not frames:
-            raise ValueError(
-                f"cannot use {path}: the model has no image preprocessing; "
-                "give an .npz or .npy file, or compile it with --preprocess"
-            )
+        check_usable(path, preprocessing, for_detector, frames)
         try:
             image = open_photograph(path)
         except UnidentifiedImageError:
             raise ValueError(f"{path} is not an image, an .npz or an .npy file") from None
         except OSError as error:
             raise ValueError(f"{path}: {error.strerror or error}") from None
+        except MemoryError:
+            raise MemoryError(f"not enough memory to read {path}") from None
         except Exception as error:  # each of Pillow's decoders fails in its own way
             raise ValueError(f"cannot read the image {path}: {error}") from error
         if frames:
-            return cls(image, None, frame_of(image, frames))
-        preprocessing = preprocessing or Preprocessing()  # as torchvision's detectors take it
-        if for_detector and preprocessing.crop is None and len(info.shape) >= 3:
-            preprocessing = _fitted(preprocessing, image, *info.shape[-2:])
-        pixels = preprocessing.apply(image)
-        if info.dtype in ("float16", "bfloat16"):
-            pixels = pixels.astype(info.dtype)
-        return cls(image, preprocessing, pixels if len(info.shape) == pixels.ndim else pixels[None])
+            return cls(frame_of(image, frames), None, image.size, lambda: image)
+        return cls.of_image(image, info, preprocessing, for_detector)
+
+    @classmethod
+    def of_image(
+        cls,
+        image: Image.Image,
+        info: TensorInfo,
+        preprocessing: Preprocessing | None,
+        for_detector: bool,
+    ) -> "Photograph":
+        if for_detector or preprocessing is None:
+            preprocessing = model_input.for_detector(preprocessing, image, info.shape)
+        pixels = model_input.pixels_of(image, preprocessing, len(info.shape), info.dtype)
+        return cls(pixels, preprocessing, image.size, lambda: image)
+
+    @classmethod
+    def of_frame(cls, frame: np.ndarray, order: str) -> "Photograph":
+        """It is copied into an image only if something asks for that."""
+        size = frame.shape[1], frame.shape[0]
+
+        def shown() -> Image.Image:
+            return Image.frombytes("RGB", size, frame.tobytes(), "raw", order.upper())
+
+        return cls(frame, None, size, functools.cache(shown))
+
+    @property
+    def image(self) -> Image.Image:
+        return self._shown()
+
+    def region(self) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom of what `pixels` show."""
+        return self.preprocessing.region(self.image) if self.preprocessing else (0, 0, *self.size)
 
     def located(self, found: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Detections in the input's pixels, moved to the photograph's."""
-        if self.preprocessing is None:
-            return dict(found)
-        left, top, right, bottom = self.preprocessing.region(self.image)
+        left, top, right, bottom = self.region()
         origin, extent = np.array([left, top]), np.array([right - left, bottom - top])
-        scale = extent / self.pixels.shape[:-3:-1]
         moved = dict(found)
+        if "masks" in found:
+            moved["masks"] = _spread(found["masks"], origin, extent, self.size)
+        if self.preprocessing is None:
+            return moved
+        scale = extent / self.pixels.shape[:-3:-1]
         boxes = found["boxes"]
         moved["boxes"] = (boxes * np.tile(scale, 2) + np.tile(origin, 2)).astype(boxes.dtype)
         if "keypoints" in found:
             points = moved["keypoints"] = found["keypoints"].copy()
             points[..., :2] = points[..., :2] * scale + origin
-        if "masks" in found:
-            moved["masks"] = _spread(found["masks"], origin, extent, self.image.size)
         return moved
+
+
+def check_usable(
+    path: str | Path, preprocessing: Preprocessing | None, for_detector: bool, frames: str | None
+) -> None:
+    if preprocessing is None and not for_detector and not frames:
+        raise ValueError(
+            f"cannot use {path}: the model has no image preprocessing; "
+            "give an .npz or .npy file, or compile it with --preprocess"
+        )
 
 
 def check_picture_path(path: Path) -> str:
@@ -83,19 +118,6 @@ def check_picture_path(path: Path) -> str:
 def write_picture(path: Path, picture: Image.Image) -> None:
     with atomic_write(path) as file:
         picture.save(file, check_picture_path(path))
-
-
-def _fitted(
-    preprocessing: Preprocessing, image: Image.Image, height: int | str, width: int | str
-) -> Preprocessing:
-    """Resize to the sizes that the build has fixed; one that is free keeps the proportions."""
-    if isinstance(height, int) and isinstance(width, str):
-        width = max(1, round(height * image.width / image.height))
-    elif isinstance(width, int) and isinstance(height, str):
-        height = max(1, round(width * image.height / image.width))
-    if isinstance(height, int) and isinstance(width, int):
-        return dataclasses.replace(preprocessing, resize=(height, width))
-    return preprocessing
 
 
 def _spread(
