@@ -22,8 +22,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # as the command does
-
 import av
 import numpy as np
 from PIL import Image
@@ -92,12 +90,19 @@ def plain_loop(model: Any, inputs: Iterator[np.ndarray]) -> tuple[float, float, 
     return time.process_time() - start - running, running, best
 
 
-def command(*words: object) -> float:
-    start = time.perf_counter()
+def clocks() -> np.ndarray:
+    """Seconds: on the wall, of this process's CPU time, and of the whole machine's."""
+    user, nice, system, *_, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    busy = (user + nice + system + stolen) / os.sysconf("SC_CLK_TCK")
+    return np.array([time.perf_counter(), time.process_time(), busy])
+
+
+def command(*words: object) -> np.ndarray:
+    start = clocks()
     with contextlib.redirect_stderr(io.StringIO()) as said:
         if cli.main(["run", *map(str, words)]):
             raise SystemExit(said.getvalue())
-    return time.perf_counter() - start
+    return clocks() - start
 
 
 def race(
@@ -106,23 +111,25 @@ def race(
     model = relay.load(arguments.model, threads=1)
     streams = ["--streams", arguments.streams] * bool(arguments.streams)
     words = [arguments.model, "-i", source, "-o", results, *streams]
-    rounds = []
+    shares = []
     for _ in range(arguments.rounds):
         decoding, running, best = plain_loop(model, read(model, source))
         results.unlink(missing_ok=True)
-        seconds = command(*words) - command(*words)
+        seconds, own, busy = command(*words) - command(*words)
         lines = list(map(json.loads, results.read_text().splitlines()))
         tops = [line["top"][0]["class"] for line in lines if "top" in line]
         if len(lines) != len(best) or (tops and tops != best):
             raise SystemExit(f"WRONG: the lines for {source.name} differ from the plain loop's")
         share = (decoding + running) / cores.default_count() / seconds
-        rounds.append((share, decoding / len(best), running / len(best), len(best) / seconds))
-    share, decoding, running, rate = statistics.median_low(rounds)
-    print(
-        f"{source.name}: decoding {decoding * 1e3:.1f} ms + inference {running * 1e3:.1f} ms allow "
-        f"{rate / share:.1f} a second on {cores.default_count()} cores; run gives {rate:.1f}, "
-        f"{share:.0%} (target {TARGET:.0%}; rounds {', '.join(f'{r[0]:.0%}' for r in rounds)})"
-    )
+        shares.append(share)
+        print(
+            f"  decoding {decoding / len(best) * 1e3:.1f} ms, inference "
+            f"{running / len(best) * 1e3:.1f} ms; run takes {own / len(best) * 1e3:.1f} ms of CPU "
+            f"and gives {len(best) / seconds:.1f} a second, {share:.0%}; "
+            f"other processes took {max(0, busy - own) / seconds:.2f} cores"
+        )
+    share = statistics.median(shares)
+    print(f"{source.name}: {share:.0%} on {cores.default_count()} cores (target {TARGET:.0%})")
     return share >= TARGET
 
 

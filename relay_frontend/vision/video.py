@@ -148,12 +148,13 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
 
 
 def _turn(frame: av.VideoFrame) -> Image.Transpose | None:
-    for data in frame.side_data:
-        if data.type.name == "DISPLAYMATRIX":
-            corner = np.frombuffer(bytes(data), np.int32)[[0, 1, 3, 4]].astype(float)
-            signs = np.round(corner / max(abs(corner).max(), 1)).astype(int)
-            return _UPRIGHTING.get(tuple(signs.tolist()))
-    return None
+    """`frame.rotation` would leave out a mirror."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return None
+    corner = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].astype(float)
+    signs = np.round(corner / max(abs(corner).max(), 1)).astype(int)
+    return _UPRIGHTING.get(tuple(signs.tolist()))
 
 
 class Writer(contextlib.AbstractContextManager["Writer"]):
