@@ -33,8 +33,6 @@ _ENCODER_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "20"},
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "6", "crf": "28", "b": "0"},
 }
-# Frames are converted side by side already. Older releases of PyAV never use threads for it.
-_ONE_THREAD = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
 _of_this_thread = threading.local()
 
 
@@ -60,7 +58,7 @@ class Frame:
             _of_this_thread.reformatter = VideoReformatter()
         width = max(1, round(self.stored.width * self.pixel_aspect))
         converted = _of_this_thread.reformatter.reformat(
-            self.stored, width=width, format=f"{order}24", **_ONE_THREAD
+            self.stored, width=width, format=f"{order}24", threads=1
         )
         pixels = converted.to_ndarray()
         if self.turn is None:
@@ -184,7 +182,7 @@ class Writer(contextlib.AbstractContextManager["Writer"]):
         if width % 2 or height % 2:
             pixels = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
         frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-        frame = self._reformatter.reformat(frame, format="yuv420p", **_ONE_THREAD)
+        frame = self._reformatter.reformat(frame, format="yuv420p", threads=1)
         frame.pts = self._last = max(round(time / self._tick), self._last + 1)
         frame.time_base = self._tick
         self._container.mux(self._stream.encode(frame))

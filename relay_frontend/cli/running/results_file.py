@@ -158,9 +158,10 @@ class ResultsFile(contextlib.AbstractContextManager["ResultsFile"]):
                     is_last = not text.endswith(b"\n") and not file.peek(1)
                     if is_last and _is_torn(text, error, is_first=number == 1):
                         return
+                    advice = _ADVICE if number == 1 else "delete that line, or choose another name"
                     raise ValueError(
                         f"cannot add to {self._path}: line {number} is not a result of "
-                        f"`topi-ext run`; {_ADVICE}"
+                        f"`topi-ext run`; {advice}"
                     ) from None
 
     def _held(self) -> dict[str, Done]:
