@@ -4,7 +4,8 @@
 
 The bound is the cores over the CPU time that one input takes, read and run on one thread by a
 plain loop. The command's rate is from its start to its end, less a run that has nothing to do.
-They take turns. Without --video, it makes one at 1080p that pans over the photographs.
+They take turns, and need an idle machine.
+Without --video, it makes one at 1080p that pans over the photographs.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from PIL import Image
 
 import relay_frontend as relay
 from relay_frontend import cli
+from relay_frontend.cli.running.heap import keep_freed_memory
 from relay_frontend.runtime.model import runner_of
 from schedules.host import cores
 
@@ -111,11 +113,13 @@ def race(
     model = relay.load(arguments.model, threads=1)
     streams = ["--streams", arguments.streams] * bool(arguments.streams)
     words = [arguments.model, "-i", source, "-o", results, *streams]
+    idle = [arguments.model, "-i", results.with_name("one"), "-o", results.with_name("one.jsonl")]
+    command(*idle)
     shares = []
     for _ in range(arguments.rounds):
         decoding, running, best = plain_loop(model, read(model, source))
         results.unlink(missing_ok=True)
-        seconds, own, busy = command(*words) - command(*words)
+        seconds, own, busy = command(*words) - command(*idle)
         lines = list(map(json.loads, results.read_text().splitlines()))
         tops = [line["top"][0]["class"] for line in lines if "top" in line]
         if len(lines) != len(best) or (tops and tops != best):
@@ -155,11 +159,13 @@ def main() -> int:
     photographs = [path for path in found if path.suffix.lower() in (".jpg", ".jpeg")]
     if not photographs:
         parser.error(f"{arguments.photographs} has no JPEGs")
+    keep_freed_memory()  # as the command does; the plain loop gains by it too
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if arguments.memory:
             memory(arguments.model, photographs, scratch)
             return 0
+        linked(photographs, 1, scratch / "one")
         folder = linked(photographs, arguments.count, scratch / "folder")
         video = arguments.video or filmed(photographs, arguments.count, scratch / "1080p.mp4")
         contests = [(folder, from_folder), (video, from_video)]

@@ -65,7 +65,8 @@ class ManyInputs:
         has_video = any(map(sources.is_video, files))
         if has_video:
             importlib.import_module("av")  # so that its absence shows now
-        destinations.check([(arguments.outputs, None)], [*model_files, *map(Path, files)])
+        read = [*model_files, *self._sources.same_as(arguments.outputs)]
+        destinations.check([(arguments.outputs, None)], read)
         self._drawings = None
         if arguments.draw:
             others = [*model_files, arguments.outputs]

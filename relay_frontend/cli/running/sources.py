@@ -73,15 +73,23 @@ class Sources:
         self._passed_over = collections.Counter[str]()
         if not any(map(os.path.exists, given)):
             given[0].stat()  # raises, with the cause
-        files: dict[str, str] = {}
+        self.files: list[str] = []
         for path in map(str, given):
-            found = [path]
-            if os.path.isdir(path):
-                found = sorted(self._under(path), key=lambda name: name.split(os.sep))
-            for file in found:
-                files.setdefault(identity(file), file)
-        self.files = list(files.values())
+            found = self._under(path) if os.path.isdir(path) else [path]
+            # By parts, so that a folder's files stay together.
+            self.files += sorted(found, key=lambda name: name.replace(os.sep, "\0"))
+        if len(given) > 1:
+            first_names: dict[str, str] = {}
+            for file in self.files:
+                first_names.setdefault(identity(file), file)
+            self.files = list(first_names.values())
         self._report()
+
+    def same_as(self, path: Path | None) -> list[Path]:
+        """Those that are this very file, by any name."""
+        if not (path and path.exists()):
+            return []
+        return [Path(file) for file in self.files if os.path.exists(file) and path.samefile(file)]
 
     def _under(self, top: str) -> Iterator[str]:
         """Links come last, so that a folder with two names goes by its own."""
@@ -93,23 +101,22 @@ class Sources:
             if real in self._seen_folders or Path(real) in real_top.parents:
                 continue
             self._seen_folders.add(real)
-            for entry in self._entries(folder):
-                path = entry.name if folder == os.curdir else entry.path
+            for name in self._names_in(folder):
+                path = name if folder == os.curdir else os.path.join(folder, name)
                 if not os.path.isdir(path):
                     if self._is_wanted(path):
                         yield path
                 elif not os.path.exists(os.path.join(path, DRAWN_MARK)):
-                    (pending.append if entry.is_symlink() else pending.appendleft)(path)
+                    (pending.append if os.path.islink(path) else pending.appendleft)(path)
 
-    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+    def _names_in(self, folder: str) -> list[str]:
         try:
-            with os.scandir(folder) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
+            names = sorted(os.listdir(folder))
         except OSError as error:
             _logger.warning("cannot list %s: %s", folder, error.strerror)
             self.unlisted += 1
             return []
-        return [e for e in entries if e.name[0] != "." and e.name.lower() not in _OF_SYSTEMS]
+        return [name for name in names if name[0] != "." and name.lower() not in _OF_SYSTEMS]
 
     def _is_wanted(self, path: str) -> bool:
         is_wanted = suffix_of(path) in _wanted_suffixes() or (is_video(path) and _has_pyav())
