@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, BinaryIO
+from typing import Any
 
 import av
 import numpy as np
@@ -158,13 +158,13 @@ def _turn(frame: av.VideoFrame) -> Image.Transpose | None:
 class Writer(contextlib.AbstractContextManager["Writer"]):
     """A video of `size`, in the format that `suffix` names. It has no sound."""
 
-    def __init__(self, file: BinaryIO, suffix: str, size: tuple[int, int], clock: Clock) -> None:
+    def __init__(self, path: str, suffix: str, size: tuple[int, int], clock: Clock) -> None:
         container, codec = WRITTEN[suffix.lower()]
         self._size = size
         self._tick = 1 / clock.rate if container == "avi" else clock.tick  # AVI has a frame a tick
         self._last = -1
         self._reformatter = VideoReformatter()
-        self._container = av.open(file, "w", format=container)
+        self._container = av.open(f"file:{path}", "w", format=container)
         rate = clock.rate.limit_denominator(1001)
         stream: Any = self._container.add_stream(codec, rate, _ENCODER_OPTIONS[codec])
         # Players want a colour for every 2 by 2 pixels, and so even sides.

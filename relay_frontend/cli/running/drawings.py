@@ -73,7 +73,8 @@ class Drawings:
         with atomic_write(target) as draft:
             with contextlib.suppress(OSError):  # some network file systems have no locks
                 fcntl.flock(draft, fcntl.LOCK_EX)
-            with Writer(draft, target.suffix, size, clock) as writer:
+            # By name, since Ctrl-C would be lost if it came while FFmpeg was calling Python.
+            with Writer(draft.name, target.suffix, size, clock) as writer:
                 yield writer
 
     def sweep(self) -> None:

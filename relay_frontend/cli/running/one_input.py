@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from relay_frontend.cli.files import photographs, tensor_files
-from relay_frontend.cli.running.predictor import Prediction, Predictor
+from relay_frontend.cli.running.predictor import Prediction, Predictor, best_of
 from relay_frontend.cli.terminal import show_progress
 from relay_frontend.runtime.signature import TensorInfo
 from relay_frontend.vision import drawing
@@ -38,10 +38,11 @@ def run(predictor: Predictor, path: Path | None, arguments: argparse.Namespace) 
         print(f"wrote {arguments.draw}: {caption}")
     if arguments.print_top and not predictor.detections:
         _print_top(prediction.outputs[0], arguments.print_top, predictor.labels)
-    for number, places in enumerate(predictor.detections if arguments.print_top else ()):
-        print(f"image {number}:\n" * (len(predictor.detections) > 1), end="")
-        best = prediction.best(places, count=arguments.print_top)
-        _print_boxes(prediction.found(places, best, with_masks=False), predictor.labels)
+    images = prediction.detections() if arguments.print_top else []
+    for number, found in enumerate(images):
+        print(f"image {number}:\n" * (len(images) > 1), end="")
+        best = best_of(found, count=arguments.print_top)
+        _print_boxes(prediction.moved(found, best, with_masks=False), predictor.labels)
     if arguments.print_time:
         _print_time(lambda: runner.run(inputs), arguments.repeat)
     if arguments.profile:

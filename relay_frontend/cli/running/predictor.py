@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 LEAST_DRAWN_SCORE = 0.5
 
-Places = Mapping[str, int]  # of one image's detections, among the flat outputs
+Detections = Mapping[str, np.ndarray]  # torchvision's dict, for one image
 Given = tuple[list[np.ndarray], Photograph | None]
 
 _BATCHED_RANK = 4
@@ -36,6 +36,7 @@ class Predictor:
         self.inputs, self.outputs = signature.inputs, signature.outputs
         shapes = [info.shape for info in self.outputs]
         self.detections = detection_outputs(signature.output_structure, shapes)
+        self.places_of_detections = {at for places in self.detections for at in places.values()}
 
     def read(self, path: str | Path) -> Given:
         path = Path(path)
@@ -98,30 +99,24 @@ class Prediction:
     photograph: Photograph | None
     _maps: dict[int, Map | None] = field(default_factory=dict)
 
-    def best(
-        self, places: Places, least: float | None = None, count: int | None = None
-    ) -> np.ndarray:
-        """Which detections these are, the best first."""
-        scores = self.outputs[places["scores"]]
-        order = np.argsort(-scores.astype(np.float64), kind="stable")
-        return (order if least is None else order[scores[order] >= least])[:count]
+    def detections(self) -> list[Detections]:
+        """Each image's, in the input's pixels."""
+        dicts = self.predictor.detections
+        return [{key: self.outputs[place] for key, place in places.items()} for places in dicts]
 
-    def found(
-        self, places: Places, chosen: slice | np.ndarray, with_masks: bool = True
+    def moved(
+        self, found: Detections, chosen: slice | np.ndarray, with_masks: bool = True
     ) -> dict[str, np.ndarray]:
-        """In the photograph's pixels."""
-        tensors = {
-            key: self.outputs[place][chosen]
-            for key, place in places.items()
-            if with_masks or key != "masks"
-        }
+        """Some of them, in the photograph's pixels."""
+        tensors = {key: found[key][chosen] for key in found if with_masks or key != "masks"}
         return self.photograph.located(tensors) if self.photograph else tensors
 
     def located(self) -> list[np.ndarray]:
         """Every output, with detections in the photograph's pixels."""
         outputs = list(self.outputs)
         for places in self.predictor.detections:
-            for key, value in self.found(places, slice(None)).items():
+            found = {key: outputs[place] for key, place in places.items()}
+            for key, value in self.moved(found, slice(None)).items():
                 outputs[places[key]] = value
         return outputs
 
@@ -138,19 +133,19 @@ class Prediction:
         assert self.photograph is not None
         predictor, image = self.predictor, self.photograph.image
         if predictor.detections:
-            places = predictor.detections[0]
+            found = self.detections()[0]
             least = LEAST_DRAWN_SCORE if least is None else least
-            shown = self.best(places, least)
-            picture = drawing.draw(image, self.found(places, shown), predictor.labels)
-            total = len(self.outputs[places["scores"]])
+            shown = best_of(found, least)
+            picture = drawing.draw(image, self.moved(found, shown), predictor.labels)
+            total = len(found["scores"])
             return picture, f"{len(shown)} of {total} detections score at least {least:g}"
         for place, info in enumerate(predictor.outputs):
-            if found := self.map_at(place):
+            if shown_map := self.map_at(place):
                 # What a model of frames crops for itself is not in the photograph's `region`.
                 steps = predictor.artifact.preprocessing
                 region = steps.region(image) if steps else self.photograph.region()
-                picture = drawing.draw_map(image, found, region, predictor.labels)
-                return picture, f"{info.name}, {_in_words(found)}"
+                picture = drawing.draw_map(image, shown_map, region, predictor.labels)
+                return picture, f"{info.name}, {_in_words(shown_map)}"
         raise predictor.nothing_to_draw()
 
     def _seen(self) -> tuple[int, int]:
@@ -159,6 +154,13 @@ class Prediction:
         steps = self.predictor.artifact.preprocessing
         fixed = steps and (steps.crop or steps.resize)
         return (fixed[1], fixed[0]) if isinstance(fixed, tuple) else self.photograph.size
+
+
+def best_of(found: Detections, least: float | None = None, count: int | None = None) -> np.ndarray:
+    """Which these are, the best first."""
+    scores = found["scores"]
+    order = np.argsort(-scores.astype(np.float64), kind="stable")
+    return (order if least is None else order[scores[order] >= least])[:count]
 
 
 def _in_words(found: Map) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_frontend.cli.running.predictor import Places, Prediction, Predictor
+from relay_frontend.cli.running.predictor import Detections, Prediction, Predictor, best_of
 from relay_frontend.vision.drawing import MASK_THRESHOLD
 
 _USUAL_TOP = 5
@@ -37,18 +37,18 @@ class Recorder:
         if prediction.photograph:
             fields["width"], fields["height"] = prediction.photograph.size
         if predictor.detections:
+            images = prediction.detections()
             fields["detections"] = [
-                {"image": number} | found if len(predictor.detections) > 1 else found
-                for number, places in enumerate(predictor.detections)
-                for found in self._detections(prediction, places)
+                {"image": number} | entry if len(images) > 1 else entry
+                for number, found in enumerate(images)
+                for entry in self._detections(prediction, found)
             ]
         elif prediction.outputs and _are_scores(prediction.outputs[0]):
             fields["top"] = self._top(prediction.outputs[0].reshape(-1))
-        told = {place for places in predictor.detections for place in places.values()}
         others = {
             info.name: self._tensor(prediction, place)
             for place, info in enumerate(predictor.outputs)
-            if place not in told
+            if place not in predictor.places_of_detections
         }
         return fields | ({"outputs": others} if others else {})
 
@@ -60,15 +60,14 @@ class Recorder:
             for label, score in zip(best.tolist(), _plain(scores[best]))
         ]
 
-    def _detections(self, prediction: Prediction, places: Places) -> list[Fields]:
-        chosen = prediction.best(places, self.least, self.count)
-        found = prediction.found(places, chosen, with_masks=False)
+    def _detections(self, prediction: Prediction, every: Detections) -> list[Fields]:
+        chosen = best_of(every, self.least, self.count)
+        found = prediction.moved(every, chosen, with_masks=False)
         columns = {"score": _plain(found.pop("scores")), "box": _plain(found.pop("boxes"))}
         labels = _plain(found.pop("labels"))
         columns |= {key: _plain(values) for key, values in found.items()}
-        if "masks" in places:
-            masks = prediction.outputs[places["masks"]]
-            columns["mask_area"] = [_area(masks[i], prediction) for i in chosen]
+        if "masks" in every:
+            columns["mask_area"] = [_area(every["masks"][i], prediction) for i in chosen]
         return [
             _named(label, self.predictor.labels) | dict(zip(columns, row))
             for label, *row in zip(labels, *columns.values())
