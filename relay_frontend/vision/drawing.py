@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from relay_frontend.vision.maps import Map
 
 MASK_THRESHOLD = 0.5  # a mask holds probabilities
+_VISIBLE = 0.5  # torchvision's keypoints have 0 or 1 for this, and YOLO's a probability
 _MASK_OPACITY = 110  # of 255, so that the object shows through
 _LINES_PER_SIDE = 400  # a line's width follows the picture's size
 _LINES_PER_LETTER = 6
@@ -39,7 +40,8 @@ def draw(
     for i in order:
         pen.rectangle(boxes[i], outline=colours[i], width=line)
         for x, y, *visible in found["keypoints"][i].tolist() if "keypoints" in found else ():
-            if all(visible) and 0 <= x <= picture.width and 0 <= y <= picture.height:
+            is_visible = all(seen >= _VISIBLE for seen in visible)
+            if is_visible and 0 <= x <= picture.width and 0 <= y <= picture.height:
                 r = 2 * line
                 pen.ellipse((x - r, y - r, x + r, y + r), fill=colours[i], outline="black")
     for i in order:

@@ -135,3 +135,11 @@ def test_an_error_is_one_line(capsys, options, message):
     assert main(["run", "any.tvm", *options]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_keypoint_that_is_unlikely_is_not_drawn():
+    found = {"boxes": np.zeros((1, 4)), "labels": np.ones(1), "scores": np.ones(1)}
+    picture = draw(
+        photograph(), found | {"keypoints": np.array([[[20, 99, 0.4], [40, 99, 0.6]]])}, []
+    )
+    assert [picture.getpixel((x, 99)) == (GREY,) * 3 for x in (20, 40)] == [True, False]
