@@ -15,3 +15,9 @@ def keep_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def give_back_holes() -> None:
+    """Images of many sizes leave holes in the heap, which would add 1 MB for each thousand."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(ctypes.c_size_t(0))

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from relay_frontend.cli.running import overlap, results_file, sources
+from relay_frontend.cli.running import heap, overlap, results_file, sources
 from relay_frontend.cli.running.drawings import Drawings
 from relay_frontend.cli.running.jobs import Job, jobs_for
 from relay_frontend.cli.running.predictor import Prediction, Predictor
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _MOST_USUAL_STREAMS = 8  # each has its own working memory
 _MOST_READERS = 16  # beyond that, they would mostly wait for the GIL
 _THREADS_PER_DECODER = 4  # a frame takes less time to decode than to prepare and run
+_INPUTS_BETWEEN_TRIMS = 200  # so that what is given back and then taken again costs little
 _DIGEST_LENGTH = 16
 _FOR_ONE_INPUT = ("print_time", "profile", "print_precision")
 
@@ -114,7 +115,9 @@ class ManyInputs:
             stack.enter_context(contextlib.closing(outcomes))
             stack.callback(worker.stopped.set)
             writer: Writer | None = None
-            for outcome in outcomes:
+            for count, outcome in enumerate(outcomes, 1):
+                if count % _INPUTS_BETWEEN_TRIMS == 0:
+                    heap.give_back_holes()
                 job, picture = outcome.job, outcome.picture
                 if picture and job.frame and self._drawings:
                     writer = writer or video.enter_context(
