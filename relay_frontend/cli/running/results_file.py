@@ -195,9 +195,9 @@ class ResultsFile(contextlib.AbstractContextManager["ResultsFile"]):
         by_identity = {sources.identity(name): name for name in held}
         # After a move, or from another folder, a line's name leads nowhere.
         strays = collections.defaultdict(list)
-        for name in reversed(held):
-            if not os.path.lexists(name):
-                strays[os.path.basename(name), held[name].fingerprint].append(name)
+        for before in reversed(held.values()):
+            if not os.path.lexists(before.name):
+                strays[os.path.basename(before.name), before.fingerprint].append(before)
         done, retried = {}, set()
         for file in files if held else ():
             name = by_identity.get(sources.identity(file))
@@ -206,7 +206,7 @@ class ResultsFile(contextlib.AbstractContextManager["ResultsFile"]):
             fingerprint = sources.fingerprint(file)
             if name is None:
                 if alike := strays.get((os.path.basename(file), fingerprint)):
-                    done[file] = held[alike.pop()]
+                    done[file] = alike.pop()
             elif held[name].fingerprint == fingerprint or fingerprint is None:
                 done[file] = held[name]
             elif held[name].failures:
