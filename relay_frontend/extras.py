@@ -8,6 +8,7 @@ _REQUIREMENTS = {
     **dict.fromkeys(_OF_TORCH, "'topi-ext[torch]'"),
     **dict.fromkeys(("xgboost", "matplotlib"), "'topi-ext[tune]'"),
     **dict.fromkeys(("onnx", "onnxruntime"), "'topi-ext[onnx]'"),
+    "av": "'topi-ext[video]'",
     "timm": "timm",
     "transformers": "transformers",
     "ultralytics": "ultralytics",

@@ -10,17 +10,15 @@ every node can read. A model for several CPUs lets each node pick its own code.
 import argparse
 import contextlib
 import io
-import json
 import os
 import site
 import tempfile
-import zipfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import relay_frontend as relay
-from relay_frontend.vision.preprocessing import Preprocessing, open_photograph
 
 EXTENSIONS = ["jpg", "jpeg", "png"]
 OBJECT_STORE_BYTES = 100 << 20  # photographs pass through it still compressed
@@ -33,18 +31,12 @@ class Classifier:
 
     def __init__(self, path):
         self.model = relay.load(path, threads=1, mmap=True)
-        with zipfile.ZipFile(path) as archive:
-            description = json.loads(archive.read("model.json"))
-        if description["preprocessing"] is None:
-            raise ValueError(f"{path} has no image preprocessing; compile it with --preprocess")
-        self.preprocessing = Preprocessing.from_settings(description["preprocessing"])
-        self.labels = description["labels"]
+        self.model.preprocess(Image.new("RGB", (1, 1)))  # raises if it has no preprocessing
 
     def __call__(self, row):
-        pixels = self.preprocessing.apply(open_photograph(io.BytesIO(row["bytes"])))
-        (scores,) = self.model(pixels[None])
+        (scores,) = self.model(self.model.preprocess(io.BytesIO(row["bytes"])))
         best = int(np.argmax(scores))
-        label = self.labels[best] if self.labels else ""
+        label = self.model.labels[best] if self.model.labels else ""
         return {"path": row["path"], "class": best, "score": float(scores[best]), "label": label}
 
 

@@ -25,6 +25,7 @@ import schedules
 import topi_ext
 from tests import onnx_models
 from tests.docs.pages import ROOT
+from tests.relay_frontend.cli.running.samples import flashes, video
 from tests.relay_frontend.pytorch.capture import detectors
 from tests.schedules.cuda import jobs
 from tests.schedules.cuda.machines import Emulator
@@ -139,6 +140,9 @@ def command_line(patch, cleanup):
     for part in (vit, transformers.ViTImageProcessorPil()):
         part.save_pretrained("google/vit-base-patch16-224")  # a folder wins over the hub
     patch.setattr(transformers.DetrForObjectDetection, "from_pretrained", lambda name: Detr())
+    Path("photos").mkdir()
+    Image.radial_gradient("L").save("photos/one.png")
+    video("clip.mp4", flashes(2))
     return {}
 
 

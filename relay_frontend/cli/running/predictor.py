@@ -1,6 +1,6 @@
 """A model as `run` sees it: what it takes from a file, and what its outputs stand for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,11 @@ from PIL import Image
 
 from relay_frontend.cli.files import photographs, tensor_files
 from relay_frontend.cli.files.photographs import Photograph
-from relay_frontend.runtime.detection_outputs import detection_outputs
+from relay_frontend.runtime.detection_outputs import (
+    detection_outputs,
+    detections_by_image,
+    places_of_detections,
+)
 from relay_frontend.runtime.runner import Runner
 from relay_frontend.runtime.signature import TensorInfo
 from relay_frontend.vision import drawing
@@ -36,7 +40,7 @@ class Predictor:
         self.inputs, self.outputs = signature.inputs, signature.outputs
         shapes = [info.shape for info in self.outputs]
         self.detections = detection_outputs(signature.output_structure, shapes)
-        self.places_of_detections = {at for places in self.detections for at in places.values()}
+        self.places_of_detections = places_of_detections(signature.output_structure, shapes)
 
     def read(self, path: str | Path) -> Given:
         path = Path(path)
@@ -99,10 +103,9 @@ class Prediction:
     photograph: Photograph | None
     _maps: dict[int, Map | None] = field(default_factory=dict)
 
-    def detections(self) -> list[Detections]:
+    def detections(self) -> Sequence[Detections]:
         """Each image's, in the input's pixels."""
-        dicts = self.predictor.detections
-        return [{key: self.outputs[place] for key, place in places.items()} for places in dicts]
+        return detections_by_image(self.predictor.artifact.signature.output_structure, self.outputs)
 
     def moved(
         self, found: Detections, chosen: slice | np.ndarray, with_masks: bool = True
