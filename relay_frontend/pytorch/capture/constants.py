@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -73,18 +73,23 @@ def _is_repeatable(node: Node) -> bool:
 
 
 @contextlib.contextmanager
-def following_constants(module: torch.nn.Module) -> Iterator[None]:
-    """While `module` is traced, a constant tensor gives its value to Python code that asks."""
+def following_constants(module: torch.nn.Module) -> Iterator[Callable[[Any], Any]]:
+    """While `module` is traced, a constant tensor gives its value to Python code that asks.
+
+    It yields a function from a tensor of the trace to its real value, or None if it has none.
+    """
     forward = module.forward
     weights = weights_of(module)
+    calls: list[_KnownConstants] = []
 
     @functools.wraps(forward)
     def following(*args: Any, **kwargs: Any) -> Any:
-        with _KnownConstants(weights_of(module), weights):  # by now its weights are fake
+        calls.append(_KnownConstants(weights_of(module), weights))  # by now its weights are fake
+        with calls[-1]:
             return forward(*args, **kwargs)
 
     with mock.patch.dict(vars(module), forward=following):
-        yield
+        yield lambda tensor: calls[-1].value_of(tensor)
 
 
 class _KnownConstants(TorchDispatchMode):
@@ -119,6 +124,9 @@ class _KnownConstants(TorchDispatchMode):
                 if not func.is_view:
                     self._own.add(value.untyped_storage())
         return results
+
+    def value_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        return self._twin(tensor) if self._is_known(tensor) else None
 
     def _real_arguments(self, func: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         if func.namespace != "aten" or _RANDOM in func.tags:

@@ -75,6 +75,50 @@ def test_a_filled_cache_ties_no_size(make, called_with):
         assert_close(model(x), module(x))
 
 
+class Learned(nn.Module):
+    """It has a table for one size, and makes one up for any other."""
+
+    def __init__(self, table, has_key=True):
+        super().__init__()
+        self.table = table
+        self.columns = 6 if has_key else None
+
+    def forward(self, x):
+        columns = x.shape[1]
+        if columns != (self.table.shape[0] if self.columns is None else self.columns):
+            self.table = torch.ones(columns) if torch.is_tensor(self.table) else 1 / columns
+            self.columns = None if self.columns is None else columns
+        return x * self.table
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Learned(torch.arange(6.0)),
+        lambda: Learned(nn.Buffer(torch.arange(6.0))),
+        lambda: Learned(torch.arange(6.0), has_key=False),
+        lambda: Learned(nn.Buffer(torch.arange(6.0)), has_key=False),
+        lambda: Learned(0.3),
+    ],
+    ids=["attribute", "buffer", "own key", "buffer as own key", "number"],
+)
+def test_a_table_that_a_miss_would_not_give_keeps_its_guard(make):
+    with pytest.raises(ValueError, match="cannot capture the model"):
+        capture(make(), (torch.zeros(2, 6),), None, ANY)
+    model = relay.compile(make(), (torch.zeros(2, 5),), dynamic_shapes=ANY)
+    with pytest.raises(ValueError, match="columns != 6 does not hold"):
+        model(torch.ones(2, 6))
+
+
+def test_a_record_beside_a_cache_ties_no_size():
+    module = Ramp(lambda x: x.shape)
+    module.register_forward_hook(lambda layer, _, result: setattr(layer, "last", result))
+    module(torch.randn(2, 6))
+    model = relay.compile(nn.Sequential(module), (torch.zeros(2, 6),), dynamic_shapes=ANY)
+    for x in torch.randn(2, 6), torch.randn(1, 9):
+        assert_close(model(x), module(x))
+
+
 def test_a_size_that_is_more_than_a_key_keeps_its_guard():
     module = Stretching()
     model = assert_matches_torch(module, torch.randn(2, 6), dynamic_shapes=ANY)
