@@ -30,9 +30,7 @@ class Source:
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
-    frames: str | None = (
-        None  # "rgb" or "bgr", if it already takes a uint8 (height, width, 3) frame
-    )
+    frames: str | None = None  # "rgb" or "bgr", if it already takes a camera's frame
 
     def examples(
         self, inputs: list[TensorInfo] | None
