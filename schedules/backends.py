@@ -12,7 +12,7 @@ from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Rule
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.patterns.product import PanelFormat, Product
-from topi_ext.language.implementations import Implementation
+from topi_ext.language.implementations import Implementation, Offer
 
 
 class Backend(Protocol):
@@ -27,9 +27,9 @@ class Backend(Protocol):
         """How a constant matrix should be packed."""
 
     def rank_implementations(
-        self, ways: Sequence[Implementation[Any]], plain: Product, target: Target
+        self, offer: Offer[Any], plain: Product, target: Target
     ) -> Sequence[Implementation[Any]]:
-        """Those that can run, the default first. `plain` is the product of the first of `ways`."""
+        """Those that can run, the default first. `plain` is the product of the plain formula."""
 
     def arithmetics(self, layer: LayerSizes, target: Target) -> Sequence[Arithmetic]:
         """The ways in which it can multiply that layer, float32 among them."""

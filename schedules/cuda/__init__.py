@@ -30,7 +30,7 @@ from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.patterns.borders import write_inside
 from schedules.patterns.hidden_product import as_product
 from schedules.patterns.product import PanelFormat, Product
-from topi_ext.language.implementations import Implementation
+from topi_ext.language.implementations import Implementation, Offer
 
 # In order: the first that does not decline takes the nest. Logs name knobs by these names.
 RULES: dict[str, Rule] = {
@@ -57,9 +57,9 @@ def panel_format(product: Product, target: Target, knobs: Knobs) -> PanelFormat:
 
 
 def rank_implementations(
-    ways: Sequence[Implementation[Any]], plain: Product, target: Target
+    offer: Offer[Any], plain: Product, target: Target
 ) -> Sequence[Implementation[Any]]:
-    return ways[:1]
+    return offer.implementations[:1]
 
 
 def arithmetics(layer: LayerSizes, target: Target) -> Sequence[Arithmetic]:

@@ -33,7 +33,7 @@ from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from schedules.patterns.borders import write_inside
 from schedules.patterns.hidden_product import as_product
 from schedules.patterns.product import PanelFormat, Product
-from topi_ext.language.implementations import Implementation
+from topi_ext.language.implementations import Implementation, Offer
 
 # In order: the first that does not decline takes the nest.
 RULES: dict[str, Rule] = {
@@ -63,9 +63,9 @@ def panel_format(product: Product, target: Target, knobs: Knobs) -> PanelFormat:
 
 
 def rank_implementations(
-    ways: Sequence[Implementation[Any]], plain: Product, target: Target
+    offer: Offer[Any], plain: Product, target: Target
 ) -> Sequence[Implementation[Any]]:
-    return cost.ranked(ways, plain, Cpu.of(target))
+    return cost.ranked(offer.implementations, plain, Cpu.of(target), offer.layer.window)
 
 
 def arithmetics(layer: LayerSizes, target: Target) -> Sequence[Arithmetic]:

@@ -11,6 +11,7 @@ from topi_ext.language.sizes import shape_of
 from topi_ext.language.stage import Role, note, role_of
 from topi_ext.narrow.integer_winograd import integer_winograd
 from topi_ext.nn import winograd
+from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.window import Window
 
 
@@ -47,8 +48,18 @@ class WinogradStages:
         return source_of(self.spread, 2)
 
     @property
-    def image(self) -> te.Tensor:
+    def folded(self) -> te.Tensor:
         return source_of(self.patches)
+
+    @property
+    def image(self) -> te.Tensor:
+        return source_of(self.folded)
+
+    @functools.cached_property
+    def tiling(self) -> Tiling:
+        slides = [list(map(int, slide)) for slide in note(self.result, "window")]
+        window = Window.of(f"conv{len(slides)}d", shape_of(self.image)[1:-1], *zip(*slides))
+        return Tiling.with_side(window, self.product.batch[0])
 
     @property
     def balance(self) -> te.Tensor:
@@ -65,11 +76,11 @@ class WinogradStages:
     def _declared_again(self) -> te.Tensor:
         if Product.of(self.product.stage) is None:
             raise ValueError("no product lies between the transforms")
-        padding = [int(size) for size in note(self.result, "padding")]
+        window = self.tiling.window
         matrix = self.product.matrix
         if self.is_integer:
+            padding = [slide.before for slide in window.slides]
             return integer_winograd(self.image, matrix, self.balance, self.column_steps, padding)
-        window = Window.of("conv2d", shape_of(self.image)[1:-1], 3, 1, padding, 1)
         return winograd.convolve(self.image, matrix, window)
 
 

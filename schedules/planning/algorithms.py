@@ -13,31 +13,31 @@ from topi_ext.language.implementations import Implementation, Offer, noting_offe
 from topi_ext.language.stage import Role, role_of
 
 
-def allowed(offer: Offer[Any], options: BuildOptions) -> list[Implementation[Any]]:
-    return [
-        way
-        for way in offer.implementations
-        if options.winograd or "winograd_tile" not in way.preparation
-    ]
+def _ranked(
+    offer: Offer[Any], plain: Product, options: BuildOptions
+) -> Sequence[Implementation[Any]]:
+    ways = offer.implementations
+    allowed = [way for way in ways if options.winograd or "winograd_tile" not in way.preparation]
+    backend = backend_of(options.target)
+    return backend.rank_implementations(Offer(offer.layer, allowed), plain, options.target)
 
 
 def choose(
     offer: Offer[Any], plain: Product, options: BuildOptions, knobs: Knobs
 ) -> Implementation[Any]:
     """`plain` is the product of the layer's plain formula."""
-    backend = backend_of(options.target)
-    ranked = backend.rank_implementations(allowed(offer, options), plain, options.target)
+    ranked = _ranked(offer, plain, options)
     by_name = {way.name: way for way in ranked}
     return by_name[knobs.choose("algorithm", ranked[0].name, by_name)]
 
 
 def stores_border(declare: Callable[[], Sequence[te.Tensor]], options: BuildOptions) -> bool:
-    """Whether a layer's kernel would begin with a fully padded copy, whatever its knobs."""
+    """Whether a layer's kernel would begin with a fully padded copy, with its default knobs."""
     if not backend_of(options.target).STORES_ROWS:
         return False
     with noting_offers() as offers:
         products = Product.all_under(declare())
-    if len(products) != 1 or any(len(allowed(offer, options)) > 1 for offer in offers):
+    if len(products) != 1 or any(_ranked(o, products[0], options)[0].preparation for o in offers):
         return False
     (product,) = products
     return role_of(product.left_source()) == Role.PADDING and not product.has_many_zeros

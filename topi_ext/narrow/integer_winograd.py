@@ -7,6 +7,7 @@ from topi_ext.language.sizes import Ints, shape_of
 from topi_ext.language.stage import stage
 from topi_ext.narrow.rounding import round_rows
 from topi_ext.nn import winograd
+from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.window import Window
 from topi_ext.tensor.matmul import product
 
@@ -23,7 +24,8 @@ def integer_winograd(
     The transformed weights are matrix[i, j, c, o] * balance[c] * column_steps[i, j, o].
     """
     window = Window.of("conv2d", shape_of(input)[1:-1], 3, 1, padding, 1)
-    spread = winograd.transform_input(input, shape_of(matrix)[0] - 2, window)
+    tiling = Tiling.with_side(window, shape_of(matrix)[0])
+    spread = winograd.transform_input(input, tiling)
     rows = stage(spread.shape, lambda *at: spread(*at) * balance(at[-1]), "balanced")
     rounded, steps = round_rows(rows, rows.ndim - 1)
     totals = product(
@@ -37,4 +39,4 @@ def integer_winograd(
     def scaled(*at: Expr) -> Expr:
         return totals(*at).astype("float32") * steps(*at[:-1]) * column_steps(*at[:2], at[-1])
 
-    return winograd.transform_output(stage(totals.shape, scaled, "scaled"), window)
+    return winograd.transform_output(stage(totals.shape, scaled, "scaled"), tiling)

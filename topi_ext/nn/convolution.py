@@ -9,10 +9,11 @@ from tvm.ir import Expr
 from topi_ext.language.expressions import over
 from topi_ext.language.implementations import Implementation, implemented
 from topi_ext.language.requirements import check_rank, check_same_dtype
-from topi_ext.language.sizes import Ints, per_axis, shape_of, static
+from topi_ext.language.sizes import Ints, per_axis, shape_of, static, volume
 from topi_ext.language.stage import stage
 from topi_ext.language.widening import widening
 from topi_ext.nn import winograd
+from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.window import Window
 from topi_ext.scalars.arithmetic import like
 from topi_ext.tensor.matmul import add_bias, product
@@ -68,10 +69,12 @@ class Convolution:
         """Then each group's product would have a single column."""
         return bool(1 < self.groups == shape_of(self.image)[-1] == shape_of(self.matrix)[-1])
 
-    @property
-    def suits_winograd(self) -> bool:
-        steps = [(slide.kernel, slide.stride, slide.dilation) for slide in self.window.slides]
-        return steps == [(3, 1, 1)] * 2 and not self.is_depthwise
+    def suits_winograd(self, tile: int, stride: int) -> bool:
+        tiling = Tiling(self.window, tile)
+        if self.is_depthwise or not Tiling.suits(self.window) or tiling.stride != stride:
+            return False
+        keeps_groups_apart = self.groups == 1 or volume(tiling.phases) == 1
+        return keeps_groups_apart and tiling.side in winograd.SIDES
 
 
 def _by_im2col(layer: Convolution) -> te.Tensor:
@@ -99,19 +102,21 @@ def _by_channel(layer: Convolution) -> te.Tensor:
     return stage(shape, element, "depthwise", requires=window.requires)
 
 
-def _by_winograd(tile: int) -> Implementation[Convolution]:
+def _by_winograd(tile: int, stride: int) -> Implementation[Convolution]:
+    def applies(layer: Convolution) -> bool:
+        return layer.suits_winograd(tile, stride)
+
     def declare(layer: Convolution) -> te.Tensor:
         return winograd.convolve(layer.image, layer.matrix, layer.window)
 
-    return Implementation(
-        f"winograd{tile}", lambda layer: layer.suits_winograd, declare, {"winograd_tile": tile}
-    )
+    preparation = {"winograd_tile": tile} | ({"winograd_stride": stride} if stride > 1 else {})
+    return Implementation(f"winograd{tile}", applies, declare, preparation)
 
 
 IMPLEMENTATIONS: Sequence[Implementation[Convolution]] = (
     Implementation("depthwise", lambda layer: layer.is_depthwise, _by_channel),
     Implementation("im2col", lambda layer: not layer.is_depthwise, _by_im2col),
-    *map(_by_winograd, (2, 4, 6)),
+    *(_by_winograd(tile, stride) for tile in range(2, 8) for stride in range(1, 5)),
 )
 
 

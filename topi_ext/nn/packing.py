@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from tvm import te
 
 from topi_ext.nn import winograd
+from topi_ext.nn.tiling import folded_matrix
 from topi_ext.tensor.movement import permute, view
 from topi_ext.tensor.panels import pack_panels
 
 
-def prepare_matrix(matrix: te.Tensor, winograd_tile: int | None = None) -> te.Tensor:
+def prepare_matrix(
+    matrix: te.Tensor, winograd_tile: int | None = None, winograd_stride: int = 1
+) -> te.Tensor:
     """The matrix as an implementation with this `preparation` takes it."""
-    return winograd.transform_weight(matrix, winograd_tile) if winograd_tile else matrix
+    if winograd_tile is None:
+        return matrix
+    return winograd.transform_weight(folded_matrix(matrix, winograd_stride), winograd_tile)
 
 
 def pack_weight(
@@ -22,12 +27,13 @@ def pack_weight(
     batch_axes: int = 0,
     groups: int = 1,
     terms: int = 1,
+    winograd_stride: int = 1,
 ) -> te.Tensor:
     """A weight with its `axes` in that order; given a `width`, as the panels of that matrix."""
     if width is None:
         return permute(weight, axes)
     plain = view(weight, axes)
-    matrix = prepare_matrix(plain, winograd_tile)
+    matrix = prepare_matrix(plain, winograd_tile, winograd_stride)
     if winograd_tile:
-        matrix = winograd.with_gains(matrix, plain, groups)
+        matrix = winograd.with_gains(matrix, folded_matrix(plain, winograd_stride), groups)
     return pack_panels(matrix, width, batch_axes, groups, terms)

@@ -1,4 +1,4 @@
-"""3x3 convolution by Winograd's F(2,3), F(4,3) and F(6,3), with 2 to 5 times fewer products."""
+"""Convolution by Winograd's F(tile, taps), with up to 6 times fewer products."""
 
 import functools
 import math
@@ -10,9 +10,10 @@ from tvm import te
 from tvm.ir import Expr
 
 from topi_ext.language.expressions import dtype_of, over
-from topi_ext.language.sizes import ceil_div, least, ravel, same, shape_of, unravel
+from topi_ext.language.sizes import ceil_div, ravel, shape_of, unravel
 from topi_ext.language.stage import Role, stage, table_of
-from topi_ext.nn.window import Slide, Window
+from topi_ext.nn.tiling import Tiling
+from topi_ext.nn.window import Window
 from topi_ext.scalars.arithmetic import constant
 from topi_ext.tensor.matmul import product
 from topi_ext.tensor.movement import read_or, replaced
@@ -20,9 +21,11 @@ from topi_ext.tensor.movement import read_or, replaced
 Transform = Callable[..., Sequence[Expr]]
 
 
-# By the side of an output tile: the points, besides 0, infinity and their negatives. Those of
+# By the side of a patch: the points, besides 0, infinity and their negatives. Those of
 # F(4,3) round a quarter as much as the usual 1 and 2.
-_POINTS = {2: (1.0,), 4: (0.625, 1.5), 6: (0.5, 1.0, 2.0)}
+_POINTS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
+SIDES = tuple(_POINTS)
+_ROUNDED_ZERO = 1e-9
 
 
 def _input(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
@@ -39,17 +42,22 @@ def _input(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
 
 def _weight(points: Sequence[float], *taps: Expr) -> Sequence[Expr]:
     def at(point: float) -> Expr:
-        return _weighted([point**power / _scale(points, point) for power in range(3)], taps)
+        return _weighted([point**power / _scale(points, point) for power in powers], taps)
 
-    return [*map(at, _finite(points)), taps[2]]
+    powers = range(len(taps))
+    return [*map(at, _finite(points)), taps[-1]]
 
 
-def _taps(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
-    """The inverse of `_weight`."""
-    point = max(points)
-    place = _finite(points).index(point)
-    middle = (line[place] - line[place + 1]) * (_scale(points, point) / (2 * point))
-    return [line[0] * _scale(points, 0), middle, line[-1]]
+def _inverse(side: int, taps: int) -> np.ndarray:
+    """(taps, side): it undoes `_weight` from as few points as will do, the largest first."""
+    forward = weight_transform(side - taps + 1, taps)
+    inverse = np.zeros((taps, side))
+    inverse[0, 0] = 1 / forward[0, 0]
+    inverse[-1, -1] = 1
+    used = slice(-1 - 2 * ceil_div(taps - 2, 2), -1)
+    without_ends = np.eye(side)[used] - forward[used] @ inverse
+    inverse[1:-1] = np.linalg.pinv(forward[used, 1:-1]) @ without_ends
+    return np.where(np.abs(inverse) < _ROUNDED_ZERO, 0, inverse)
 
 
 def _finite(points: Sequence[float]) -> list[float]:
@@ -60,11 +68,11 @@ def _scale(points: Sequence[float], point: float) -> float:
     return math.prod(point - other for other in _finite(points) if other != point)
 
 
-def _output(points: Sequence[float], *line: Expr) -> Sequence[Expr]:
+def _output(points: Sequence[float], tile: int, *line: Expr) -> Sequence[Expr]:
     pairs = list(zip(line[1:-1:2], line[2:-1:2], strict=True))
     by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
     first, *middle, last = (
-        _weighted([point**i for point in points], by_parity[i % 2]) for i in range(len(line) - 2)
+        _weighted([point**i for point in points], by_parity[i % 2]) for i in range(tile)
     )
     return [first + line[0], *middle, last + line[-1]]
 
@@ -94,9 +102,10 @@ def _both_ways(data: te.Tensor, transform: Transform, size: int) -> te.Tensor:
 
 
 def transform_weight(matrix: te.Tensor, tile: int) -> te.Tensor:
-    """(3, 3, C, O) -> (tile + 2, tile + 2, C, O)."""
+    """(taps, taps, C, O) -> (side, side, C, O)."""
+    side = tile + shape_of(matrix)[0] - 1
     for axis in (0, 1):  # inlined, the steps would take seconds to compile
-        matrix = _along(table_of(matrix), axis, partial(_weight, _POINTS[tile]), tile + 2)
+        matrix = _along(table_of(matrix), axis, partial(_weight, _POINTS[side]), side)
     return matrix
 
 
@@ -110,7 +119,7 @@ def with_gains(transformed: te.Tensor, matrix: te.Tensor, groups: int) -> te.Ten
     channels = inputs * groups
 
     def gain(c: Expr) -> Expr:
-        i, j, o = over(3), over(3), over(columns)
+        i, j, o = map(over, [*shape_of(matrix)[:2], columns])
         weight = matrix(i, j, c % inputs, c // inputs * columns + o)
         return te.sum(weight * weight, axis=[i, j, o])
 
@@ -132,61 +141,62 @@ def gain_of(matrix: te.Tensor, inputs: int, channel: Expr) -> Expr:
     return matrix(i, j, inputs + row, o)
 
 
-def restore_weight(matrix: te.Tensor) -> te.Tensor:
+def restore_weight(matrix: te.Tensor, taps: int) -> te.Tensor:
     """The inverse of `transform_weight`, to the rounding of each filter's largest tap."""
-    return _both_ways(matrix, partial(_taps, _POINTS[shape_of(matrix)[0] - 2]), 3)
+    inverse = _inverse(shape_of(matrix)[0], taps)
+    return _both_ways(matrix, lambda *line: [_weighted(row, line) for row in inverse], taps)
 
 
-def weight_transform(tile: int) -> np.ndarray:
-    """What `transform_weight` does along one axis, as a matrix of (tile + 2, 3)."""
-    return np.stack(_weight(_POINTS[tile], *np.eye(3)))
+def weight_transform(tile: int, taps: int = 3) -> np.ndarray:
+    """What `transform_weight` does along one axis, as a matrix of (side, taps)."""
+    return np.stack(_weight(_POINTS[tile + taps - 1], *np.eye(taps)))
 
 
 def convolve(image: te.Tensor, matrix: te.Tensor, window: Window) -> te.Tensor:
-    """A channels-last image's 3x3 windows, times the weights that `transform_weight` took."""
+    """A channels-last image's windows, times the folded weights that `transform_weight` took."""
     side, _, inputs, _ = shape_of(matrix)
-    spread = transform_input(image, side - 2, window)
+    tiling = Tiling.with_side(window, side)
+    spread = transform_input(image, tiling)
     *tiles, channels = shape_of(spread)[2:]
 
     def factor(row: Sequence[Expr], k: Sequence[Expr], group: Expr) -> Expr:
         return spread(*row, group * inputs + k[0])
 
     totals = product(tiles, factor, matrix, batch_axes=2, groups=channels // inputs)
-    return transform_output(totals, window)
+    return transform_output(totals, tiling)
 
 
-def transform_input(image: te.Tensor, tile: int, window: Window) -> te.Tensor:
-    """(N, H, W, C) -> (tile + 2, tile + 2, N, tiles down, tiles across, C)."""
-    if tile not in _POINTS:
-        raise ValueError(f"winograd: no tile has a side of {tile}")
-    batch, *_, channels = shape_of(image)
-    side = tile + 2
-    tiles = [batch, *(ceil_div(count, tile) for count in window.counts)]
+def transform_input(image: te.Tensor, tiling: Tiling) -> te.Tensor:
+    """(N, ..., C) -> (side, side, *images, tiles down, tiles across, folded channels)."""
+    side, tile = tiling.side, tiling.tile
+    if side not in _POINTS or tile < 2:
+        raise ValueError(f"winograd: no tile has a side of {tile} for {tiling.taps} taps")
+    folded = tiling.folded(image)
+    *images, _, _, channels = shape_of(folded)
 
-    def patch(i: Expr, j: Expr, n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
-        at = map(_in_image, window.slides, (y * tile + i, x * tile + j))
-        return read_or(image, (n, *at, c), constant(0, dtype_of(image)), axes=(1, 2))
+    def patch(i: Expr, j: Expr, *at: Expr) -> Expr:
+        *which, y, x, c = at
+        return folded(*which, y * tile + i, x * tile + j, c)
 
-    patches = stage([side, side, *tiles, channels], patch, "patches")
-    return _both_ways(patches, partial(_input, _POINTS[tile]), side)
+    patches = stage([side, side, *images, *tiling.counts, channels], patch, "patches")
+    return _both_ways(patches, partial(_input, _POINTS[side]), side)
 
 
-def transform_output(totals: te.Tensor, window: Window) -> te.Tensor:
+def transform_output(totals: te.Tensor, tiling: Tiling) -> te.Tensor:
     """From planes of tiles, as `transform_input` has them, to an image."""
     side, _, batch, *_, outputs = shape_of(totals)
-    tile = side - 2
-    squares = _both_ways(totals, partial(_output, _POINTS[tile]), tile)
+    tile, window = tiling.tile, tiling.window
+    squares = _both_ways(totals, partial(_output, _POINTS[side], tile), tile)
+
+    def element(*at: Expr) -> Expr:
+        which, y, x = tiling.folded_index(at[:-1])
+        return squares(y % tile, x % tile, *which, y // tile, x // tile, at[-1])
+
     return stage(
         [batch, *window.counts, outputs],
-        lambda n, y, x, o: squares(y % tile, x % tile, n, y // tile, x // tile, o),
+        element,
         "winograd",
         Role.WINOGRAD,
         requires=window.requires,
-        padding=[slide.before for slide in window.slides],
+        window=[[s.kernel, s.dilation, s.before, s.stride] for s in window.slides],
     )
-
-
-def _in_image(slide: Slide, position: Expr) -> Expr:
-    """Past an edge with no padding, the last pixel repeats, so that a flat patch stays flat."""
-    index: Expr = position - slide.before
-    return least(index, slide.size - 1) if same(slide.after, 0) else index

@@ -25,6 +25,7 @@ from topi_ext.language.sizes import (
     ceil_div,
     greatest,
     least,
+    shape_of,
     volume,
 )
 
@@ -45,7 +46,9 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     if tile.panel_format != product.panel_format:
         return False
     weights = kernel.stored(product.panels)
-    kernel.stored(stages.image)
+    # A vector of folded channels can be read in place only if it lies in one pixel.
+    is_in_place = volume(stages.tiling.phases) == 1 or shape_of(stages.image)[-1] % tile.lanes == 0
+    kernel.stored(stages.image if is_in_place else stages.folded)
     prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
     transforms = Transforms(nest, stages, tile.lanes, bool(prefetches))
     rows = product.rows
@@ -113,8 +116,8 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
 def _is_for_this_rule(stages: WinogradStages, cpu: Cpu) -> bool:
     product = stages.product
     if not stages.is_integer:
-        return can_run(product, cpu) and has_gains(product)
-    return product.types == SHORTS and has_whole_vectors(product, cpu)
+        return can_run(product, cpu, product.depth[0]) and has_gains(product)
+    return product.types == SHORTS and has_whole_vectors(product, cpu, product.depth[0])
 
 
 def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """One task of a Winograd convolution: some tiles against some panels, in every plane."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -11,7 +12,9 @@ from schedules.llvm.gemm.register_tile import Tile
 from schedules.llvm.winograd.planes import Planes
 from schedules.patterns.product import Product
 from schedules.patterns.winograd_stages import WinogradStages
-from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, least, shape_of, volume
+from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, least, ravel, shape_of, volume
+
+_FEWEST_SKIPPED = 16  # terms, to pay for a test
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Block:
         """Each plane of `spread` times its panels, into `sums`, in `groups` of the tile's rows."""
         code = kernel.code
         tile, spread, sums = self.tile, self.spread, self.sums
-        depth = self.product.depth
+        depth = self._depth
         planes = volume(self.product.batch)
         with code.loops([planes, self.panel_count, groups]) as (plane, panel, group):
             first_channel = self.first_channel(panel)
@@ -57,7 +60,7 @@ class Block:
                 return self.first_slot + least(group * tile.rows + row, self.row_count - 1)
 
             def left(row: Expr, k: Shape) -> Expr:
-                at = spread.at(plane, slot_of(row), first_channel + k[0])
+                at = spread.at(plane, slot_of(row), first_channel + ravel(k, depth))
                 return code.load(spread.memory, at)
 
             def store(row: Expr, column: Expr, total: Expr) -> None:
@@ -73,7 +76,24 @@ class Block:
             ahead = self.weights, self.panel_start(plane, following)
             prefetch = tile.panel_fetcher(code, ahead, depth, group, typical_groups)
             own = self.weights, code.let(self.panel_start(plane, panel))
-            tile.multiply(code, knobs, depth, left, own, prefetch, store)
+            is_needed = partial(self._has_weights, plane) if len(depth) > 1 else None
+            tile.multiply(code, knobs, depth, left, own, prefetch, store, is_needed)
+
+    @property
+    def _depth(self) -> list[Size]:
+        """With axes for the phases of a stride, if some of those are a tap short."""
+        tiling = self.stages.tiling
+        channels = shape_of(self.stages.image)[-1]
+        is_split = tiling.kernel % tiling.stride and channels >= _FEWEST_SKIPPED
+        return [*tiling.phases, channels] if is_split else self.product.depth
+
+    def _has_weights(self, plane: Expr, phase: Shape) -> Expr:
+        """The last line of planes has the last tap's weights, and so zeros in a short phase."""
+        tiling = self.stages.tiling
+        lines = plane // tiling.side, plane % tiling.side
+        long_phases = tiling.kernel % tiling.stride
+        pairs = zip(lines, phase[-2:])
+        return tirx.all(*(tirx.any(i < tiling.side - 1, p < long_phases) for i, p in pairs))
 
     def column_step(self, kernel: Kernel, plane: Expr, output: Expr) -> Expr:
         outputs = self.product.columns

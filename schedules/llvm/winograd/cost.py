@@ -1,5 +1,6 @@
-"""Which algorithm a 3x3 convolution takes on a CPU, from a model of its time."""
+"""Which algorithm a convolution takes on a CPU, from a model of its time."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,52 +9,79 @@ from schedules.kernel.estimate import estimate
 from schedules.llvm.cpu import Cpu
 from schedules.patterns.product import Product
 from topi_ext.language.implementations import Implementation
-from topi_ext.language.sizes import ceil_div
+from topi_ext.language.sizes import ceil_div, volume
+from topi_ext.nn.tiling import Tiling
+from topi_ext.nn.window import Window
 
 _TRANSFORM_CYCLES = 5  # for one vector, through either transform
 _UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
-_WORTH_ITS_ROUNDING = 1.1  # F(6,3) rounds four times as much as F(4,3)
+_FEWEST_CHANNELS = 8
+# Beside F(4,3), F(5,2) rounds twice as much, F(5,4) three times, F(6,3) six, and F(7,2) twelve.
+_LARGE_TILE = 5
+_LARGEST_PATCH = 8
+_WORTH_ITS_ROUNDING = 1.1
 # Narrow layers gain least from it, and come early, where the rest of a network amplifies errors.
-_NARROWEST_FOR_TILES_OF_6 = 128
+_NARROWEST_FOR_LARGE_PATCHES = 128
 
 
 def ranked(
-    ways: Sequence[Implementation[Any]], direct: Product, cpu: Cpu
+    ways: Sequence[Implementation[Any]], direct: Product, cpu: Cpu, window: Window
 ) -> list[Implementation[Any]]:
     """Those that can run, the one to take by default first."""
-    if len(ways) == 1 or not can_run(direct, cpu):
+    if len(ways) == 1:
         return [ways[0]]
-    is_wide = min(direct.depth[-1], direct.columns) >= _NARROWEST_FOR_TILES_OF_6
+    channels = direct.depth[-1] * volume(Tiling(window, 0).phases)
+    if not can_run(direct, cpu, channels):
+        return [ways[0]]
+    is_wide = min(direct.depth[-1], direct.columns) >= _NARROWEST_FOR_LARGE_PATCHES
 
     def rank(way: Implementation[Any]) -> tuple[bool, float]:
-        tile = way.preparation.get("winograd_tile")
-        return tile == 6 and not is_wide, _cycles(tile, direct, cpu)
+        if "winograd_tile" not in way.preparation:
+            return False, _direct_cycles(direct, cpu)
+        tiling = Tiling(window, way.preparation["winograd_tile"])
+        cycles = _tiled_cycles(tiling, direct, cpu)
+        rounds_more = tiling.tile >= _LARGE_TILE
+        is_too_rough = (
+            rounds_more and tiling.side == _LARGEST_PATCH and not (is_wide and tiling.taps > 2)
+        )
+        return is_too_rough, cycles * (_WORTH_ITS_ROUNDING if rounds_more else 1)
 
     return sorted(ways, key=rank)
 
 
-def can_run(product: Product, cpu: Cpu) -> bool:
-    """For the product of the plain formula, or of Winograd's: they have the same channels."""
-    return product.types == FLOATS and has_whole_vectors(product, cpu)
+def can_run(product: Product, cpu: Cpu, channels: int) -> bool:
+    """For the product of the plain formula, or of Winograd's, with that many folded channels."""
+    return product.types == FLOATS and has_whole_vectors(product, cpu, channels)
 
 
-def has_whole_vectors(product: Product, cpu: Cpu) -> bool:
+def has_whole_vectors(product: Product, cpu: Cpu, channels: int) -> bool:
     lanes = cpu.lanes(product.types.total)
-    channels = product.depth[-1]
     keeps_groups_apart = product.groups == 1 or channels % lanes == 0
-    return bool(product.columns % lanes == 0 and channels >= lanes and keeps_groups_apart)
+    is_deep = channels >= min(lanes, _FEWEST_CHANNELS)
+    return bool(product.columns % lanes == 0 and is_deep and keeps_groups_apart)
 
 
-def _cycles(tile: int | None, direct: Product, cpu: Cpu) -> float:
-    """With tiles of that side, or by im2col if None."""
-    lanes = cpu.lanes(direct.types.total)
-    channels, outputs = direct.depth[-1], direct.columns
+def _direct_cycles(direct: Product, cpu: Cpu) -> float:
     batch, *sides = direct.row_shape
-    planes = (tile + 2) ** 2 if tile else 9
-    counts = [ceil_div(estimate([side]), tile or 1) for side in sides]
-    rows = estimate([batch], unknown=1) * estimate(counts)
-    arithmetic = planes * rows * channels * outputs / (2 * lanes)
-    streaming = planes * channels * outputs * 4 / cpu.memory_bytes_a_cycle
-    transforms = planes * rows * (channels + outputs) / lanes * _TRANSFORM_CYCLES if tile else 0
-    total = max(arithmetic, streaming) + min(arithmetic, streaming) * _UNHIDDEN_SHARE + transforms
-    return float(total * (_WORTH_ITS_ROUNDING if tile == 6 else 1))
+    rows = estimate([batch], unknown=1) * math.prod(estimate([side]) for side in sides)
+    return _product_cycles(rows, estimate(direct.depth) * direct.columns, cpu)
+
+
+def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu) -> float:
+    lanes = cpu.lanes(direct.types.total)
+    inputs, outputs = direct.depth[-1], direct.columns
+    batch, *frames, height, width = direct.row_shape
+    counts = [ceil_div(estimate([side]), tiling.tile * tiling.dilation) for side in (height, width)]
+    rows = estimate([batch], unknown=1) * estimate([*frames, *counts]) * tiling.dilation**2
+    # A phase that is a tap short has one line of planes fewer.
+    lines = tiling.side * tiling.stride - -tiling.kernel % tiling.stride
+    weights = lines**2 * volume(tiling.phases[:-2]) * inputs * outputs
+    vectors = ceil_div(inputs * volume(tiling.phases), lanes) + outputs / lanes
+    transforms = tiling.side**2 * rows * vectors * _TRANSFORM_CYCLES
+    return float(_product_cycles(rows, weights, cpu) + transforms)
+
+
+def _product_cycles(rows: int, weights: int, cpu: Cpu) -> float:
+    arithmetic = rows * weights / (2 * cpu.lanes("float32"))
+    streaming = weights * 4 / cpu.memory_bytes_a_cycle
+    return max(arithmetic, streaming) + min(arithmetic, streaming) * _UNHIDDEN_SHARE

@@ -1,8 +1,9 @@
 """Finding the tiles that Winograd's rounding would spoil, and working them out another way.
 
-A tile's rounding follows all of its patch, but an output should feel only its own 3x3 window. Each
-window holds one whole of the 2x2 squares that the patch is made of. So a tile is safe if its
-faintest square is not too faint, which rules out spikes, holes of zeros, NaN and infinities alike.
+A tile's rounding follows all of its patch, but an output should feel only its own window. That
+holds the square around its centre, of the 2x2 or 1x1 ones that the patch is made of. So a tile is
+safe if its faintest square is not too faint, which rules out spikes, holes of zeros, NaN and
+infinities alike.
 Channels count by their gains, so that one which the filters ignore hides nothing in the others.
 """
 
@@ -17,29 +18,34 @@ from tvm.ir import Expr
 from schedules.instructions import FLOATS, FMA
 from schedules.kernel.code import Code, Variable
 from schedules.kernel.knobs import Knobs
-from schedules.llvm.loops import keep_rolled, sum_of_lanes, vector_start, vector_width, zeros
+from schedules.llvm.loops import keep_rolled, sum_of_lanes, zeros
 from schedules.llvm.winograd.block import Block
 from schedules.llvm.winograd.planes import Planes
 from schedules.llvm.winograd.transforms import Transforms
 from schedules.patterns.product import Product
 from topi_ext.language.expressions import let
-from topi_ext.language.sizes import Shape, Size, ceil_div, shape_of, volume
+from topi_ext.language.sizes import Shape, Size, greatest, ravel, shape_of, volume
 from topi_ext.language.stage import key_of
+from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.winograd import gain_of, restore_weight
 from topi_ext.scalars.arithmetic import constant
 from topi_ext.tensor.movement import replaced
 from topi_ext.tensor.panels import unpack_panels
 
-# A patch's energy, or sum of squares, over its faintest square's, by the side of the tile. Up to
+# A patch's energy, or sum of squares, over its faintest square's, for each F(tile, taps). Up to
 # this, a pixel's error is at most about 1e-4 of its largest channel. In pretrained networks on
-# photographs, 0 to 0.6% of the patches exceed 256, and none 1,024.
-_MOST_CONTRAST = {2: 16384, 4: 2048, 6: 256}
+# photographs, 0 to 0.6% of F(4,3)'s patches exceed 256, and none 1,024.
+_MOST_CONTRAST = {
+    **{(3, 2): 8192, (2, 3): 16384},
+    **{(5, 2): 1024, (4, 3): 2048, (3, 4): 4096, (2, 5): 4096},
+    **{(7, 2): 128, (6, 3): 256, (5, 4): 512, (4, 5): 512, (3, 6): 1024, (2, 7): 1024},
+}
 # In int16 a pixel's error then stays within about three times the layer's.
 _MOST_INT16_CONTRAST = 256
 # Outside these, squares lose their precision or overflow.
 _LEAST_ENERGY, _MOST_ENERGY = 1e-30, 1e30
 _TOTALS = 4  # vectors, so that the multiply-adds do not wait for each other
-_PIXELS_AT_ONCE = 4  # of a direct tile; it divides every tile's area
+_PIXELS_AT_ONCE = 4  # of a direct tile with an even side; of another, a row
 
 
 class _Way(enum.IntEnum):
@@ -88,12 +94,16 @@ class Guard:
 
     @property
     def side(self) -> int:
-        return int(self.transforms.product.batch[0])
+        return self.tiling.side
+
+    @property
+    def tiling(self) -> Tiling:
+        return self.transforms.stages.tiling
 
     def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
         code = self.code
         place = self.transforms.locate(tile)
-        way = self._way_of(place, spread.channels)
+        way = self._way_of(place)
         code.store(self.ways, slot, way)
         with code.branch(tirx.NE(way, _Way.DIRECT.value)):
             self.transforms.write_input(tile, spread, slot)
@@ -104,10 +114,8 @@ class Guard:
     def _copy_patch(self, place: Shape, spread: Planes, slot: Size) -> None:
         code = self.code
         with code.loop(self.side**2) as pixel:
-            width = self._width(spread.channels)
-            with code.loop(ceil_div(spread.channels, width)) as step:
+            with self.transforms.channel_vectors() as (start, width):
                 keep_rolled(code)
-                start = vector_start(code, step, width, spread.channels)
                 with code.vector(width) as lane:
                     value = self._read(pixel // self.side, pixel % self.side, place, start + lane)
                     code.store(spread.memory, spread.at(pixel, slot, start + lane), value)
@@ -122,10 +130,11 @@ class Guard:
     def convolve_directly(self, block: Block) -> None:
         """The plain formula for the direct tiles, into one plane of sums for each output pixel."""
         code = self.code
-        size = self.side - 2
-        tile = replace(block.tile, rows=_PIXELS_AT_ONCE, instruction=FMA, types=FLOATS)
+        size = self.tiling.tile
+        rows = size if size % 2 else _PIXELS_AT_ONCE
+        tile = replace(block.tile, rows=rows, instruction=FMA, types=FLOATS)
         sums = block.sums
-        depth = [3, 3, *block.product.depth]
+        depth = self._plain_depth
         taps = code.allocate(volume(depth) * tile.width, tile.dtype, "global")
         with code.loop(block.panel_count) as panel:
             self._restore_taps(block, panel, taps)
@@ -139,8 +148,9 @@ class Guard:
 
                 def left(offset: Expr, k: Shape) -> Expr:
                     pixel = part * tile.rows + offset
-                    plane = (pixel // size + k[0]) * self.side + pixel % size + k[1]
-                    at = spread.at(plane, slot, first_channel + k[2])
+                    i, j, channel = self._folded_tap(k)
+                    plane = (pixel // size + i) * self.side + pixel % size + j
+                    at = spread.at(plane, slot, first_channel + channel)
                     return code.load(spread.memory, at)
 
                 def store(offset: Expr, column: Expr, total: Expr) -> None:
@@ -156,7 +166,7 @@ class Guard:
         code, nest = self.code, self.transforms.nest
         lanes = self.transforms.lanes
         sums = block.sums
-        size = self.side - 2
+        size = self.tiling.tile
         is_usual = self._goes(_Way.WINOGRAD, block, row)
         with code.branch(is_usual):
             self.transforms.write_output(tile, first, count, sums, row)
@@ -164,17 +174,16 @@ class Guard:
             is_flat = code.named(self._goes(_Way.FLAT, block, row))
             with code.branch(is_flat):
                 self._sum_first_output(sums, row, count)
-            n, y, x = self.transforms.locate(tile)
-            _, height, width, _ = nest.shape
+            place = self.transforms.locate(tile)
             with code.loops([size, size]) as (i, j):
-                down, across = y * size + i, x * size + j
+                pixel, is_inside = self.transforms.output_pixel(place, i, j)
                 plane = code.let(tirx.Select(is_flat, constant(0, "int64"), i * size + j))
-                with code.when(tirx.all(down < height, across < width)):
+                with code.when(is_inside):
                     with code.loop(count // lanes) as step:
                         keep_rolled(code)
                         with code.vector(lanes) as lane:
                             value = code.load(sums.memory, sums.at(plane, row, step * lanes + lane))
-                            nest.store([n, down, across, first + step * lanes + lane], value)
+                            nest.store([*pixel, first + step * lanes + lane], value)
 
     @contextmanager
     def _pixels_of(self, block: Block, row: Expr) -> Iterator[tuple[Planes, Size]]:
@@ -189,55 +198,69 @@ class Guard:
     def _goes(self, way: _Way, block: Block, row: Expr) -> Expr:
         return self.code.load(self.ways, block.first_slot + row).equal(way.value)
 
-    def _way_of(self, place: Shape, channels: int) -> Expr:
-        code = self.code
-        _, y, x = place
-        size = self.side - 2
-        _, height, width, _ = self.transforms.nest.shape
+    @property
+    def _plain_depth(self) -> list[Size]:
+        inputs = self.transforms.product.depth[0] // volume(self.tiling.phases)
+        return [*self.tiling.window.kernel, inputs]
+
+    def _folded_tap(self, k: Shape) -> tuple[Size, Size, Size]:
+        """The row, column and channel in a folded window, of an index into the plain depth."""
+        *frames, i, j, c = k
+        stride = self.tiling.stride
+        channels = [*self.tiling.phases, self._plain_depth[-1]]
+        return i // stride, j // stride, ravel([*frames, i % stride, j % stride, c], channels)
+
+    def _way_of(self, place: Shape) -> Expr:
+        code, tiling = self.code, self.tiling
+        centre = (tiling.kernel - 1) // 2 // tiling.stride
+        square = 2 if 0 < centre < tiling.kernel // tiling.stride - 1 else 1
         total, brightest = (code.variable(constant(0, "float32")) for _ in range(2))
         faintest = code.variable(constant(_MOST_ENERGY, "float32"))
-        with code.loops([self.side // 2] * 2) as (down, across):
-            energy = self._energy(place, 2 * down, 2 * across, channels)
+        with code.loops([self.side // square] * 2) as at:
+            corner = [square * i for i in at]
+            energy = self._energy(place, corner, square)
             total.set(total.value + energy)
-            # Some squares of a ragged tile lie in no output's window.
-            is_read = tirx.all(y * size + 2 * down <= height, x * size + 2 * across <= width)
-            with code.when(is_read):
+            # Some squares hold the centre of no output's window, most of all in a ragged tile.
+            _, is_inside = self.transforms.output_pixel(
+                place, *(greatest(i - centre, 0) for i in corner)
+            )
+            is_central = (tirx.all(i + square > centre, i < centre + tiling.tile) for i in corner)
+            with code.when(tirx.all(is_inside, *is_central)):
                 faintest.set(tirx.Select(energy < faintest.value, energy, faintest.value))
                 brightest.set(tirx.Select(energy > brightest.value, energy, brightest.value))
         way = code.variable(constant(_Way.DIRECT.value, "int32"))
         with code.branch(total.value < _MOST_ENERGY):  # as NaN is not
-            most = (
-                _MOST_INT16_CONTRAST if self.transforms.stages.is_integer else _MOST_CONTRAST[size]
-            )
+            is_integer = self.transforms.stages.is_integer
+            most = _MOST_INT16_CONTRAST if is_integer else _MOST_CONTRAST[tiling.tile, tiling.taps]
             is_even = total.value < faintest.value * most
             with code.branch(tirx.all(is_even, faintest.value > _LEAST_ENERGY)):
                 way.set(constant(_Way.WINOGRAD.value, "int32"))
             with code.branch(brightest.value <= faintest.value):
-                self._note_if_flat(place, channels, way)
+                self._note_if_flat(place, way)
         return code.named(way.value)
 
-    def _energy(self, place: Shape, top: Expr, left: Expr, channels: int) -> Expr:
+    def _energy(self, place: Shape, corner: Shape, square: int) -> Expr:
         """Of one square. Some channels may count twice."""
         code = self.code
-        width = self._width(channels, _TOTALS)
-        totals = zeros(code, width)
-        with code.loops([2, 2]) as (i, j):
+        top, left = corner
+        totals = zeros(code, self.transforms.width(_TOTALS))
+        with code.loops([square, square]) as (i, j):
             keep_rolled(code)
-            with code.loop(ceil_div(channels, width)) as step:
-                start = vector_start(code, step, width, channels)
+            with self.transforms.channel_vectors(_TOTALS) as (start, width):
                 with code.vector(width) as lane:
                     value = self._read(top + i, left + j, place, start + lane)
                     energy = let([value], lambda v: v * v) * code.load(self.gains, start + lane)
                     code.store(totals, lane, energy + code.load(totals, lane))
         return sum_of_lanes(code, totals, width)
 
-    def _note_if_flat(self, place: Shape, channels: int, way: Variable) -> None:
+    def _note_if_flat(self, place: Shape, way: Variable) -> None:
         code = self.code
-        width = self._width(channels)
-        gaps = zeros(code, width)
-        with code.loops([self.side, self.side, ceil_div(channels, width)]) as (i, j, step):
+        gaps = zeros(code, self.transforms.width())
+        with (
+            code.loops([self.side, self.side]) as (i, j),
+            self.transforms.channel_vectors() as (start, width),
+        ):
             keep_rolled(code)
-            start = vector_start(code, step, width, channels)
             with code.vector(width) as lane:
                 gap = self._read(i, j, place, start + lane) - self._read(0, 0, place, start + lane)
                 code.store(gaps, lane, tirx.abs(gap) + code.load(gaps, lane))
@@ -250,7 +273,7 @@ class Guard:
         kernel = self.transforms.nest.kernel
         matrix = te.placeholder(block.product.matrix.shape, "float32")
         width = block.tile.width
-        (depth,) = block.product.depth
+        depth = self._plain_depth
 
         def transformed(at: Shape) -> Expr:
             i, j, k, column = at
@@ -265,14 +288,14 @@ class Guard:
             step = block.column_step(kernel, plane, output)
             return integer * step * kernel.read(block.stages.balance, k)
 
-        plain = restore_weight(matrix)
+        plain = restore_weight(matrix, self.tiling.taps)
         given = {key_of(matrix): transformed}
-        with code.loops([3, 3, depth, block.tile.vectors]) as (i, j, k, vector):
+        with code.loops([*depth, block.tile.vectors]) as (*k, vector):
             keep_rolled(code)
             with code.vector(block.tile.lanes) as lane:
                 column = vector * block.tile.lanes + lane
-                value = kernel.value(plain, [i, j, k, column], given)
-                code.store(taps, ((i * 3 + j) * depth + k) * width + column, value)
+                value = kernel.value(plain, [*self._folded_tap(k), column], given)
+                code.store(taps, ravel(k, depth) * width + column, value)
 
     def _sum_first_output(self, sums: Planes, row: Expr, count: Size) -> None:
         """Into the first plane. That output is the sum of the planes at finite points."""
@@ -289,6 +312,3 @@ class Guard:
 
     def _read(self, i: Size, j: Size, place: Shape, channel: Expr) -> Expr:
         return self.transforms.nest.kernel.value(self.transforms.patches, [i, j, *place, channel])
-
-    def _width(self, channels: int, vectors: int = 1) -> int:
-        return vector_width(channels, vectors * self.transforms.lanes, self.transforms.lanes)

@@ -1,6 +1,7 @@
 """Winograd's input and output transforms of one tile, a vector of channels at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,6 +37,32 @@ class Transforms:
     def patches(self) -> te.Tensor:
         return self.stages.patches
 
+    @property
+    def run(self) -> int:
+        """How many of a patch's channels lie side by side."""
+        is_stored = key_of(self.stages.folded) in self.nest.kernel.memory
+        return int(shape_of(self.patches if is_stored else self.stages.image)[-1])
+
+    @contextmanager
+    def channel_vectors(self, vectors: int = 1) -> Iterator[tuple[Expr, int]]:
+        """A loop over a patch's channels: where each step starts, and its width."""
+        code, run = self.nest.kernel.code, self.run
+        width = self.width(vectors)
+        with code.loops([shape_of(self.patches)[-1] // run, ceil_div(run, width)]) as (phase, step):
+            yield phase * run + vector_start(code, step, width, run), width
+
+    def width(self, vectors: int = 1) -> int:
+        """Of such a step, which takes at most that many vectors."""
+        return vector_width(self.run, vectors * self.lanes, self.lanes)
+
+    def output_pixel(self, place: Shape, i: Size, j: Size) -> tuple[list[Size], Expr]:
+        """Where a tile's pixel lies in the result, and whether it is inside."""
+        *which, y, x = place
+        tiling = self.stages.tiling
+        at = tiling.output_index(which, y * tiling.tile + i, x * tiling.tile + j)
+        *_, height, width, _ = self.nest.shape
+        return at, tirx.all(at[-2] < height, at[-1] < width)
+
     def write_input(self, tile: Expr, spread: Planes, slot: Expr) -> None:
         """All channels of a tile, into row `slot` of `spread`."""
         if spread.steps is None:
@@ -54,15 +81,13 @@ class Transforms:
         kernel, code = self.nest.kernel, self.nest.kernel.code
         patches = self.patches
         side = self.product.batch[0]
-        n, y, x = self.locate(tile)
-        width = vector_width(spread.channels, self.lanes, self.lanes)
-        with code.loop(ceil_div(spread.channels, width)) as step:
-            start = vector_start(code, step, width, spread.channels)
+        *place, x = self.locate(tile)
+        with self.channel_vectors() as (start, width):
 
             def read(i: Expr, j: Expr) -> Lanes:
                 if self.prefetches:
-                    fetch_reads(code, kernel.value(patches, [i, j, n, y, x + 1, start]), width)
-                return lambda lane: kernel.value(patches, [i, j, n, y, x, start + lane])
+                    fetch_reads(code, kernel.value(patches, [i, j, *place, x + 1, start]), width)
+                return lambda lane: kernel.value(patches, [i, j, *place, x, start + lane])
 
             def write(i: Expr, j: Expr, value: Lanes) -> None:
                 with code.vector(width) as lane:
@@ -78,9 +103,7 @@ class Transforms:
         """`count` channels of a tile from `first` on, out of row `slot` of `sums`."""
         nest, code = self.nest, self.nest.kernel.code
         side = self.product.batch[0]
-        size = side - 2
-        n, y, x = self.locate(tile)
-        _, height, width, _ = nest.shape
+        place = self.locate(tile)
         with code.loop(count // self.lanes) as step:
             start = step * self.lanes
 
@@ -90,12 +113,13 @@ class Transforms:
                 )
 
             def write(i: Expr, j: Expr, value: Lanes) -> None:
-                row, column = y * size + i, x * size + j
-                with code.when(tirx.all(row < height, column < width)):
+                pixel, is_inside = self.output_pixel(place, i, j)
+                with code.when(is_inside):
                     if self.prefetches:
-                        fetch_result(nest, [n, row, column + size, first + start], self.lanes)
+                        ahead, _ = self.output_pixel(place, i, j + self.stages.tiling.tile)
+                        fetch_result(nest, [*ahead, first + start], self.lanes)
                     with code.vector(self.lanes) as lane:
-                        nest.store([n, row, column, first + start + lane], value(lane))
+                        nest.store([*pixel, first + start + lane], value(lane))
 
             _both_ways(nest.kernel, source_of(nest.stage), self.lanes, read, write)
 
