@@ -15,7 +15,7 @@ _NETWORKS = (
     *("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn"),
 )
 _CASES = (
-    *(*_NETWORKS, "startup"),
+    *(*_NETWORKS, "yolo11n", "unet", "segformer_b0", "dinov2_s", "startup"),
     *("roi_align", "adaptive_roi_align", "roi_pool", "deform_conv2d", "nms", "unfold", "fold"),
     *("conv2d", "meta_conv2d", "meta_grouped_conv2d"),
     *("correlation", "flow", "rotated_roi_align", "deformable_attention", "plain_roi_align"),

@@ -1,7 +1,9 @@
 """Networks that neither torchvision nor timm builds by name, with seeded weights."""
 
+import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torchvision
@@ -40,13 +42,25 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-class _FirstOutput(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
+class _Transformer(nn.Module):
+    """The first output of a transformers model, whose hooks cannot be pickled."""
+
+    def __init__(self, name: str, **settings: int) -> None:
+        import transformers
+
         super().__init__()
-        self.network = network
+        self.recipe = functools.partial(_Transformer, name, **settings)
+        kind = getattr(transformers, name)
+        self.network = kind(kind.config_class(**settings)).eval()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.network(x)[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.recipe, (), self.state_dict()
+
+    def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
+        self.eval().load_state_dict(state)
 
 
 def _yolo11n() -> nn.Module:
@@ -61,17 +75,11 @@ def _yolo11n() -> nn.Module:
 
 
 def _segformer_b0() -> nn.Module:
-    import transformers
-
-    config = transformers.SegformerConfig(num_labels=150)
-    return _FirstOutput(transformers.SegformerForSemanticSegmentation(config))
+    return _Transformer("SegformerForSemanticSegmentation", num_labels=150)
 
 
 def _dinov2_s() -> nn.Module:
-    import transformers
-
-    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    return _FirstOutput(transformers.Dinov2Model(config))
+    return _Transformer("Dinov2Model", hidden_size=384, num_attention_heads=6, image_size=518)
 
 
 # With the side of its image.
@@ -85,7 +93,4 @@ BUILDERS: dict[str, tuple[Callable[[], nn.Module], int]] = {
 
 def load(name: str, batch: int) -> Network:
     build, side = BUILDERS[name]
-    # A fresh copy, since a call leaves hooks in transformers' models that cannot be pickled.
-    module = build().eval()
-    module.load_state_dict(calibrate(build(), (1, 3, side, side)).state_dict())
-    return module, (torch.randn(batch, 3, side, side),)
+    return calibrate(build(), (1, 3, side, side)), (torch.randn(batch, 3, side, side),)

@@ -10,16 +10,19 @@ from torch import nn
 from relay_frontend.pytorch.seeding import calibrate, fixed_seed, is_detector
 from relay_frontend.pytorch.sources import load_source
 
-from . import engines, work
+from . import architectures, engines, work
 
 # With the least speed that we aim for, over the fastest peer's.
 NETWORKS = {
     "vgg16": 2,
-    "resnet18": 1.7,
+    "resnet18": 1.8,
     "resnet50": 1.35,
-    **dict.fromkeys(("mobilenet_v2", "efficientnet_b0", "vit_b_16"), 1.1),
+    "mobilenet_v2": 1.3,
+    "efficientnet_b0": 1.1,
+    "vit_b_16": 1.2,
     **dict.fromkeys(("ssd300_vgg16", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn"), 2),
 }
+OTHER_NETWORKS = {"yolo11n": 2, "unet": 2.3, "segformer_b0": 1.4, "dinov2_s": 1.4}
 OWN_OPERATORS = (
     *("correlation", "flow", "rotated_roi_align", "deformable_attention", "plain_roi_align"),
 )
@@ -55,6 +58,8 @@ def load(name: str, batch: int) -> Case:
         match name:
             case _ if name in NETWORKS:
                 return Case(*network(f"torchvision:{name}", batch), target=NETWORKS[name])
+            case _ if name in OTHER_NETWORKS:
+                return Case(*architectures.load(name, batch), target=OTHER_NETWORKS[name])
             case "roi_align":
                 return Case(*work.roi_align(batch), 25, "PyTorch")
             case "unfold":
@@ -74,7 +79,7 @@ def load(name: str, batch: int) -> Case:
             case "conv2d":
                 args = torch.randn(batch, 128, 56, 56), torch.randn(128, 128, 3, 3)
                 return Case(_Conv2d(), args, 0.8, "PyTorch", engine="topi_ext.conv2d")
-        return Case(*network(name, batch), target=0.85)
+        return Case(*network(name, batch), target=1.05)
 
 
 def network(spec: str, batch: int) -> tuple[Any, tuple[Any, ...]]:

@@ -11,6 +11,7 @@ import numpy as np
 from relay_frontend.graph.ir import Graph, KernelCall, Node, Value
 from relay_frontend.op import movement
 from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.matmul import linear, matmul
 from relay_frontend.op.narrow import dequantize, quantize
 from relay_frontend.op.normalization import norm_scale
 from relay_frontend.op.registry import Operator
@@ -65,6 +66,8 @@ _OPERATORS: dict[Operator, Callable[..., Any]] = {
     quantize: _quantize,
     dequantize: _dequantize,
     norm_scale: lambda variance, weight, eps: weight / np.sqrt(variance + eps),
+    matmul: np.matmul,
+    linear: lambda data, weight, bias=None: data @ weight.T + (0 if bias is None else bias),
     movement.reshape: lambda data, shape: data.reshape(shape),
     movement.permute: lambda data, axes: data.transpose(axes),
     movement.expand: lambda data, shape: np.broadcast_to(data, shape),

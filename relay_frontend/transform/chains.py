@@ -12,13 +12,13 @@ from tvm.target import Target
 from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.kinds import Kind
-from relay_frontend.op.matmul import linear
 from relay_frontend.op.movement import in_strips
 from relay_frontend.op.narrow import narrow_product, widen
 from relay_frontend.op.normalization import layer_norm
+from relay_frontend.transform.algebra.pointwise import is_pointwise
 from schedules.backends import backend_of
 from schedules.planning.own_declaration import SCHEDULED
-from topi_ext.language.sizes import per_axis, volume
+from topi_ext.language.sizes import volume
 
 Group = Sequence[Node]  # first to last
 
@@ -65,16 +65,7 @@ def _is_pointwise(node: Node) -> bool:
     if node.operator is narrow_product:
         has_no_window = len(node.inputs[1].shape) == 2 and node.options["groups"] == 1
         return has_no_window and len(node.inputs[0].shape) > 1
-    if node.operator not in _CONVOLUTIONS or len(node.inputs[0].shape) != 4:
-        return node.operator is linear and len(node.inputs[0].shape) > 1
-    options = node.options
-    steps = [
-        *node.inputs[1].shape[2:],
-        *per_axis(options["stride"], 2, "stride", 1),
-        options["groups"],
-    ]
-    is_unpadded = options["padding"] in (0, (0, 0), "valid", "same")
-    return options["layout"] == "NHWC" and max(steps) == 1 and is_unpadded
+    return is_pointwise(node)
 
 
 def _is_plain(group: Group, anchor: Node | None) -> bool:

@@ -18,6 +18,7 @@ from topi_ext.language.sizes import is_one, same, volume
 
 _MOST_OPERATORS = 48  # past this, one expression gets slow to compile
 _FEW_CHANNELS = 16  # fewer rows than this can be read side by side, and stay cached
+_FEWEST_SCATTERED = 1 << 18  # elements
 
 
 @dataclass(eq=False)
@@ -113,7 +114,16 @@ def _is_direct(node: Node, users: Sequence[Node], group: _Group) -> bool:
             n for n in node.outputs[0].shape if not is_one(n)
         ]
         return is_squeeze or all(n.operator in (reshape, permute) for n in group.nodes)
-    return node.operator is permute or node.kind is Kind.ELEMENTWISE
+    if node.operator is permute:
+        return not _scatters(node)
+    return node.kind is Kind.ELEMENTWISE
+
+
+def _scatters(node: Node) -> bool:
+    """Whether a permutation's producer would write to more places at once than a cache holds."""
+    (data,) = node.inputs
+    is_large = data.is_static and volume(data.shape) >= _FEWEST_SCATTERED
+    return is_large and data.shape[-1] >= _FEW_CHANNELS and _is_transposition(node)
 
 
 def _is_transposition(node: Node) -> bool:

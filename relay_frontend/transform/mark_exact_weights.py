@@ -10,13 +10,13 @@ import numpy as np
 
 from relay_frontend.graph.fragile_values import fragile_values
 from relay_frontend.graph.ir import Graph, Node, Value
+from relay_frontend.graph.trained_weights import is_written_by_hand
 from relay_frontend.op.kinds import Kind
 from schedules.planning.options import BuildOptions
 from topi_ext.language.dtypes import arithmetic_type
 
 # Between a layer's strongest tap and its faintest. Pretrained ResNets and VGG reach 3.
 _MOST_TAP_CONTRAST = 32
-_STEPS_BY_HAND = 16  # filters that people write hold whole numbers, or at the finest sixteenths
 
 
 def mark_exact_weights(graph: Graph, options: BuildOptions) -> Graph:
@@ -57,17 +57,11 @@ def _is_special(weight: Value, graph: Graph, makers: Mapping[Value, Node]) -> bo
     kernels = [array for array in filters if array.ndim >= axes and min(array.shape[-2:]) > 1]
     by_tap = [array.reshape(*array.shape[:-axes], -1) for array in kernels]
     return (
-        all(map(_is_written_by_hand, filters))
+        all(map(is_written_by_hand, filters))
         or any(map(_ignores_a_tap, by_tap))
         or not all(np.isfinite(array).all() for array in filters)
         or any(map(_has_a_faint_tap, by_tap))
     )
-
-
-def _is_written_by_hand(array: np.ndarray) -> bool:
-    # The first filter settles it quickly for trained weights.
-    parts = (part * float(_STEPS_BY_HAND) for part in (array[0], array))
-    return all((part == np.round(part)).all() for part in parts)
 
 
 def _has_a_faint_tap(array: np.ndarray) -> bool:

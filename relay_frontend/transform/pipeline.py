@@ -3,9 +3,13 @@
 from collections.abc import Callable
 
 from relay_frontend.graph.ir import Graph
+from relay_frontend.transform.algebra.compose_layers import compose_layers
+from relay_frontend.transform.algebra.fold_into_weights import fold_into_weights
+from relay_frontend.transform.algebra.multiply_before_enlarging import multiply_before_enlarging
+from relay_frontend.transform.algebra.split_batch_norms import split_batch_norms
+from relay_frontend.transform.algebra.untranspose_convolutions import untranspose_convolutions
 from relay_frontend.transform.choose_layouts import choose_layouts
 from relay_frontend.transform.copy_aliased_outputs import copy_aliased_outputs
-from relay_frontend.transform.fold_into_weights import fold_into_weights
 from relay_frontend.transform.fuse import fuse_main, fuse_prepare
 from relay_frontend.transform.keep_own_scales import keep_own_scales
 from relay_frontend.transform.mark_exact_weights import mark_exact_weights
@@ -14,7 +18,6 @@ from relay_frontend.transform.narrow_layers import expose_own_layers, narrow_lay
 from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
 from relay_frontend.transform.recompose import recompose
 from relay_frontend.transform.remove_dead_nodes import remove_dead_nodes
-from relay_frontend.transform.split_batch_norms import split_batch_norms
 from relay_frontend.transform.split_joins import split_joins
 from relay_frontend.transform.write_in_place import write_in_place
 from schedules.planning.options import BuildOptions
@@ -27,11 +30,19 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
         remove_dead_nodes,
         expose_own_layers,
         split_joins,
+        untranspose_convolutions,
         split_batch_norms,
         fold_into_weights,
         remove_dead_nodes,
     ],
-    "layout": [choose_layouts, remove_dead_nodes],
+    "layout": [
+        choose_layouts,
+        remove_dead_nodes,
+        multiply_before_enlarging,
+        remove_dead_nodes,
+        compose_layers,
+        remove_dead_nodes,
+    ],
     "precision": [narrow_layers, keep_own_scales, remove_dead_nodes],
     "fuse": [copy_aliased_outputs, write_in_place, mark_exact_weights, fuse_main],
     "plan": [plan_main, fuse_prepare, plan_prepare],

@@ -36,9 +36,18 @@ from topi_ext.tensor.panels import unpack_panels
 # this, a pixel's error is at most about 1e-4 of its largest channel. In pretrained networks on
 # photographs, 0 to 0.6% of F(4,3)'s patches exceed 256, and none 1,024.
 _MOST_CONTRAST = {
-    **{(3, 2): 8192, (2, 3): 16384},
-    **{(5, 2): 1024, (4, 3): 2048, (3, 4): 4096, (2, 5): 4096},
-    **{(7, 2): 128, (6, 3): 256, (5, 4): 512, (4, 5): 512, (3, 6): 1024, (2, 7): 1024},
+    (3, 2): 8192,
+    (2, 3): 16384,
+    (5, 2): 1024,
+    (4, 3): 2048,
+    (3, 4): 4096,
+    (2, 5): 4096,
+    (7, 2): 128,
+    (6, 3): 256,
+    (5, 4): 512,
+    (4, 5): 512,
+    (3, 6): 1024,
+    (2, 7): 1024,
 }
 # In int16 a pixel's error then stays within about three times the layer's.
 _MOST_INT16_CONTRAST = 256
@@ -225,7 +234,7 @@ class Guard:
                 place, *(greatest(i - centre, 0) for i in corner)
             )
             is_central = (tirx.all(i + square > centre, i < centre + tiling.tile) for i in corner)
-            with code.when(tirx.all(is_inside, *is_central)):
+            with code.when(tirx.all(is_inside, *is_central, *self._holds_data(place, corner))):
                 faintest.set(tirx.Select(energy < faintest.value, energy, faintest.value))
                 brightest.set(tirx.Select(energy > brightest.value, energy, brightest.value))
         way = code.variable(constant(_Way.DIRECT.value, "int32"))
@@ -238,6 +247,12 @@ class Guard:
             with code.branch(brightest.value <= faintest.value):
                 self._note_if_flat(place, way)
         return code.named(way.value)
+
+    def _holds_data(self, place: Shape, corner: Shape) -> Iterator[Expr]:
+        """A first window of two taps may begin in the padding. It also holds the next's centre."""
+        for slide, tile, i in zip(self.tiling.window.slides[-2:], place[-2:], corner):
+            if (slide.kernel, slide.dilation, slide.before) == (2, 1, 1):
+                yield tile + i > 0
 
     def _energy(self, place: Shape, corner: Shape, square: int) -> Expr:
         """Of one square. Some channels may count twice."""

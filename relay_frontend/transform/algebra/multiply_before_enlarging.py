@@ -1,0 +1,98 @@
+"""A pointwise layer runs on a small map before that is enlarged, and not after.
+
+Where it reads a join of maps, as in a feature pyramid, each enlarged one gets its own share of the
+weights, and the results are added.
+"""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+
+from relay_frontend.graph.ir import Graph, Node, Value
+from relay_frontend.op.elementwise import elementwise
+from relay_frontend.op.movement import concat, strided_slice
+from relay_frontend.op.sampling import resize
+from relay_frontend.transform.algebra.pointwise import (
+    has_fixed_floats,
+    is_pointwise,
+    typical_volume,
+)
+from schedules.planning.options import BuildOptions
+from topi_ext.language.sizes import same
+
+_TERMS_A_RESIZED_ELEMENT = 12  # of a product, which take as long as resizing one element
+
+
+def multiply_before_enlarging(graph: Graph, _: BuildOptions) -> Graph:
+    readers = graph.readers()
+    makers: dict[Value, Node] = {}  # of the values that have one reader
+
+    def rewrite(new: Graph, node: Node) -> list[Value] | None:
+        if node.operator is resize and _keeps_its_size(node):
+            return node.inputs
+        if len(readers.get(node.outputs[0], ())) == 1:
+            makers[node.outputs[0]] = node
+        if not (is_pointwise(node) and has_fixed_floats(node)) or node.outputs[0].is_constant:
+            return None
+        parts = _parts_of(node.inputs[0], makers)
+        enlargers = [_enlarger(graph, makers.get(part), node) for part in parts]
+        return [_split(new, node, parts, enlargers)] if any(enlargers) else None
+
+    return graph.rewritten(rewrite)
+
+
+def _keeps_its_size(node: Node) -> bool:
+    is_interpolated = node.options["mode"] == "linear"  # the others would heed a given scale
+    return is_interpolated and all(map(same, node.inputs[0].shape, node.outputs[0].shape))
+
+
+def _parts_of(data: Value, makers: Mapping[Value, Node]) -> list[Value]:
+    join = makers.get(data)
+    if join is None or join.operator is not concat or join.options["axis"] != len(data.shape) - 1:
+        return [data]
+    is_plain = all(isinstance(part.shape[-1], int) and part.shape[-1] for part in join.inputs)
+    return join.inputs if is_plain else [data]
+
+
+def _enlarger(graph: Graph, maker: Node | None, layer: Node) -> Node | None:
+    """`maker`, if it is a resizing that is better done after the layer."""
+    if maker is None or maker.operator is not resize:
+        return None
+    (small,), (large,) = maker.inputs, maker.outputs
+    before, after = (typical_volume(graph, value) for value in (small, large))
+    if len(small.shape) - 1 in maker.options["axes"] or not (before and after):
+        return None
+    saved_terms = small.shape[-1] * (1 - before / after)
+    added_elements = 1 - min(small.shape[-1] / max(layer.outputs[0].shape[-1], 1), 1)
+    return maker if saved_terms > added_elements * _TERMS_A_RESIZED_ELEMENT else None
+
+
+def _split(
+    graph: Graph, node: Node, parts: Sequence[Value], enlargers: Sequence[Node | None]
+) -> Value:
+    _, weight, *bias = node.inputs
+    emit = functools.partial(graph.emit, layer=node.layer)
+    starts = itertools.accumulate((part.shape[-1] for part in parts), initial=0)
+    shares = [emit(strided_slice, weight, 1, at, part.shape[-1]) for at, part in zip(starts, parts)]
+
+    def multiplied(data: Value, share: Value, bias: Sequence[Value]) -> Value:
+        options = {name: value for name, value in node.options.items() if name != "bias"}
+        options |= {} if bias else {"bias": None}
+        return graph.add(node.operator, [data, share, *bias], options, node.layer)[0]
+
+    def joined(values: Sequence[Value], axis: int) -> Value:
+        return emit(concat, *values, axis=axis) if len(values) > 1 else values[0]
+
+    terms = []
+    for enlarger, share in zip(enlargers, shares):
+        if enlarger:
+            small = multiplied(enlarger.inputs[0], share, ())
+            terms += graph.add(resize, [small], enlarger.options, enlarger.layer)
+    if rest := [i for i, enlarger in enumerate(enlargers) if not enlarger]:
+        data = joined([parts[i] for i in rest], len(parts[0].shape) - 1)
+        terms.append(multiplied(data, joined([shares[i] for i in rest], 1), bias))
+    else:
+        terms += bias
+    return functools.reduce(
+        functools.partial(emit, elementwise, function="add", dtype="float32"), terms
+    )
