@@ -16,7 +16,7 @@ from schedules.llvm.cpu import Cpu
 from schedules.llvm.gemm.totals import Totals, WordTotals
 from schedules.llvm.prefetch import fetch
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
-from topi_ext.language.sizes import Shape, Size, ceil_div, least, ravel, volume
+from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, least, ravel, volume
 
 _MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
 _MOST_VECTORS = 4
@@ -152,21 +152,24 @@ class Tile:
         totals = self._totals(code)
         terms = self.instruction.terms
         steps = depth[-1] // terms
-        counts = range(1, _MOST_UNROLLED + 1) if isinstance(steps, int) else ()
-        factors = [n for n in counts if steps % n == 0] or [1]
-        default = max(n for n in factors if n <= _UNROLLED_BY_DEFAULT)
-        unroll = knobs.choose("unroll", default, factors)
+        unroll = _choose_unroll(steps, knobs)
+
+        def add_steps(outer: Sequence[Expr], first_step: Size, count: int) -> None:
+            prefetch([*outer, as_index(first_step * terms)], count * terms)
+            with code.unrolled(count) as substep:
+                first = (first_step + substep) * terms
+                offset = start + ravel([*outer, first], depth) * self.width
+                totals.add(lambda row, term: left(row, [*outer, first + term]), panels, offset)
+
         with (
             totals.summing(depth) as loops,
             loops.loops(depth[:-1], [steps]) as outer,
             code.branch(is_needed(outer)) if is_needed else nullcontext(),
-            loops.loop(steps // unroll, [unroll]) as step,
         ):
-            prefetch([*outer, step * unroll * terms], unroll * terms)
-            with code.unrolled(unroll) as substep:
-                first = (step * unroll + substep) * terms
-                offset = start + ravel([*outer, first], depth) * self.width
-                totals.add(lambda row, term: left(row, [*outer, first + term]), panels, offset)
+            with loops.loop(steps // unroll, [unroll]) as step:
+                add_steps(outer, step * unroll, unroll)
+            if rest := steps % unroll if unroll > 1 else 0:
+                add_steps(outer, steps - rest, rest)
         with code.unrolled(self.rows) as row, code.unrolled(self.vectors) as vector:
             with code.vector(self.lanes) as lane:
                 column = vector * self.lanes + lane
@@ -188,6 +191,16 @@ class Tile:
         part = ceil_div(self.width, parts)
         start = code.let(panel[1] + least(tile, parts - 1) * volume(depth) * part)
         return lambda k, count: fetch(code, panel[0], start + ravel(k, depth) * part, count * part)
+
+
+def _choose_unroll(steps: Size, knobs: Knobs) -> int:
+    """A factor of the steps, unless they are many and have none, as 197 tokens are."""
+    counts = range(1, _MOST_UNROLLED + 1) if isinstance(steps, int) else ()
+    factors = [n for n in counts if steps % n == 0] or [1]
+    default = max(n for n in factors if n <= _UNROLLED_BY_DEFAULT)
+    if default == 1 and isinstance(steps, int) and steps > _MOST_UNROLLED * _UNROLLED_BY_DEFAULT:
+        default = _UNROLLED_BY_DEFAULT
+    return knobs.choose("unroll", default, factors)
 
 
 def _lanes_for(columns: Size, lanes: int) -> int:

@@ -2,9 +2,11 @@
 
 import itertools
 
-from tvm.ir import Expr
+from tvm import tirx
+from tvm.ir import Expr, TensorLoad
 
-from schedules.kernel.access import breakpoints, strides
+from schedules.kernel.access import breakpoints, strides, uses
+from schedules.kernel.code import nodes_in
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
@@ -14,6 +16,7 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, ceil_div, is_one, least
 
 _CHUNK = 4096  # elements of a long row in one task
+_LONGEST_UNROLLED_ROW = 48
 _ENOUGH_ROWS = 16  # to share among the threads whole
 
 
@@ -60,12 +63,32 @@ def in_rows(nest: Nest, knobs: Knobs) -> bool:
         return False
     code = nest.kernel.code
     outer, extent = _split_innermost(nest.shape)
+    if _divides_short_row(nest):
+        with (
+            tasks(code, outer, is_worth_threads(nest.shape, knobs)) as at,
+            code.unrolled(extent) as i,
+        ):
+            _write_element(nest, _index(nest, at, i))
+        return True
     is_long = extent > _CHUNK if isinstance(extent, int) else all(map(is_one, outer))
     chunks = ceil_div(extent, _CHUNK) if is_long else 1
     with tasks(code, [*outer, chunks], is_worth_threads(nest.shape, knobs)) as (*at, chunk):
         with code.loop(least(extent - chunk * _CHUNK, _CHUNK) if is_long else extent) as i:
             _write_element(nest, _index(nest, at, chunk * _CHUNK + i))
     return True
+
+
+def _divides_short_row(nest: Nest) -> bool:
+    """As where pixels fold into channels. Unrolled, each element knows its place."""
+    outer, extent = _split_innermost(nest.shape)
+    if not isinstance(extent, int) or not 1 < extent <= _LONGEST_UNROLLED_ROW:
+        return False
+    *at, i = (nest.kernel.code.index(size) for size in [*outer, extent])
+    value = nest.kernel.value(nest.stage, _index(nest, at, i))
+    is_copy = len(nodes_in(value, TensorLoad)) == 1
+    return is_copy and any(
+        uses(part, [i]) for part in nodes_in(value, (tirx.FloorDiv, tirx.FloorMod))
+    )
 
 
 def _split_innermost(shape: Shape) -> tuple[Shape, Size]:
