@@ -8,6 +8,7 @@ from relay_frontend.op.convolution import conv2d, convolution
 from relay_frontend.op.elementwise import elementwise
 from relay_frontend.op.matmul import linear
 from relay_frontend.op.movement import expand, reshape
+from relay_frontend.transform.algebra.pointwise import channel_axis
 from schedules.planning.options import BuildOptions
 from topi_ext.language.sizes import is_one, volume
 
@@ -68,13 +69,13 @@ def _stays_in_range(constants: Constants, producer: Node, operand: Value) -> boo
 
 def _is_per_channel(operand: Value, producer: Node, dtype: str) -> bool:
     result = producer.outputs[0]
-    channel_axis = 1 if producer.options.get("layout") == "NCHW" else len(result.shape) - 1
+    channels = channel_axis(producer)
     axes = enumerate(operand.shape, len(result.shape) - len(operand.shape))
     return (
         operand.is_constant
         and operand.dtype == result.dtype == dtype
         and len(operand.shape) <= len(result.shape)
-        and all(is_one(n) or (axis == channel_axis and n == result.shape[axis]) for axis, n in axes)
+        and all(is_one(n) or (axis == channels and n == result.shape[axis]) for axis, n in axes)
     )
 
 

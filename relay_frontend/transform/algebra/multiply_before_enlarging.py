@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 
 from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.op.elementwise import elementwise
-from relay_frontend.op.movement import concat, strided_slice
+from relay_frontend.op.movement import concat, reshape, strided_slice
 from relay_frontend.op.sampling import resize
 from relay_frontend.transform.algebra.pointwise import (
+    channel_axis,
     has_fixed_floats,
     is_pointwise,
     typical_volume,
@@ -34,7 +35,7 @@ def multiply_before_enlarging(graph: Graph, _: BuildOptions) -> Graph:
             makers[node.outputs[0]] = node
         if not (is_pointwise(node) and has_fixed_floats(node)) or node.outputs[0].is_constant:
             return None
-        parts = _parts_of(node.inputs[0], makers)
+        parts = _parts_of(node.inputs[0], channel_axis(node), makers)
         enlargers = [_enlarger(graph, makers.get(part), node) for part in parts]
         return [_split(new, node, parts, enlargers)] if any(enlargers) else None
 
@@ -46,11 +47,11 @@ def _keeps_its_size(node: Node) -> bool:
     return is_interpolated and all(map(same, node.inputs[0].shape, node.outputs[0].shape))
 
 
-def _parts_of(data: Value, makers: Mapping[Value, Node]) -> list[Value]:
+def _parts_of(data: Value, axis: int, makers: Mapping[Value, Node]) -> list[Value]:
     join = makers.get(data)
-    if join is None or join.operator is not concat or join.options["axis"] != len(data.shape) - 1:
+    if join is None or join.operator is not concat or join.options["axis"] != axis:
         return [data]
-    is_plain = all(isinstance(part.shape[-1], int) and part.shape[-1] for part in join.inputs)
+    is_plain = all(isinstance(part.shape[axis], int) and part.shape[axis] for part in join.inputs)
     return join.inputs if is_plain else [data]
 
 
@@ -60,10 +61,11 @@ def _enlarger(graph: Graph, maker: Node | None, layer: Node) -> Node | None:
         return None
     (small,), (large,) = maker.inputs, maker.outputs
     before, after = (typical_volume(graph, value) for value in (small, large))
-    if len(small.shape) - 1 in maker.options["axes"] or not (before and after):
+    axis = channel_axis(layer)
+    if axis in maker.options["axes"] or not (before and after):
         return None
-    saved_terms = small.shape[-1] * (1 - before / after)
-    added_elements = 1 - min(small.shape[-1] / max(layer.outputs[0].shape[-1], 1), 1)
+    saved_terms = small.shape[axis] * (1 - before / after)
+    added_elements = 1 - min(small.shape[axis] / max(layer.outputs[0].shape[axis], 1), 1)
     return maker if saved_terms > added_elements * _TERMS_A_RESIZED_ELEMENT else None
 
 
@@ -72,8 +74,10 @@ def _split(
 ) -> Value:
     _, weight, *bias = node.inputs
     emit = functools.partial(graph.emit, layer=node.layer)
-    starts = itertools.accumulate((part.shape[-1] for part in parts), initial=0)
-    shares = [emit(strided_slice, weight, 1, at, part.shape[-1]) for at, part in zip(starts, parts)]
+    axis = channel_axis(node)
+    widths = [part.shape[axis] for part in parts]
+    starts = itertools.accumulate(widths, initial=0)
+    shares = [emit(strided_slice, weight, 1, start, width) for start, width in zip(starts, widths)]
 
     def multiplied(data: Value, share: Value, bias: Sequence[Value]) -> Value:
         options = {name: value for name, value in node.options.items() if name != "bias"}
@@ -89,10 +93,11 @@ def _split(
             small = multiplied(enlarger.inputs[0], share, ())
             terms += graph.add(resize, [small], enlarger.options, enlarger.layer)
     if rest := [i for i, enlarger in enumerate(enlargers) if not enlarger]:
-        data = joined([parts[i] for i in rest], len(parts[0].shape) - 1)
+        data = joined([parts[i] for i in rest], axis)
         terms.append(multiplied(data, joined([shares[i] for i in rest], 1), bias))
     else:
-        terms += bias
+        ones = [1] * len(parts[0].shape[axis + 1 :])
+        terms += [emit(reshape, vector, [*vector.shape, *ones]) for vector in bias]
     return functools.reduce(
         functools.partial(emit, elementwise, function="add", dtype="float32"), terms
     )

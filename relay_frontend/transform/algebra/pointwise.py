@@ -1,4 +1,4 @@
-"""A layer that treats each pixel or token alike, once the channels are last."""
+"""A layer that treats each pixel or token alike."""
 
 import math
 
@@ -16,7 +16,11 @@ def is_pointwise(node: Node) -> bool:
     kernel = node.inputs[1].shape[2:]
     steps = [*kernel, *per_axis(options["stride"], len(kernel), "stride", 1), options["groups"]]
     is_unpadded = options["padding"] in (0, (0,) * len(kernel), "valid", "same")
-    return options["layout"] == "NHWC" and max(steps) == 1 and is_unpadded
+    return max(steps) == 1 and is_unpadded
+
+
+def channel_axis(layer: Node) -> int:
+    return 1 if layer.options.get("layout") == "NCHW" else len(layer.inputs[0].shape) - 1
 
 
 def has_fixed_floats(node: Node) -> bool:

@@ -19,6 +19,7 @@ from schedules.targets import parse_target
 from tests.helpers import assert_close, placeholders
 from topi_ext.language.implementations import choosing, noting_offers
 from topi_ext.language.stage import Role, stage
+from topi_ext.nn.convolution import convolution
 from topi_ext.nn.packing import prepare_matrix
 from topi_ext.tensor.movement import permute
 from topi_ext.tensor.panels import pack_panels, unpack_panels
@@ -123,6 +124,21 @@ def test_each_implementation_built_by_stock_tvm_is_the_convolution():
     assert_close([result.numpy() for result in got], [want] * len(names))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "options"), [((2, 3, 3), dict(stride=2, padding=1)), ((1, 5, 5), dict(dilation=2))]
+)
+def test_a_folded_implementation_built_by_stock_tvm_is_the_convolution(kernel, options):
+    x, weight = torch.randn(1, 2, 3, 11, 10), torch.randn(3, 2, *kernel)
+    inputs = placeholders([x, weight])
+    with by_way("winograd3" if "stride" in options else "winograd2"):
+        result = convolution(*inputs, **options)
+    want = F.conv3d(x, weight, **options)
+    got = tvm.runtime.tensor(np.zeros(want.shape, "float32"))
+    built = tvm.compile(te.create_prim_func([*inputs, result]), "llvm")
+    built(*(tvm.runtime.tensor(tensor.numpy()) for tensor in (x, weight)), got)
+    assert_close(got.numpy(), want)
+
+
 def test_the_winograd_rule_declines_what_it_does_not_know():
     x, weight = te.placeholder((1, 8, 8, 16)), te.placeholder((16, 16, 3, 3))
 
@@ -142,5 +158,5 @@ def test_the_winograd_rule_declines_what_it_does_not_know():
     def transposed(n, row, column, o):
         return squares(column % 4, row % 4, n, row // 4, column // 4, o)
 
-    impostor = stage(real.shape, transposed, "winograd", Role.WINOGRAD, padding=[1, 1])
+    impostor = stage(real.shape, transposed, "winograd", Role.WINOGRAD, window=[[3, 1, 1, 1]] * 2)
     assert ["winograd" in rules(result) for result in (real, unpacked, impostor)] == [1, 0, 0]
