@@ -19,7 +19,7 @@ from schedules.targets import parse_target
 from tests.helpers import assert_close, placeholders
 from topi_ext.language.implementations import choosing, noting_offers
 from topi_ext.language.stage import Role, stage
-from topi_ext.nn.convolution import convolution
+from topi_ext.nn.convolution import convolution as declare_convolution
 from topi_ext.nn.packing import prepare_matrix
 from topi_ext.tensor.movement import permute
 from topi_ext.tensor.panels import pack_panels, unpack_panels
@@ -131,7 +131,7 @@ def test_a_folded_implementation_built_by_stock_tvm_is_the_convolution(kernel, o
     x, weight = torch.randn(1, 2, 3, 11, 10), torch.randn(3, 2, *kernel)
     inputs = placeholders([x, weight])
     with by_way("winograd3" if "stride" in options else "winograd2"):
-        result = convolution(*inputs, **options)
+        result = declare_convolution(*inputs, **options)
     want = F.conv3d(x, weight, **options)
     got = tvm.runtime.tensor(np.zeros(want.shape, "float32"))
     built = tvm.compile(te.create_prim_func([*inputs, result]), "llvm")
