@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from relay_frontend.cli import input_shapes, onnx_files
 from relay_frontend.cli.files import calibration_files, settings_files
 from relay_frontend.cli.terminal import show_progress
-from relay_frontend.runtime.signature import Signature
+from relay_frontend.runtime.signature import Signature, TensorInfo
+from relay_frontend.vision.frames import ORDERS
 from relay_frontend.vision.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Loaded:
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] | None = None
     random_weights: bool = False
+    frames: str | None = None  # the order of colours, if it takes frames
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Job:
     model: Loaded
     options: "BuildOptions"
     preprocessing: Preprocessing | None
+    frames: str | None
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +60,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--input-dtypes", metavar="DTYPES", help='such as "ids:int64" (default: float32)'
+    )
+    parser.add_argument(
+        "--frames",
+        choices=ORDERS,
+        help="build the preprocessing into the model, which then takes a uint8 (height, width, 3) "
+        "frame of any size, with its colours in this order",
     )
 
 
@@ -139,31 +148,34 @@ def load_job(arguments: argparse.Namespace) -> Job:
     own_steps = arguments.preprocess and settings_files.read_preprocessing(arguments.preprocess)
     files = arguments.calibrate and calibration_files.files_in(arguments.calibrate)
     options = _build_options(arguments, files)
-    model = load_model(arguments)
+    model = load_model(arguments, own_steps=own_steps)
     preprocessing = own_steps or model.preprocessing
     if files:
         request = replace(
-            options.precision, calibration=samples_in(files, arguments, preprocessing)
+            options.precision, calibration=samples_in(files, arguments, preprocessing, model.frames)
         )
         options = replace(options, precision=request)
-    return Job(model, options, preprocessing)
+    return Job(model, options, preprocessing, model.frames)
 
 
 def samples_in(
-    files: list[Path], arguments: argparse.Namespace, preprocessing: Preprocessing | None
+    files: list[Path],
+    arguments: argparse.Namespace,
+    preprocessing: Preprocessing | None,
+    frames: str | None,
 ) -> "SampleFiles":
     from relay_frontend.accuracy.samples import SampleFiles
 
     def read(signature: Signature) -> Iterator[calibration_files.Sample]:
         named = with_typed_names(signature, arguments)
-        return calibration_files.samples_in(files, named, preprocessing)
+        return calibration_files.samples_in(files, named, preprocessing, frames)
 
     return SampleFiles(read)
 
 
 def with_typed_names(signature: Signature, arguments: argparse.Namespace) -> Signature:
     typed = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
-    is_renamed = typed and not onnx_files.is_onnx(arguments.model)
+    is_renamed = typed and not (arguments.frames or onnx_files.is_onnx(arguments.model))
     return signature.renamed([info.name for info in typed or ()]) if is_renamed else signature
 
 
@@ -188,7 +200,11 @@ def _build_options(arguments: argparse.Namespace, calibration: list[Path] | None
     )
 
 
-def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loaded:
+def load_model(
+    arguments: argparse.Namespace,
+    values_matter: bool = True,
+    own_steps: Preprocessing | None = None,
+) -> Loaded:
     inputs = input_shapes.parse(arguments.input_shapes, arguments.input_dtypes)
     show_progress("loading the model", 0, 1)
     if onnx_files.is_onnx(arguments.model):
@@ -197,7 +213,11 @@ def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loa
                 "an ONNX file has its own weights: leave out --pretrained and --weights"
             )
         typed = input_shapes.named_dtypes(arguments.input_dtypes)
-        return Loaded(onnx_files.subject_in(arguments.model, inputs or (), typed))
+        model = onnx_files.subject_in(arguments.model, inputs or (), typed)
+        if not arguments.frames:
+            return Loaded(model)
+        model = replace(model, inputs=_settled(model.inputs, own_steps))
+        return _framed(Loaded(model), own_steps, arguments.frames)
     from relay_frontend.pytorch.sources import load_source
     from relay_frontend.pytorch.subject import TorchSubject
 
@@ -206,6 +226,26 @@ def load_model(arguments: argparse.Namespace, values_matter: bool = True) -> Loa
         pretrained=arguments.pretrained,
         weights=arguments.weights,
         values_matter=values_matter,
+        frames=arguments.frames,
     )
+    if source.frames and own_steps:
+        raise ValueError(f"{arguments.model} has its own preprocessing: leave out --preprocess")
+    steps = own_steps or source.preprocessing
+    if is_framed := arguments.frames and not source.frames:
+        inputs = inputs or (source.image_inputs() if steps else None)
+        inputs = inputs and _settled(inputs, steps)
     subject = TorchSubject(source.module, *source.examples(inputs))
-    return Loaded(subject, source.preprocessing, source.labels, source.random_weights)
+    loaded = Loaded(subject, steps, source.labels, source.random_weights, source.frames)
+    return _framed(loaded, steps, arguments.frames) if is_framed else loaded
+
+
+def _settled(inputs: list[TensorInfo], steps: Preprocessing | None) -> list[TensorInfo]:
+    from relay_frontend.frames.joining import settled
+
+    return [settled(info, steps) for info in inputs]
+
+
+def _framed(model: Loaded, steps: Preprocessing | None, order: str) -> Loaded:
+    from relay_frontend.frames.subject import FramedSubject
+
+    return replace(model, subject=FramedSubject(model.subject, steps, order), frames=order)
