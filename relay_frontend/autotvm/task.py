@@ -14,11 +14,13 @@ from tvm.ir import Var
 from relay_frontend.accuracy.samples import Call, SampleFiles, first_sample
 from relay_frontend.autotvm.named_operators import NamedOperator
 from relay_frontend.autotvm.real_inputs import real_inputs
+from relay_frontend.autotvm.whole_model import TunedModel
 from relay_frontend.build_module import narrowed_graph
 from relay_frontend.executors.arguments import checking_order, module_of, target_of
-from relay_frontend.graph.ir import KernelCall, Value
+from relay_frontend.graph.ir import Graph, KernelCall, Value
 from relay_frontend.transform.pipeline import run_phases
 from relay_frontend.transform.plan_kernels import allows_winograd
+from schedules.kernel.access import uses
 from schedules.planning.options import BuildOptions
 from schedules.planning.precision_request import Precision, PrecisionRequest
 from schedules.planning.workload import Workload
@@ -92,6 +94,7 @@ def tasks_of(
     graph = run_phases(unfused, options, first="fuse", last="fuse")
     calls = [node for node in graph.nodes if isinstance(node, KernelCall)]
     tensors: dict[Value, np.ndarray] = {}
+    sample = None
     if real is not None:
         sample = first_sample(real, signature)
         shown = _sizes_shown(zip(graph.inputs, sample))
@@ -111,17 +114,26 @@ def tasks_of(
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)
     keys = [(call.workload.key, allows_winograd(call, graph, options)) for call in calls]
     counts = Counter(keys)
-    return [
-        Task(
+    model = TunedModel(unfused, signature, options, values, sample)
+    tasks = {
+        (key, is_allowed): Task(
             call.workload,
             replace(options, winograd=is_allowed),
             {name: evaluated(size, values) for name, size in call.sizes.items()},
             counts[key, is_allowed],
             weight_bytes,
             examples=_examples_of(call, tensors),
+            model=model if model.can_run and _has_known_sizes(call, graph) else None,
         )
         for (key, is_allowed), call in dict(zip(keys, calls)).items()
-    ]
+    }
+    model.tasks += [tasks[key] for key in keys]
+    return list(tasks.values())
+
+
+def _has_known_sizes(call: KernelCall, graph: Graph) -> bool:
+    """In a run on noise, a size that data decides may be far from the one that is wanted."""
+    return not any(uses(size, graph.found_sizes) for size in call.sizes.values())
 
 
 def _sizes_shown(tensors: Iterable[tuple[Value, np.ndarray]]) -> dict[str, int]:

@@ -103,6 +103,11 @@ class Runner:
             found = {name: timer.size_of(name) for name in self.artifact.signature.found_sizes}
             return measure(timer, kernels, sizes | found)
 
+    def kernel_seconds(self, tensors: Sequence[Any]) -> list[float]:
+        """Of each kernel in one call of a model on the C runtime."""
+        with self._native_executor().timing(self._as_arrays(tensors), self.check) as timer:
+            return timer.kernel_seconds()
+
     def use_weights(self, prepared: Sequence[np.ndarray]) -> None:
         """In place of the artifact's. No call may be running."""
         if self._on_tvm is None:

@@ -177,6 +177,16 @@ class Product:
 
         return self.left(kernel, batch, 0, row, [*tap, as_index(0)], {key_of(padded): test})
 
+    @property
+    def reads_depth_in_order(self) -> bool:
+        """Whether the terms along the depth's last axis lie side by side in `left_source`."""
+        read, innermost = self._left, self.stage.op.reduce_axis[-1].var
+        while read.args[-1].same_as(innermost):
+            if key_of(tensor := read.args[0]) == key_of(self.left_source()):
+                return True
+            read, innermost = tensor.op.body[0], tensor.op.axis[-1].var
+        return False
+
     def left_source(self) -> te.Tensor:
         """What the rows are gathered from: the first stage that does more than pick elements."""
         tensor = self._left.args[0]

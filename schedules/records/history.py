@@ -13,9 +13,10 @@ from pathlib import Path
 
 from tvm.target import Target
 
+from schedules.kernel.knobs import Setting
 from schedules.records import log_file
 from schedules.records.log_file import LogPath
-from schedules.records.record import Key, Record, by_outline, matching, winner, winners
+from schedules.records.record import Key, Record, Status, by_outline, matching, winner, winners
 from schedules.records.spelling import Keyed, lacks_digest
 
 Logs = LogPath | Iterable[LogPath]
@@ -41,6 +42,13 @@ class History:
         names = [os.fspath(path) for path in paths]  # type: ignore[arg-type]
         records = (record for name in names for record in log_file.read(name))
         return History(by_outline(record for record in records if not record.is_trial), names)
+
+    @staticmethod
+    def choosing(knobs: Mapping[Key, Mapping[str, Setting]]) -> "History":
+        """As if each of these had been confirmed."""
+        untimed = (1.0, 1.0, None, 0.0, 0.0)
+        records = (Record(key, "", Status.CONFIRMED, each, *untimed) for key, each in knobs.items())
+        return History(by_outline(records))
 
     @property
     def best(self) -> dict[Key, Record]:

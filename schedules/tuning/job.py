@@ -1,20 +1,25 @@
 """A tuning job: spend a budget on trials, then confirm each kernel's winner."""
 
+import contextlib
+import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from schedules.records import log_file
 from schedules.records.log_file import LogPath
-from schedules.records.record import Record, Status, by_outline, matching, winner
+from schedules.records.record import Key, Record, Status, by_outline, matching, winner
+from schedules.tuning import in_model
 from schedules.tuning.cost_model import Choice
 from schedules.tuning.measuring.candidate import Contest
 from schedules.tuning.measuring.runners import Runners, TrialError
 from schedules.tuning.search import Search
-from schedules.tuning.task import Task, label
+from schedules.tuning.task import Task, WholeModel, label
+
+_log = logging.getLogger("topi_ext")
 
 # A round times each candidate once. The more that depends on a contest, the more rounds it has.
 _TRIAL_ROUNDS = 5
@@ -23,7 +28,7 @@ _FINAL_ROUNDS = 21
 _FINALISTS = 3  # a noisy trial may rank the best knobs second or third
 _MARGIN = 0.98  # a winner takes at most this much of the default's time,
 _ROUNDS_TO_WIN = 16  # and wins so many of the final's rounds: by luck, one time in 75
-_CONFIRMING_SECONDS = 1.2  # about, for each kernel
+_CONFIRMING_SECONDS = 2  # about, for each kernel
 _MOST_CONFIRMING_SHARE = 0.25  # of a budget in seconds
 _FAILURES_TO_GIVE_UP = 5  # with no success, they show a fault in the setup and not in the knobs
 
@@ -98,30 +103,62 @@ class Trials:
 
     def confirm(self, search: Search) -> None:
         """Of many noisy trials the fastest is partly lucky, so it has to win again, twice."""
-        if not search.ranked or not max(search.records, key=lambda r: r.time).is_trial:
+        if not _awaits_verdict(search):
             return
-        holder = winner(search.records)
-        held = [holder.knobs] if holder and holder.knobs else []
-        fastest = [r.knobs for r in search.ranked[:_FINALISTS] if r.ratio < _MARGIN]
-        finalists = held + [knobs for knobs in fastest if knobs not in held]
         verdicts = []
-        seconds = search.default_seconds
-        try:
-            if finalists:
+        with contextlib.suppress(TrialError):  # what stood before still stands
+            if finalists := _finalists(search):
                 champion = finalists[0]
                 if len(finalists) > 1:
                     times = self._submit(search, finalists, _SHORTLIST_ROUNDS).result()
                     champion = finalists[np.median(times[1:] / times[0], axis=1).argmin()]
-                    if held and champion != held[0]:
-                        verdicts.append(self._record(search, Status.REJECTED, held[0], times[:2]))
                 final = self._submit(search, [champion], _FINAL_ROUNDS).result()
-                status = Status.CONFIRMED if _is_clear_win(final) else Status.REJECTED
-                verdicts.append(self._record(search, status, champion, final))
-        except TrialError:
-            verdicts = []  # what stood before still stands
+                verdicts = self._verdicts(search, champion, final, _is_clear_win(final))
+        self._settle(search, verdicts)
+
+    def confirm_in_models(self) -> None:
+        """The same two contests, inside the model, which must also be faster as a whole.
+
+        What is not settled here is left to `confirm`.
+        """
+        waiting = [s for s in self.searches if _awaits_verdict(s) and _finalists(s)]
+        for model in dict.fromkeys(search.task.model for search in waiting):
+            if model is not None:
+                self._confirm_in(model, {s.task.key: s for s in waiting if s.task.model is model})
+
+    def _confirm_in(self, model: WholeModel, searches: Mapping[Key, Search]) -> None:
+        default = model.timer({})
+        try:
+            default()
+        except (ValueError, IndexError) as error:
+            _log.info("confirming kernels alone, since the model refused its input: %s", error)
+            return
+        finalists = {key: _finalists(search) for key, search in searches.items()}
+        champions = in_model.shortlist(model, default, finalists, _SHORTLIST_ROUNDS)
+        finals, whole = in_model.final(model, default, champions, _FINAL_ROUNDS)
+        winners = {key for key, final in finals.items() if _is_clear_win(final)}
+        for key, final in finals.items():
+            whole += model.calls.count(key) * (final if key in winners else final[0])
+        is_faster = bool(np.median(whole[1] / whole[0]) < 1)
+        for key, search in searches.items():
+            has_won = is_faster and key in winners
+            self._settle(search, self._verdicts(search, champions[key], finals[key], has_won))
+
+    def _verdicts(
+        self, search: Search, champion: Choice, final: np.ndarray, has_won: bool
+    ) -> list[Record]:
+        holder = winner(search.records)
+        ousted = []
+        if holder and holder.knobs and holder.knobs != champion:
+            ousted = [replace(holder, status=Status.REJECTED, time=time.time(), spent=0)]
+        status = Status.CONFIRMED if has_won else Status.REJECTED
+        return [*ousted, self._record(search, status, champion, final)]
+
+    def _settle(self, search: Search, verdicts: list[Record]) -> None:
         if winner([*search.records, *verdicts]) is None or not verdicts:
             # No knobs, so that the kernel follows the defaults as they improve.
-            verdicts.append(self._record(search, Status.CONFIRMED, {}, np.array([[seconds]])))
+            seconds = np.array([[search.default_seconds]])
+            verdicts = [*verdicts, self._record(search, Status.CONFIRMED, {}, seconds)]
         self._keep(search, verdicts)
 
     def _next(self, running: int) -> Search | None:
@@ -210,6 +247,17 @@ class Job(Trials):
             Search(task, matching(earlier, task.key, task.workload.defaults)) for task in tasks
         ]
         super().__init__(searches, budget, runners, keep)
+
+
+def _awaits_verdict(search: Search) -> bool:
+    return bool(search.ranked) and max(search.records, key=lambda record: record.time).is_trial
+
+
+def _finalists(search: Search) -> list[Choice]:
+    holder = winner(search.records)
+    held = [holder.knobs] if holder and holder.knobs else []
+    fastest = [record.knobs for record in search.ranked[:_FINALISTS] if record.ratio < _MARGIN]
+    return held + [knobs for knobs in fastest if knobs not in held]
 
 
 def _is_clear_win(rounds: np.ndarray) -> bool:

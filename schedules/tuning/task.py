@@ -3,8 +3,9 @@
 import functools
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 from tvm import te
@@ -27,6 +28,17 @@ _TYPICAL_BATCH = 1
 _TYPICAL_SIDE = 224  # ImageNet's
 _TYPICAL_COUNT = 100  # of boxes, rows or tokens
 
+Timer = Callable[[], np.ndarray]  # runs a model, and gives the seconds of each kernel call
+
+
+class WholeModel(Protocol):
+    @property
+    def calls(self) -> Sequence[Key]:
+        """Its kernels, in running order."""
+
+    def timer(self, knobs: Mapping[Key, Mapping[str, Setting]]) -> Timer:
+        """Of a build in which the kernels that are not named have their defaults."""
+
 
 @dataclass(frozen=True, repr=False)
 class Task:
@@ -37,6 +49,7 @@ class Task:
     model_weight_bytes: int = 0  # all that passes through the caches between two runs
     start: Mapping[str, Setting] = field(default_factory=dict)  # the first knobs to try
     examples: Mapping[int, np.ndarray] = field(default_factory=dict, compare=False)  # by operand
+    model: WholeModel | None = field(default=None, compare=False)  # if it can be timed in that
 
     @property
     def target(self) -> Target:

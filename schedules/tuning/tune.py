@@ -61,6 +61,9 @@ def tune(
         if job.trials:
             _log.info("resuming after the %d trials in %s", job.trials, os.fspath(log_file))
         job.search()
+        if tracker is None:
+            bar.set_description_str("confirming in the model")
+            job.confirm_in_models()
         for done, search in enumerate(job.searches):
             bar.set_description_str(f"confirming {done + 1}/{len(tasks)}")
             job.confirm(search)

@@ -116,7 +116,7 @@ def _by_winograd(tile: int, stride: int) -> Implementation[Convolution]:
 IMPLEMENTATIONS: Sequence[Implementation[Convolution]] = (
     Implementation("depthwise", lambda layer: layer.is_depthwise, _by_channel),
     Implementation("im2col", lambda layer: not layer.is_depthwise, _by_im2col),
-    *(_by_winograd(tile, stride) for tile in range(2, 8) for stride in range(1, 5)),
+    *(_by_winograd(tile, stride) for tile in range(2, 7) for stride in range(1, 5)),
 )
 
 

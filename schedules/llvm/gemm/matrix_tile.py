@@ -13,6 +13,7 @@ from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.llvm.cpu import CACHE_LINE, Cpu
 from schedules.llvm.gemm.amx import LEFTS, RIGHTS, SIDE, TOTALS, Matrix, Registers, StandIn
+from schedules.llvm.gemm.dot_tile import DotTile
 from schedules.llvm.gemm.register_tile import Rows, Tile
 from schedules.llvm.loops import vector_start, vector_width
 from schedules.patterns.product import Product
@@ -22,6 +23,8 @@ _LOAD_COST = 0.75  # of a register, in multiplications: its rows come from the s
 
 
 def choose_tile(product: Product, cpu: Cpu, knobs: Knobs) -> Tile:
+    if DotTile.suits(product, cpu):
+        return DotTile.choose(product, cpu, knobs)
     kind = MatrixTile if instruction_for(product, cpu).is_for_matrices else Tile
     return kind.choose(product, cpu, knobs)
 

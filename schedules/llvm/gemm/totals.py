@@ -14,7 +14,7 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, as_index, same
 from topi_ext.scalars.arithmetic import add, constant, mul
 
-Left = Callable[[Expr, int], Expr]  # (row, term of this step) -> element
+Left = Callable[[Expr, Size], Expr]  # (row, term of this step) -> element
 
 
 class Totals:

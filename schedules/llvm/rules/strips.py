@@ -15,7 +15,14 @@ from topi_ext.language.stage import Role, note, role_of
 
 _SLICES = (16, 32, 64)  # channels: whole cache lines of float32
 _WIDEST_DEFAULT_SLICE = 32
-_SHARES = (1, 2, 4, 8, 16, 32)  # a strip takes one such part of the second-level cache
+_SHARES = (
+    1,
+    2,
+    4,
+    8,
+    16,
+    32,
+)  # a strip takes one such part of the second-level cache; 0 is no strips
 
 
 def in_strips(nest: Nest, knobs: Knobs) -> bool:
@@ -37,7 +44,11 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
     # Rows that are rounded to int16 pass through the cache as floats too.
     rounds_rows = any(dtype_of(s) == "int16" for s in kept)
     share = 16 if not has_product else 4 if rounds_rows else 2
-    room = cpu.level2_bytes // knobs.choose("cache_share", share, _SHARES)
+    share = knobs.choose("cache_share", share, [*[0] * has_product, *_SHARES])
+    if not share:
+        _write_whole(nest)
+        return True
+    room = cpu.level2_bytes // share
     rows = max(min(room // max(row_bytes, 1), estimate(sizes) // cpu.cores), 1)
     axis = len(sizes) - 1
     while axis > 0 and isinstance(sizes[axis], int) and sizes[axis] <= rows:
@@ -61,6 +72,11 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
     return True
 
 
+def _write_whole(nest: Nest) -> None:
+    whole = nest.kernel.nest_for(nest.stage.op.input_tensors[0])
+    nest.kernel.apply_rules(InnerNest.of(whole, nest, lambda at: at))
+
+
 def _write_slices(nest: Nest, knobs: Knobs, cpu: Cpu) -> None:
     """Each thread takes whole slices of channels, if there are enough to go round."""
     kernel = nest.kernel
@@ -71,8 +87,7 @@ def _write_slices(nest: Nest, knobs: Knobs, cpu: Cpu) -> None:
     default = max((n for n in shares if n <= _WIDEST_DEFAULT_SLICE), default=0)
     width = knobs.choose("slice", default, [0, *shares])
     if not width:
-        whole = kernel.nest_for(nest.stage.op.input_tensors[0])
-        kernel.apply_rules(InnerNest.of(whole, nest, lambda at: at))
+        _write_whole(nest)
         return
     with kernel.code.loop(channels // width, tirx.ForKind.PARALLEL) as step:
         spans[axis] = Span(step * width, width)

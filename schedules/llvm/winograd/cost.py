@@ -16,7 +16,7 @@ from topi_ext.nn.window import Window
 _TRANSFORM_CYCLES = 5  # for one vector, through either transform
 _UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
 _FEWEST_CHANNELS = 8
-# Beside F(4,3), F(5,2) rounds twice as much, F(5,4) three times, F(6,3) six, and F(7,2) twelve.
+# Beside F(4,3), F(5,2) rounds twice as much, F(5,4) three times, and F(6,3) six.
 _LARGE_TILE = 5
 _LARGEST_PATCH = 8
 _WORTH_ITS_ROUNDING = 1.1
@@ -41,9 +41,7 @@ def ranked(
         tiling = Tiling(window, way.preparation["winograd_tile"])
         cycles = _tiled_cycles(tiling, direct, cpu)
         rounds_more = tiling.tile >= _LARGE_TILE
-        is_too_rough = (
-            rounds_more and tiling.side == _LARGEST_PATCH and not (is_wide and tiling.taps > 2)
-        )
+        is_too_rough = rounds_more and tiling.side == _LARGEST_PATCH and not is_wide
         return is_too_rough, cycles * (_WORTH_ITS_ROUNDING if rounds_more else 1)
 
     return sorted(ways, key=rank)

@@ -32,22 +32,16 @@ from topi_ext.scalars.arithmetic import constant
 from topi_ext.tensor.movement import replaced
 from topi_ext.tensor.panels import unpack_panels
 
-# A patch's energy, or sum of squares, over its faintest square's, for each F(tile, taps). Up to
+# A patch's energy, or sum of squares, over its faintest square's, by taps and then tile. Up to
 # this, a pixel's error is at most about 1e-4 of its largest channel. In pretrained networks on
 # photographs, 0 to 0.6% of F(4,3)'s patches exceed 256, and none 1,024.
 _MOST_CONTRAST = {
-    (3, 2): 8192,
-    (2, 3): 16384,
-    (5, 2): 1024,
-    (4, 3): 2048,
-    (3, 4): 4096,
-    (2, 5): 4096,
-    (7, 2): 128,
-    (6, 3): 256,
-    (5, 4): 512,
-    (4, 5): 512,
-    (3, 6): 1024,
-    (2, 7): 1024,
+    2: {3: 8192, 5: 1024},
+    3: {2: 16384, 4: 2048, 6: 256},
+    4: {3: 4096, 5: 512},
+    5: {2: 4096, 4: 512},
+    6: {3: 1024},
+    7: {2: 1024},
 }
 # In int16 a pixel's error then stays within about three times the layer's.
 _MOST_INT16_CONTRAST = 256
@@ -240,7 +234,7 @@ class Guard:
         way = code.variable(constant(_Way.DIRECT.value, "int32"))
         with code.branch(total.value < _MOST_ENERGY):  # as NaN is not
             is_integer = self.transforms.stages.is_integer
-            most = _MOST_INT16_CONTRAST if is_integer else _MOST_CONTRAST[tiling.tile, tiling.taps]
+            most = _MOST_INT16_CONTRAST if is_integer else _MOST_CONTRAST[tiling.taps][tiling.tile]
             is_even = total.value < faintest.value * most
             with code.branch(tirx.all(is_even, faintest.value > _LEAST_ENERGY)):
                 way.set(constant(_Way.WINOGRAD.value, "int32"))

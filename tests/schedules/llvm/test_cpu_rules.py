@@ -13,7 +13,8 @@ import relay_frontend as relay
 from relay_frontend.pytorch.api import import_model
 from schedules.kernel.knobs import Knobs
 from schedules.llvm import cpu
-from tests.helpers import assert_close, assert_declares, declared
+from schedules.llvm.gemm.dot_tile import DotTile
+from tests.helpers import assert_close, assert_declares, assert_matches_torch, declared
 from tests.topi_ext.gradients.backward_passes import rois
 from topi_ext import gradients
 from topi_ext.tensor.movement import permute
@@ -94,3 +95,19 @@ def test_a_scatter_a_slice_of_channels_at_a_time():
         lambda grad, boxes: torch.ops.torchvision._roi_align_backward(grad, boxes, *options),
         *(grad, boxes),
     )
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (torch.nn.Conv2d(16, 2, 3, padding=1), (2, 16, 13, 11)),
+        (torch.nn.Conv2d(32, 1, 3, padding=7, dilation=7), (1, 32, 9, 10)),
+        (torch.nn.Linear(160, 3), (37, 160)),
+        (torch.nn.Linear(40_000, 2), (19, 40_000)),
+    ],
+)
+def test_a_layer_with_a_few_outputs_has_its_lanes_along_the_depth(layer, shape, monkeypatch):
+    chosen, original = [], DotTile._totals
+    monkeypatch.setattr(DotTile, "_totals", lambda *args: chosen.append(1) or original(*args))
+    assert_matches_torch(layer, torch.randn(shape), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    assert chosen

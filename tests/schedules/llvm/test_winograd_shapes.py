@@ -21,7 +21,7 @@ from tests.schedules.llvm.test_winograd_guard import (
     [
         (3, 3, 32, dict(stride=2, padding=1), True),
         (5, 3, 20, dict(stride=2), False),
-        (7, 3, 16, dict(stride=2, padding=(1, 0)), False),
+        (5, 3, 16, dict(stride=2, padding=(1, 0)), False),
         (3, 7, 4, dict(stride=2, padding=3), True),
         (5, 7, 16, dict(stride=2, padding=3), False),
         (4, 5, 16, dict(stride=2, padding=2), False),
