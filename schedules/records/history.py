@@ -80,6 +80,19 @@ class History:
         elif self.given and total and not matched:
             logs = ", ".join(self.given)
             warnings.warn(f"{count} a record in {logs}: {self._why_not(target)}", stacklevel=2)
+        elif self.given and matched < total and (held := self._count_for(target)) > matched:
+            warnings.warn(
+                f"{count}: {held - matched} of the {held} records for this machine fit none of "
+                "this model's kernels; if they were tuned for it by an earlier release, tune again",
+                stacklevel=2,
+            )
+
+    def _count_for(self, target: Target) -> int:
+        ours = Key.of("", target)
+        keys = (
+            key for key in self.best if (key.target, key.threads) == (ours.target, ours.threads)
+        )
+        return len({key.workload for key in keys})
 
     def _why_not(self, target: Target) -> str:
         def machine(key: Key) -> str:

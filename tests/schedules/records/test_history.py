@@ -1,6 +1,7 @@
 """Which records a build applies, and what it says about them."""
 
 import dataclasses
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -118,6 +119,17 @@ def test_shipped_logs_are_sound_small_and_applied():
     paths = sorted(Path(tune_logs.__file__).parent.rglob("*.jsonl"))
     assert sum(path.stat().st_size for path in paths) < 2_000_000
     assert History.of(None).best == History.of(paths).best
+    assert all(record.knobs and record.ratio < 1 for record in History.of(None).best.values())
+
+
+def test_a_warning_counts_the_records_that_no_longer_apply(network, repeated, record, log):
+    _, mod, params = network
+    kept = record(repeated, {})
+    gone = [kept.key.workload.replace("12", str(size)) for size in (13, 14)]
+    others = [dataclasses.replace(kept, key=kept.key._replace(workload=text)) for text in gone]
+    log_file.append(log, [kept, *others])
+    with pytest.warns(UserWarning, match="2 of the 3 records .* fit none of this model's kernels"):
+        relay.build(mod, params=params, tuning_records=log)
 
 
 def test_bad_logs_are_refused(conv_args, log):
