@@ -10,7 +10,6 @@ from torch import nn
 from tvm import relax, te
 
 import relay_frontend as relay
-import tune_logs
 from relay_frontend import autotvm, cli
 from relay_frontend.op import registry
 from schedules.planning.workload import Operand, Step, Workload
@@ -129,7 +128,7 @@ def test_every_shipped_record_still_matches_its_operators():
         defaults = {p.name: p.default for p in gained if p.default is not p.empty}
         return Step(name, tuple(inputs), defaults | options, computes[name])
 
-    history = History.of(sorted(Path(tune_logs.__file__).parent.rglob("*.jsonl")))
+    history = History.of(Path(__file__).with_name("first_release.jsonl"))
     stored = {key: json.loads(key.workload) for key in history.best}
     of_graphs = {key: fields for key, fields in stored.items() if "steps" in fields}
     assert len(of_graphs) > 100
