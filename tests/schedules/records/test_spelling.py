@@ -118,7 +118,7 @@ def test_a_job_resumes_a_log_in_its_spelling(log, record):
     assert [(r.key, r.status) for r in log_file.read(log)[1:]] == [(trial.key, Status.CONFIRMED)]
 
 
-def test_every_shipped_record_still_matches_its_operators():
+def test_every_released_record_still_matches_its_operators():
     computes = {operator.name: operator.compute for operator in registry._OPERATORS.values()}
 
     def step(name, inputs, options):
