@@ -7,6 +7,7 @@ follow it, and elements move only where an operator asks for an order that is no
 from collections.abc import Sequence
 
 from relay_frontend.graph.ir import Graph, Node, Value
+from relay_frontend.op.kinds import Kind
 from relay_frontend.op.layouts import Choice, Held, Order
 from relay_frontend.op.movement import permute, reshape
 from schedules.planning.options import BuildOptions
@@ -29,8 +30,7 @@ class _Layouts:
 
     def place(self, node: Node) -> None:
         held = [
-            Held(v.shape, next(iter(self._copies_of(v))), v.is_constant, v.dtype)
-            for v in node.inputs
+            Held(v.shape, self._order_for(node, v), v.is_constant, v.dtype) for v in node.inputs
         ]
         if node.operator is permute:
             copies = self._copies_of(node.inputs[0]).items()
@@ -47,6 +47,20 @@ class _Layouts:
         results = self.graph.add(node.operator, inputs, choice.options, node.layer)
         for old, new in zip(node.outputs, results, strict=True):
             self._copies[old] = {choice.output or _plain(len(old.shape)): new}
+
+    def _order_for(self, node: Node, value: Value) -> Order:
+        """That of its original, or of a copy that lies as the other terms of a sum do.
+
+        Otherwise each layer of a residual stream would keep the order in which it began.
+        """
+        original, *copies = self._copies_of(value)
+        if node.kind is not Kind.ELEMENTWISE or not copies:
+            return original
+        others = (v for v in node.inputs if v is not value and not v.is_constant)
+        theirs = [
+            next(iter(self._copies_of(v))) for v in others if len(v.shape) == len(value.shape)
+        ]
+        return next((order for order in (original, *copies) if order in theirs), original)
 
     def in_order(self, value: Value, order: Order | None, layer: str) -> Value:
         """`value` as it lies in `order`, which may add leading axes of size 1."""

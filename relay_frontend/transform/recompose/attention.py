@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from relay_frontend.graph.ir import Value
@@ -14,6 +15,7 @@ from relay_frontend.transform.recompose.matching import (
     is_number,
     same_shape,
 )
+from topi_ext.language.sizes import Shape
 
 
 def swapped_axes(match: Match, result: Value) -> Value | None:
@@ -103,7 +105,26 @@ def _scaled_product(
     for inner, term in match.either_way(scores, "add"):
         if isinstance(term, Value) and (found := _scaled_product(match, inner, depth - 1)):
             return *found[:2], [*found[2], term]
+    for inner, term, shape in _added_in_another_shape(match, scores):
+        if found := _scaled_product(match, inner, depth - 1):
+            spread = match.emit(movement.expand, term, shape)
+            return *found[:2], [*found[2], match.emit(movement.reshape, spread, scores.shape)]
     return None
+
+
+def _added_in_another_shape(match: Match, scores: Value) -> Iterator[tuple[Value, Value, Shape]]:
+    """Swin adds its windows' masks so. It yields the scores before, the term, and that shape."""
+    back = match.made_by(scores, movement.reshape)
+    if not (back and match.is_private(total := back.inputs[0])):
+        return
+    for inner, term in match.either_way(total, "add"):
+        there = match.made_by(inner, movement.reshape)
+        if there and isinstance(term, Value) and match.is_private(inner):
+            is_whole = same_shape(there.outputs[0].shape, total.shape)
+            if is_whole and same_shape(there.inputs[0].shape, scores.shape):
+                missing = [1] * (len(total.shape) - len(term.shape))
+                term = match.emit(movement.reshape, term, [*missing, *term.shape])
+                yield there.inputs[0], term, total.shape
 
 
 def _without_scale(match: Match, x: Value) -> tuple[float, Value]:
