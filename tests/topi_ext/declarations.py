@@ -152,6 +152,16 @@ CALLS = {
     "reduce": [call(MATRIX, function, (1,), False) for function in (*REDUCERS, "mean")],
     "arg_reduce": [call(whole(3, 3, 5), "max", 1)],
     "running": [call(MATRIX, function, 1) for function in REDUCERS],
+    "median": [call(MATRIX, 1, False), call(whole(9, 200, 2, dtype="int32") - 4, 0, True)],
+    "kth_value": [call(MATRIX, 0, 2)],
+    "dense_ranks": [call(whole(4, 6, 2))],
+    "run_numbers": [call(whole(2, 9, 2))],
+    "bins_needed": [call(whole(9, 5), 3)],
+    "tally": [call(whole(4, 9), 3)],
+    "weighted_tally": [call(whole(3, 5), VECTOR, 3)],
+    "first_in_bins": [call(np.int64([1, 1, 0, 2, 0]), 3)],
+    "histogram": [call(SCORES, 4, -1.0, 1.0), call(SCORES, 4, 0.0, 0.0)],
+    "strided": [call(SCORES, (2, 3), (1, 4), 2)],
     "resize": [
         *(call(MATRIX, (0, 1), (4, 3), m) for m in ("nearest", "nearest-exact", "linear", "cubic")),
         call(MATRIX, (1,), (2,), "linear", antialias=True),
@@ -172,6 +182,11 @@ CALLS = {
         for options in (("lanczos",), ("nearest",), ("box", (1 << 15, 1 << 14, 1 << 14), 1))
     ],
     "look_up_levels": [call(whole(256, 2, 2, 3, dtype="uint8"), floats(3, 256), True)],
+    "fourier": [
+        call(MATRIX, floats(3, 5), axis=0, is_inverse=True, scaling="root"),
+        call(floats(2, 6), axis=1, is_one_sided=True),
+    ],
+    "fourier_to_real": [call(MATRIX, floats(3, 5), axis=1, length=n) for n in (8, 9)],
     "grid_sample": [
         call(IMAGE, floats(1, 2, 3, 2), *modes)
         for modes in (("bilinear", "zeros"), ("nearest", "border"), ("bicubic", "reflection"))

@@ -4,6 +4,7 @@ from relay_frontend.onnx.converters import (  # noqa: F401
     creation,
     detection,
     elementwise,
+    fourier,
     indexing,
     movement,
     normalization,
@@ -13,5 +14,6 @@ from relay_frontend.onnx.converters import (  # noqa: F401
     reduction,
     sampling,
     sequences,
+    unique,
     windows,
 )
