@@ -120,3 +120,18 @@ def test_memory_stops_growing_at_the_largest_size():
     largest = slots.reserve([1000, 10])
     assert all(slots.reserve([size, 10]).same_as(largest) for size in range(1000))
     assert slots.reserve([5000, 10])[1].same_as(largest[1])
+
+
+def test_a_residual_stream_is_reordered_once():
+    layers = [nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 32)) for _ in range(3)]
+    for layer in layers:
+        layer.requires_grad_(False)
+
+    def tokens(x):
+        x = x.transpose(1, 2)
+        for layer in layers:
+            x = x + layer(x)
+        return x
+
+    kernels = kernels_of(assert_matches_torch(tokens, torch.randn(2, 32, 40)))
+    assert sum(kernel.count("permute") for kernel in kernels) == 1

@@ -107,3 +107,15 @@ def test_an_exported_block_gets_the_kernels_of_pytorchs_route(exporter):
     names = {name for kernel in kernels_of(model) for name in kernel.split("+")}
     assert names >= {"layer_norm", "attention", "gelu", "group_norm"}
     assert not names & {"mean", "erf", "softmax", "matmul"}
+
+
+def test_a_mask_that_is_added_in_another_shape_stays_inside_attention():
+    bias, mask = torch.randn(2, 5, 5), torch.randn(3, 1, 5, 5)
+
+    def shifted_windows(x):
+        scores = x @ x.transpose(-1, -2) + bias
+        scores = (scores.view(-1, 3, 2, 5, 5) + mask).view(-1, 2, 5, 5)
+        return scores.softmax(-1) @ x
+
+    model = assert_matches_torch(shifted_windows, torch.randn(6, 2, 5, 8))
+    assert not any("softmax" in kernel for kernel in kernels_of(model))
