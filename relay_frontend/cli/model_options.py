@@ -46,12 +46,18 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         metavar="MODEL",
-        help="an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME "
-        "or package.module:function",
+        help="an .onnx, .pt2 or TorchScript file, torchvision:NAME, timm:NAME, transformers:NAME, "
+        "ultralytics:FILE or package.module:function",
     )
     weights = parser.add_mutually_exclusive_group()
     weights.add_argument("--pretrained", action="store_true", help="use the library's weights")
-    weights.add_argument("--weights", type=Path, metavar="FILE", help="a state dict to load")
+    weights.add_argument(
+        "--weights",
+        type=Path,
+        metavar="FILE[:KEY]",
+        help="a state dict, a training checkpoint or a folder of shards; KEY chooses among its "
+        "sets of weights, as in last.pth:state_dict_ema",
+    )
     parser.add_argument(
         "--input-shapes",
         metavar="SHAPES",
