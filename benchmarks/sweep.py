@@ -17,10 +17,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import relay_frontend as relay
-from relay_frontend.pytorch.seeding import fixed_seed
 from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
 
-from .cases import network
+from . import cases, fourier
 
 _TORCHVISION = """
     alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3
@@ -40,6 +39,7 @@ MODELS = [
     *(f"torchvision:{name}" for name in _TORCHVISION.split()),
     *(f"timm:{name}" for name in _TIMM.split()),
     *(f"ultralytics:{name}.yaml" for name in ("yolov8n-seg", "yolov10n", "yolo11n-pose")),
+    *("unet", "segformer_b0", "dinov2_s", "crnn", "gru", "lama_branch", "gfnet_block"),
 ]
 
 
@@ -77,8 +77,8 @@ def _cells(worker: ProcessPoolExecutor, spec: str) -> list[str]:
 
 @torch.no_grad()
 def check(spec: str) -> list[str]:
-    with fixed_seed():
-        module, args = network(spec, batch=1)
+    case = fourier.load(spec) if spec in fourier.CASES else cases.load(spec, batch=1)
+    module, args = case.module, case.args
     start = time.perf_counter()
     try:
         model = relay.compile(module, args, tuning_records=())

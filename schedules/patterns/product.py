@@ -67,6 +67,11 @@ class Product:
         return self._right.args[0]
 
     @property
+    def held_matrix(self) -> te.Tensor:
+        """What comes in panels, if anything does."""
+        return self.matrix
+
+    @property
     def types(self) -> ProductTypes:
         return ProductTypes(dtype_of(self._left), dtype_of(self._right), dtype_of(self.stage))
 
@@ -112,7 +117,7 @@ class Product:
     @functools.cached_property
     def panels(self) -> te.Tensor | None:
         """The matrix as `pack_panels` gives it, if it comes so."""
-        matrix = self.matrix
+        matrix = self.held_matrix
         batch_axes = len(self.batch)
 
         def unpack(panels: te.Tensor) -> te.Tensor:
@@ -127,7 +132,7 @@ class Product:
     def panel_format(self) -> PanelFormat | None:
         if self.panels is None:
             return None
-        terms = int(note(self.matrix, "terms", 1))
+        terms = int(note(self.held_matrix, "terms", 1))
         return PanelFormat(shape_of(self.panels)[-1] // terms, terms)
 
     def packed(self, wanted: PanelFormat) -> te.Tensor:

@@ -1,5 +1,6 @@
 """The stages of a Winograd convolution, in float32 or in integers, found from the last of them."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 
@@ -13,6 +14,16 @@ from topi_ext.narrow.integer_winograd import integer_winograd
 from topi_ext.nn import winograd
 from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.window import Window
+
+_STAGES_OF_A_WEIGHT = 4  # a table and a transform, along each axis
+
+
+class _LateProduct(Product):
+    """Its matrix is transformed from the taps that come in panels."""
+
+    @property
+    def held_matrix(self) -> te.Tensor:
+        return source_of(self.matrix, _STAGES_OF_A_WEIGHT)
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,21 @@ class WinogradStages:
 
     @functools.cached_property
     def product(self) -> Product:
-        return Product(source_of(self._totals, self.is_integer))
+        stage = source_of(self._totals, self.is_integer)
+        plain = Product(stage)
+        with contextlib.suppress(IndexError):  # too few stages lead to its matrix
+            if (
+                Product.of(stage)
+                and plain.panels is None
+                and _LateProduct(stage).panels is not None
+            ):
+                return _LateProduct(stage)
+        return plain
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the kernel itself transforms the weights."""
+        return isinstance(self.product, _LateProduct)
 
     @property
     def spread(self) -> te.Tensor:
@@ -77,7 +102,9 @@ class WinogradStages:
         if Product.of(self.product.stage) is None:
             raise ValueError("no product lies between the transforms")
         window = self.tiling.window
-        matrix = self.product.matrix
+        matrix = self.product.held_matrix
+        if self.is_late:
+            matrix = winograd.transform_weight(matrix, self.tiling.tile)
         if self.is_integer:
             padding = [slide.before for slide in window.slides]
             return integer_winograd(self.image, matrix, self.balance, self.column_steps, padding)

@@ -1,6 +1,7 @@
 """A workload declared over a packed weight, so that its kernel need not reorder it at each run."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -59,7 +60,8 @@ def _as_panels(
 ) -> tuple[Declared, Packing]:
     wanted = _format_for(product, options, knobs.within("product"))
     packing = _packing(weight, product, wanted)
-    return _unpacking(workload, packing, lambda panels: _matrix(panels, product, wanted)), packing
+    unpack = functools.partial(_matrix, product.matrix, len(product.batch), wanted)
+    return _unpacking(workload, packing, unpack), packing
 
 
 def _as_prepared_panels(
@@ -75,7 +77,8 @@ def _as_prepared_panels(
     def by_its_way(layer: Convolution, matrix: te.Tensor) -> te.Tensor:
         return way.declare(dataclasses.replace(layer, matrix=matrix))
 
-    trial = by_its_way(offer.layer, prepare_matrix(offer.layer.matrix, **way.preparation))
+    prepared = prepare_matrix(offer.layer.matrix, **way.preparation)
+    trial = by_its_way(offer.layer, prepared)
     product = Product.all_under([trial])[-1]
     wanted = _format_for(product, options, knobs.within("winograd"))
     packing = _packing(weight, product, wanted, **way.preparation)
@@ -86,7 +89,7 @@ def _as_prepared_panels(
         is_that_weight = _operand_under(other.layer.matrix).op.name == weight_tensor.op.name
         if not is_that_weight or way not in other.implementations:
             return plainly(other)
-        return by_its_way(other.layer, _matrix(panels, product, wanted))
+        return by_its_way(other.layer, _matrix(prepared, len(product.batch), wanted, panels))
 
     with choosing(choose):
         declared = workload.declare()
@@ -124,8 +127,8 @@ def _placeholder(weight: te.Tensor, packing: Packing) -> te.Tensor:
     return te.placeholder(pack_weight(weight, **packing.options).shape, weight.dtype, "packed")
 
 
-def _matrix(panels: te.Tensor, product: Product, held: PanelFormat) -> te.Tensor:
-    return unpack_panels(panels, shape_of(product.matrix), len(product.batch), held.terms)
+def _matrix(like: te.Tensor, batch_axes: int, held: PanelFormat, panels: te.Tensor) -> te.Tensor:
+    return unpack_panels(panels, shape_of(like), batch_axes, held.terms)
 
 
 def _offer_of(

@@ -113,10 +113,25 @@ def _by_winograd(tile: int, stride: int) -> Implementation[Convolution]:
     return Implementation(f"winograd{tile}", applies, declare, preparation)
 
 
+def _by_late_winograd(tile: int) -> Implementation[Convolution]:
+    """It transforms the weights at each run, which on a small map is quicker than reading more."""
+
+    def applies(layer: Convolution) -> bool:
+        return layer.suits_winograd(tile, stride=1)
+
+    def declare(layer: Convolution) -> te.Tensor:
+        matrix = winograd.transform_weight(layer.matrix, tile)
+        return winograd.convolve(layer.image, matrix, layer.window)
+
+    preparation = {"winograd_tile": tile, "is_late": True}
+    return Implementation(f"winograd{tile}_late", applies, declare, preparation)
+
+
 IMPLEMENTATIONS: Sequence[Implementation[Convolution]] = (
     Implementation("depthwise", lambda layer: layer.is_depthwise, _by_channel),
     Implementation("im2col", lambda layer: not layer.is_depthwise, _by_im2col),
     *(_by_winograd(tile, stride) for tile in range(2, 7) for stride in range(1, 5)),
+    *map(_by_late_winograd, (2, 4)),
 )
 
 

@@ -16,6 +16,7 @@ from schedules.llvm.prefetch import outgrows_cache
 from schedules.llvm.winograd.block import Block
 from schedules.llvm.winograd.cost import can_run, has_whole_vectors
 from schedules.llvm.winograd.guard import Guard, has_gains, unpack_gains
+from schedules.llvm.winograd.late_weights import multiply_late
 from schedules.llvm.winograd.planes import Planes
 from schedules.llvm.winograd.transforms import Transforms
 from schedules.patterns.product import Product
@@ -100,9 +101,11 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         )
         direct_count = guard.count_direct(block)
         with code.when(direct_count < row_count):
-            block.multiply(
-                kernel, knobs, group_count, tile.tiles_per_block(product, group_block, shares)
-            )
+            if stages.is_late:
+                multiply_late(block, kernel, knobs, group_count)
+            else:
+                typical = tile.tiles_per_block(product, group_block, shares)
+                block.multiply(kernel, knobs, group_count, typical)
         with code.when(direct_count > 0):
             guard.convolve_directly(block)
         first_column = first_panel * tile.width

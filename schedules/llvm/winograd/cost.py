@@ -18,10 +18,10 @@ _UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: pref
 _FEWEST_CHANNELS = 8
 # Beside F(4,3), F(5,2) rounds twice as much, F(5,4) three times, and F(6,3) six.
 _LARGE_TILE = 5
-_LARGEST_PATCH = 8
+_LATE_TRANSFORM_CYCLES = 3.5  # for one vector of weights, with the cost of their short chunks
 _WORTH_ITS_ROUNDING = 1.1
 # Narrow layers gain least from it, and come early, where the rest of a network amplifies errors.
-_NARROWEST_FOR_LARGE_PATCHES = 128
+_NARROWEST_FOR_LARGE_TILES = 128
 
 
 def ranked(
@@ -33,16 +33,15 @@ def ranked(
     channels = direct.depth[-1] * volume(Tiling(window, 0).phases)
     if not can_run(direct, cpu, channels):
         return [ways[0]]
-    is_wide = min(direct.depth[-1], direct.columns) >= _NARROWEST_FOR_LARGE_PATCHES
+    is_wide = min(direct.depth[-1], direct.columns) >= _NARROWEST_FOR_LARGE_TILES
 
     def rank(way: Implementation[Any]) -> tuple[bool, float]:
         if "winograd_tile" not in way.preparation:
             return False, _direct_cycles(direct, cpu)
         tiling = Tiling(window, way.preparation["winograd_tile"])
-        cycles = _tiled_cycles(tiling, direct, cpu)
+        cycles = _tiled_cycles(tiling, direct, cpu, "is_late" in way.preparation)
         rounds_more = tiling.tile >= _LARGE_TILE
-        is_too_rough = rounds_more and tiling.side == _LARGEST_PATCH and not is_wide
-        return is_too_rough, cycles * (_WORTH_ITS_ROUNDING if rounds_more else 1)
+        return rounds_more and not is_wide, cycles * (_WORTH_ITS_ROUNDING if rounds_more else 1)
 
     return sorted(ways, key=rank)
 
@@ -62,10 +61,11 @@ def has_whole_vectors(product: Product, cpu: Cpu, channels: int) -> bool:
 def _direct_cycles(direct: Product, cpu: Cpu) -> float:
     batch, *sides = direct.row_shape
     rows = estimate([batch], unknown=1) * math.prod(estimate([side]) for side in sides)
-    return _product_cycles(rows, estimate(direct.depth) * direct.columns, cpu)
+    weights = estimate(direct.depth) * direct.columns
+    return _overlapped(_product_cycles(rows, weights, cpu), weights, cpu)
 
 
-def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu) -> float:
+def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu, is_late: bool) -> float:
     lanes = cpu.lanes(direct.types.total)
     inputs, outputs = direct.depth[-1], direct.columns
     batch, *frames, height, width = direct.row_shape
@@ -76,10 +76,18 @@ def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu) -> float:
     weights = lines**2 * volume(tiling.phases[:-2]) * inputs * outputs
     vectors = ceil_div(inputs * volume(tiling.phases), lanes) + outputs / lanes
     transforms = tiling.side**2 * rows * vectors * _TRANSFORM_CYCLES
-    return float(_product_cycles(rows, weights, cpu) + transforms)
+    arithmetic = _product_cycles(rows, weights, cpu)
+    if is_late:
+        arithmetic += weights / lanes * _LATE_TRANSFORM_CYCLES
+        weights = estimate(direct.depth) * outputs
+    return float(_overlapped(arithmetic, weights, cpu) + transforms)
 
 
 def _product_cycles(rows: int, weights: int, cpu: Cpu) -> float:
-    arithmetic = rows * weights / (2 * cpu.lanes("float32"))
+    return rows * weights / (2 * cpu.lanes("float32"))
+
+
+def _overlapped(arithmetic: float, weights: int, cpu: Cpu) -> float:
+    """The cycles of that arithmetic, while so many weights come from memory."""
     streaming = weights * 4 / cpu.memory_bytes_a_cycle
     return max(arithmetic, streaming) + min(arithmetic, streaming) * _UNHIDDEN_SHARE

@@ -25,7 +25,7 @@ from schedules.llvm.winograd.transforms import Transforms
 from schedules.patterns.product import Product
 from topi_ext.language.expressions import let
 from topi_ext.language.sizes import Shape, Size, greatest, ravel, shape_of, volume
-from topi_ext.language.stage import key_of
+from topi_ext.language.stage import key_of, table_of
 from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.winograd import gain_of, restore_weight
 from topi_ext.scalars.arithmetic import constant
@@ -73,7 +73,7 @@ def unpack_gains(transforms: Transforms) -> tirx.Buffer:
         if transforms.stages.is_integer:
             return let([transforms.stages.balance(channel)], lambda balance: balance * balance)
         rows = shape_of(product.panels)[-2]
-        matrix = unpack_panels(product.panels, replaced(shape_of(product.matrix), 2, rows), 2)
+        matrix = unpack_panels(product.panels, replaced(shape_of(product.held_matrix), 2, rows), 2)
         return gain_of(matrix, inputs, channel)
 
     gains = kernel.workspace(inputs * product.groups, "float32")
@@ -280,13 +280,13 @@ class Guard:
         """One panel of the plain weights. To keep them all would make the file a third larger."""
         code = self.code
         kernel = self.transforms.nest.kernel
-        matrix = te.placeholder(block.product.matrix.shape, "float32")
+        matrix = te.placeholder(block.product.held_matrix.shape, "float32")
         width = block.tile.width
         depth = self._plain_depth
 
         def transformed(at: Shape) -> Expr:
             i, j, k, column = at
-            plane = i * self.side + j
+            plane = i * shape_of(matrix)[1] + j
             start = block.panel_start(plane, panel)
             if not block.stages.is_integer:
                 return code.load(block.weights, start + k * width + column)
@@ -297,7 +297,9 @@ class Guard:
             step = block.column_step(kernel, plane, output)
             return integer * step * kernel.read(block.stages.balance, k)
 
-        plain = restore_weight(matrix, self.tiling.taps)
+        plain = (
+            table_of(matrix) if block.stages.is_late else restore_weight(matrix, self.tiling.taps)
+        )
         given = {key_of(matrix): transformed}
         with code.loops([*depth, block.tile.vectors]) as (*k, vector):
             keep_rolled(code)

@@ -32,6 +32,8 @@ from tests.schedules.llvm.test_winograd_guard import (
         (3, 6, 16, dict(padding=2), False),
         (2, 7, 16, dict(padding=3), False),
         (4, 3, 32, dict(dilation=3, padding=3, groups=2), True),
+        ("4_late", 3, 160, dict(padding=1, groups=2), True),
+        ("2_late", 5, 20, dict(padding=2), False),
         (2, 3, 16, dict(dilation=16, padding=16), False),
     ],
 )

@@ -113,7 +113,14 @@ def test_each_implementation_built_by_stock_tvm_is_the_convolution():
     with noting_offers() as offers:
         topi_ext.conv2d(*inputs, padding=1, groups=2)
     names = [way.name for way in offers[0].implementations]
-    assert names == ["im2col", "winograd2", "winograd4", "winograd6"]
+    assert names == [
+        "im2col",
+        "winograd2",
+        "winograd4",
+        "winograd6",
+        "winograd2_late",
+        "winograd4_late",
+    ]
     want, results = F.conv2d(x, weight, padding=1, groups=2), []
     for name in names:
         with by_way(name):

@@ -1,7 +1,6 @@
 """Which records a build applies, and what it says about them."""
 
 import dataclasses
-import dataclasses
 import logging
 from pathlib import Path
 
