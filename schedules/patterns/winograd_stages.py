@@ -83,7 +83,9 @@ class WinogradStages:
     @functools.cached_property
     def tiling(self) -> Tiling:
         slides = [list(map(int, slide)) for slide in note(self.result, "window")]
-        window = Window.of(f"conv{len(slides)}d", shape_of(self.image)[1:-1], *zip(*slides))
+        kernel, dilation, padding, stride = zip(*slides)
+        sizes = shape_of(self.image)[1:-1]
+        window = Window.of(f"conv{len(slides)}d", sizes, kernel, dilation, padding, stride)
         return Tiling.with_side(window, self.product.batch[0])
 
     @property

@@ -29,7 +29,8 @@ def shortlist(
     champions = {}
     for key, choices in finalists.items():
         own = _of_kernel(model, key, times)
-        champions[key] = choices[np.median(own[1 : 1 + len(choices)] / own[0], axis=1).argmin()]
+        ratios = np.median(own[1 : 1 + len(choices)] / own[0], axis=1)
+        champions[key] = choices[int(ratios.argmin())]
     return champions
 
 
