@@ -33,6 +33,7 @@ _ENCODER_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "20"},
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "6", "crf": "28", "b": "0"},
 }
+_STAMP_KEY = "comment"
 _of_this_thread = threading.local()
 
 
@@ -94,6 +95,12 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         """Of frames, by the header. It may be wrong, and is 0 if that says nothing."""
         seconds = (self._container.duration or 0) / av.time_base
         return int(self._stream.frames or round(seconds * self._clock.rate))
+
+    @property
+    def stamp(self) -> str:
+        """As `Writer` was given it, or empty. Matroska spells the key in capitals."""
+        notes = {key.lower(): text for key, text in self._container.metadata.items()}
+        return notes.get(_STAMP_KEY, "")
 
     def frames(self) -> Iterator[Frame | ValueError]:
         """Each in turn, or why one is lost. There is at least one or the other."""
@@ -158,13 +165,16 @@ def _turn(frame: av.VideoFrame) -> Image.Transpose | None:
 class Writer(contextlib.AbstractContextManager["Writer"]):
     """A video of `size`, in the format that `suffix` names. It has no sound."""
 
-    def __init__(self, path: str, suffix: str, size: tuple[int, int], clock: Clock) -> None:
+    def __init__(
+        self, path: str, suffix: str, size: tuple[int, int], clock: Clock, stamp: str
+    ) -> None:
         container, codec = WRITTEN[suffix.lower()]
         self._size = size
         self._tick = 1 / clock.rate if container == "avi" else clock.tick  # AVI has a frame a tick
         self._last = -1
         self._reformatter = VideoReformatter()
         self._container = av.open(f"file:{path}", "w", format=container)
+        self._container.metadata[_STAMP_KEY] = stamp
         rate = clock.rate.limit_denominator(1001)
         stream: Any = self._container.add_stream(codec, rate, _ENCODER_OPTIONS[codec])
         # Players want a colour for every 2 by 2 pixels, and so even sides.

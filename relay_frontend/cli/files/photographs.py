@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from relay_frontend.runtime.signature import TensorInfo
-from relay_frontend.vision import model_input
-from relay_frontend.vision.frames import frame_of
+from relay_frontend.vision import model_input, stamps
+from relay_frontend.vision.frames import frame_of, image_of
 from relay_frontend.vision.preprocessing import Preprocessing, open_photograph
 from schedules.host.atomic_write import atomic_write
 
@@ -65,11 +65,7 @@ class Photograph:
     def of_frame(cls, frame: np.ndarray, order: str) -> "Photograph":
         """It is copied into an image only if something asks for that."""
         size = frame.shape[1], frame.shape[0]
-
-        def shown() -> Image.Image:
-            return Image.frombytes("RGB", size, frame.tobytes(), "raw", order.upper())
-
-        return cls(frame, None, size, functools.cache(shown))
+        return cls(frame, None, size, functools.cache(lambda: image_of(frame, order)))
 
     @property
     def image(self) -> Image.Image:
@@ -115,9 +111,9 @@ def check_picture_path(path: Path) -> str:
     return kind
 
 
-def write_picture(path: Path, picture: Image.Image) -> None:
+def write_picture(path: Path, picture: Image.Image, stamp: str = stamps.MAKER) -> None:
     with atomic_write(path) as file:
-        picture.save(file, check_picture_path(path))
+        picture.save(file, check_picture_path(path), exif=stamps.as_exif(stamp))
 
 
 def _spread(

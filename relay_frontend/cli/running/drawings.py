@@ -1,19 +1,20 @@
-"""Where `--draw` puts each input's picture or video, which is never over an input."""
+"""Where `--draw` puts each input's picture or video, which replaces no photograph unasked."""
 
 import contextlib
 import fcntl
+import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from relay_frontend.cli.files import photographs
 from relay_frontend.cli.running import sources
 from relay_frontend.cli.running.sources import Sources
-from relay_frontend.vision import video_formats
+from relay_frontend.vision import stamps, video_formats
 from schedules.host import destinations
 from schedules.host.atomic_write import atomic_write
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 VIDEO = destinations.Kind.beginning("a video", video_formats.WRITTEN_START)
 
-_PICTURES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}  # which keep their names
+_PICTURES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp"}  # which can hold a stamp
 _DRAFTS = ".topi-ext-*.tmp"  # `atomic_write`'s
 
 
@@ -33,6 +34,7 @@ class Drawings:
         self._path = path
         self._began = time.time()
         self._needs_mark = False
+        self._run: Mapping[str, Any] = {}
         drawn = [file for file in inputs.files if not sources.is_arrays(file)]
         if not drawn:
             raise ValueError("--draw needs a photograph or a video among --inputs")
@@ -50,22 +52,26 @@ class Drawings:
     def target(self, file: str) -> Path | None:
         return Path(self._targets[file]) if file in self._targets else None
 
-    def lacks(self, file: str) -> bool:
-        return file in self._targets and not os.path.exists(self._targets[file])
+    def lacks(self, file: str, fingerprint: str | None) -> bool:
+        """One that another model made, or that shows another input, does not count."""
+        return file in self._targets and _stamp_of(self._targets[file]) != self._stamp(fingerprint)
 
-    def begin(self) -> None:
+    def begin(self, run: Mapping[str, Any]) -> None:
+        self._run = run
         if not _names_a_file(self._path):
             self._path.mkdir(exist_ok=True)
         if self._needs_mark:
             (self._path / sources.DRAWN_MARK).touch()
 
-    def write_picture(self, file: str, picture: Image.Image) -> None:
+    def write_picture(self, file: str, fingerprint: str | None, picture: Image.Image) -> None:
         target = Path(self._targets[file])
         target.parent.mkdir(parents=True, exist_ok=True)
-        photographs.write_picture(target, picture)
+        photographs.write_picture(target, picture, self._stamp(fingerprint))
 
     @contextlib.contextmanager
-    def writing_video(self, file: str, size: tuple[int, int], clock: "Clock") -> Iterator["Writer"]:
+    def writing_video(
+        self, file: str, fingerprint: str | None, size: tuple[int, int], clock: "Clock"
+    ) -> Iterator["Writer"]:
         from relay_frontend.vision.video import Writer
 
         target = Path(self._targets[file])
@@ -74,7 +80,7 @@ class Drawings:
             with contextlib.suppress(OSError):  # some network file systems have no locks
                 fcntl.flock(draft, fcntl.LOCK_EX)
             # By name, since Ctrl-C would be lost if it came while FFmpeg was calling Python.
-            with Writer(draft.name, target.suffix, size, clock) as writer:
+            with Writer(draft.name, target.suffix, size, clock, self._stamp(fingerprint)) as writer:
                 yield writer
 
     def sweep(self) -> None:
@@ -85,6 +91,9 @@ class Drawings:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     if draft.stat().st_mtime < self._began:
                         draft.unlink()
+
+    def _stamp(self, fingerprint: str | None) -> str:
+        return f"{stamps.MAKER} {json.dumps({**self._run, 'fingerprint': fingerprint})}"
 
     def _check_folder(self, given: Sequence[Path]) -> None:
         path = self._path
@@ -113,6 +122,23 @@ class Drawings:
             taken[key] = target
             if os.path.exists(target):
                 destinations.check([(Path(target), _kind(target))])
+                # The user did not name it, and two cameras' folders have the same names.
+                is_asked = target == str(self._path) or not os.path.getsize(target)
+                if not (is_asked or _stamp_of(target).startswith(stamps.MAKER)):
+                    raise ValueError(
+                        f"drawing into {self._path} would replace {target}, which topi-ext did "
+                        "not draw; choose another folder"
+                    )
+
+
+def _stamp_of(path: str) -> str:
+    if not sources.is_video(path):
+        return stamps.of_picture(path)
+    from relay_frontend.vision.video import Reader
+
+    with contextlib.suppress(ValueError), Reader(path) as reader:
+        return reader.stamp
+    return ""
 
 
 def _key(path: str) -> object:

@@ -39,8 +39,10 @@ def jobs_for(
     for file in files:
         before = done.get(file) or Done(file, None)
         is_drawn = bool(drawings and drawings.target(file))
-        can_be_drawn = before.lines > before.failures
-        if before.is_whole and not (drawings and drawings.lacks(file) and can_be_drawn):
+        has_results = before.lines > before.failures
+        if before.is_whole and not (
+            drawings and has_results and drawings.lacks(file, before.fingerprint)
+        ):
             continue
         if sources.is_video(file):
             yield from _frames(file, before, is_drawn, progress, decoding_threads)

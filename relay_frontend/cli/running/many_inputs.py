@@ -49,7 +49,8 @@ _current = threading.local()  # its `file` is what a worker is reading
 class _Outcome:
     job: Job
     line: str | None
-    failure: str | None = None
+    failure: str | None = None  # which its line tells
+    warning: str | None = None
     picture: Image.Image | None = None  # of a frame
 
 
@@ -88,7 +89,7 @@ class ManyInputs:
         worker = _Worker(recorder, run, self._drawings, self.streams)
         with ResultsFile(arguments.outputs, run, files) if arguments.outputs else Stdout() as lines:
             if self._drawings:
-                self._drawings.begin()
+                self._drawings.begin(run)
             earlier = sum(done.lines for done in lines.done.values())
             failures = sum(done.failures for done in lines.done.values())
             # Lines that go to the terminal show the progress themselves.
@@ -121,14 +122,16 @@ class ManyInputs:
                 job, picture = outcome.job, outcome.picture
                 if picture and job.frame and self._drawings:
                     writer = writer or video.enter_context(
-                        self._drawings.writing_video(job.file, picture.size, job.frame.clock)
+                        self._drawings.writing_video(
+                            job.file, job.fingerprint, picture.size, job.frame.clock
+                        )
                     )
                     writer.add(picture, job.frame.time)
                 if job.is_last:  # before its line, which says that all is done
                     video.close()
                     writer = None
-                if outcome.failure:
-                    _logger.warning(outcome.failure)
+                if problem := outcome.failure or outcome.warning:
+                    _logger.warning(problem)
                     self._has_failed = True
                 if outcome.line:
                     lines.add(outcome.line)
@@ -160,7 +163,7 @@ class _Worker:
             fields["time"] = round(float(job.frame.time), 6)
         if job.is_last:
             fields["last"] = True
-        failure = picture = None
+        failure = warning = picture = None
         try:
             prediction = self._predicted(job)
         except (ValueError, TypeError, IndexError, ArithmeticError, OSError, MemoryError) as error:
@@ -169,14 +172,24 @@ class _Worker:
                 fingerprint = None  # so that the next run tries it again
         else:
             fields |= self._recorder.fields(prediction) if job.needs_line else {}
-            if job.is_drawn and self._drawings:
-                picture, _ = prediction.drawn(self._recorder.least)
-                if not is_video:
-                    self._drawings.write_picture(job.file, picture)
+            try:
+                picture = self._drawn(job, fingerprint, prediction)
+            except ValueError as error:  # or every later run would stop at this input too
+                warning = f"not drawn: {_explained(error, job)}"
         line = results_file.line_for(job.name, fields, fingerprint, self._run)
-        return _Outcome(
-            job, line if job.needs_line else None, failure, picture if is_video else None
-        )
+        return _Outcome(job, line if job.needs_line else None, failure, warning, picture)
+
+    def _drawn(
+        self, job: Job, fingerprint: str | None, prediction: Prediction
+    ) -> Image.Image | None:
+        """A frame's picture, which must wait for its turn. A photograph's is written here."""
+        if not (job.is_drawn and self._drawings):
+            return None
+        picture, _ = prediction.drawn(self._recorder.least)
+        if job.frame:
+            return picture
+        self._drawings.write_picture(job.file, fingerprint, picture)
+        return None
 
     def _predicted(self, job: Job) -> Prediction:
         predictor = self._recorder.predictor

@@ -155,8 +155,7 @@ class Prediction:
         """A width and a height in the proportions of what the network saw."""
         assert self.photograph is not None
         steps = self.predictor.artifact.preprocessing
-        fixed = steps and (steps.crop or steps.resize)
-        return (fixed[1], fixed[0]) if isinstance(fixed, tuple) else self.photograph.size
+        return steps.size[::-1] if steps and steps.size else self.photograph.size
 
 
 def best_of(found: Detections, least: float | None = None, count: int | None = None) -> np.ndarray:

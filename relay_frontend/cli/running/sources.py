@@ -21,6 +21,9 @@ _NO_PHOTOGRAPHS = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}  # Pillow only 
 _OF_PHONES = {".avif", ".heic", ".heif"}  # Pillow may not read them, which must not pass unseen
 _OF_SYSTEMS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _SAMPLED_BYTES = 1 << 15  # from each end of a file
+# A change in these shows in their size or their ends. Two scans stored raw may differ only within.
+_SAMPLED = {".jpg", ".jpeg", ".png", ".webp", ".npz", *video_formats.READ} - {".y4m"}
+_READ_BYTES = 1 << 20
 _MOST_SUFFIXES_NAMED = 5
 
 _logger = logging.getLogger("topi_ext")
@@ -50,10 +53,13 @@ def fingerprint(path: str) -> str | None:
         if not os.path.isfile(path):  # a pipe would be used up
             return None
         with open(path, "rb") as file:
-            head = file.read(_SAMPLED_BYTES)
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(len(head), size - _SAMPLED_BYTES))
-            return f"{size}-{zlib.crc32(head + file.read(_SAMPLED_BYTES)):08x}"
+            size = os.fstat(file.fileno()).st_size
+            checksum = zlib.crc32(file.read(_SAMPLED_BYTES))
+            if suffix_of(path) in _SAMPLED:
+                file.seek(max(file.tell(), size - _SAMPLED_BYTES))
+            while part := file.read(_READ_BYTES):
+                checksum = zlib.crc32(part, checksum)
+            return f"{size}-{checksum:08x}"
     except OSError:
         return None
 

@@ -1,6 +1,7 @@
 """Photographs and videos whose right answers are plain, and ways to run the command on them."""
 
 import os
+import signal
 import subprocess
 import sys
 from fractions import Fraction
@@ -86,7 +87,12 @@ def winners(lines):
 def started(*words, **streams):
     command = [sys.executable, "-m", "relay_frontend.cli", "run", *words]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.Popen(command, env=environment, **{"stderr": subprocess.PIPE} | streams)
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, env=environment, **{"stderr": subprocess.PIPE} | streams)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def is_near(colour, expected, levels=12):

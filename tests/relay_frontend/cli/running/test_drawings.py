@@ -8,6 +8,7 @@ from PIL import Image
 from relay_frontend.cli import main
 from relay_frontend.vision.drawing import draw_map
 from relay_frontend.vision.maps import Map
+from relay_frontend.vision.video_formats import WRITTEN
 from tests.relay_frontend.cli.running.samples import album, flashes, photograph, refusal, run, video
 from tests.relay_frontend.cli.test_detections import photograph as lamp
 
@@ -36,6 +37,40 @@ def test_a_folder_gets_what_one_photograph_gets_even_if_it_is_asked_for_later():
     assert run("lamps", "in/lamp.png", "--draw", "two.png") == lines
     for name in ("out/lamp.png", "two.png"):
         np.testing.assert_array_equal(Image.open(name), Image.open("one.png"))
+
+
+@pytest.mark.parametrize("end", "jpg png tif webp bmp mp4 mov mkv avi webm".split())
+def test_a_folder_loses_only_drawings_and_keeps_none_that_is_stale(capsys, end):
+    for folder in ("in", "mine"):
+        photograph(f"{folder}/a.png")
+        if f".{end}" in WRITTEN:
+            video(f"{folder}/b.{end}", flashes(2), codec=WRITTEN[f".{end}"][1])
+        else:
+            photograph(f"{folder}/b.{end}")
+    if end != "bmp":  # whose drawing has another name
+        os.remove("mine/a.png")
+    assert "did not draw" in refusal(capsys, "maps.tvm", "-i", "in", "--draw", "mine")
+
+    def drawings():
+        return {(path.stat().st_ino, path.read_bytes()) for path in Path("out").iterdir()}
+
+    assert main(["run", "lamps.tvm", "-i", "in", "--draw", "out"]) == 0
+    stale = drawings()
+    lines = run("maps", "in")
+    assert run("maps", "in", "--draw", "out") == lines
+    fresh = drawings()
+    assert len(fresh) == 2 and not fresh & stale
+    run("maps", "in", "--draw", "out")
+    assert drawings() == fresh
+
+
+def test_an_input_that_cannot_be_drawn_keeps_its_line_and_stops_no_other(capsys):
+    names = album(3)
+    photograph(names[1], size=(20, 1))
+    lines = run("blue", "in", "--draw", "out", status=1)
+    assert [line["outputs"]["output"]["shape"] for line in lines] == [[16, 20], [1, 20], [16, 20]]
+    assert files_in("out") == {"0000.png", "0002.png"}
+    assert "not drawn: in/0001.png" in capsys.readouterr().err
 
 
 def test_drawings_among_the_inputs_never_become_inputs():

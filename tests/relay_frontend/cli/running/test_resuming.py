@@ -5,7 +5,9 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from relay_frontend.cli import main
 from tests.relay_frontend.cli.running.samples import (
@@ -72,6 +74,22 @@ def test_new_and_mended_files_are_done_and_a_changed_one_is_refused(capsys):
     assert "2 were done before" in capsys.readouterr().err
     photograph(names[0], "lime")
     assert "it has changed" in refusal(capsys, "colours.tvm", "-i", "in", "-o", "r.jsonl")
+
+
+def test_a_scan_that_differs_only_in_its_middle_is_another_input(capsys):
+    def scan(name, level):
+        pixels = np.zeros((300, 300, 3), np.uint8)
+        pixels[100:200] = level
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(name)
+
+    scan("in/first/scan.tif", 1)
+    run("blue", "in")
+    scan("in/first/scan.tif", 2)
+    assert "it has changed" in refusal(capsys, "blue.tvm", "-i", "in", "-o", "r.jsonl")
+    os.remove("in/first/scan.tif")
+    scan("in/second/scan.tif", 3)
+    assert [line["outputs"]["output"]["max"] for line in run("blue", "in")] == [1, 3]
 
 
 @pytest.mark.parametrize(
