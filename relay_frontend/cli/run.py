@@ -67,6 +67,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "as a video for one video, or else into a folder",
     )
     parser.add_argument(
+        "--as-image",
+        action="store_true",
+        help="the model returns an image, as a denoiser or an upscaler does, and not classes; "
+        "--draw writes that image",
+    )
+    parser.add_argument(
         "--min-score",
         type=_score,
         metavar="SCORE",
@@ -104,7 +110,7 @@ def main(arguments: argparse.Namespace) -> int:
     model_files = [arguments.file, *onnx_files.weight_files(arguments.file)]
     if _is_many(arguments):
         many = ManyInputs(arguments, model_files)
-        return many.run(Predictor(runner_of(_loaded(arguments, many.streams))))
+        return many.run(Predictor(runner_of(_loaded(arguments, many.streams)), arguments.as_image))
 
     written = [(arguments.outputs, destinations.ARRAYS), (arguments.draw, destinations.PICTURE)]
     destinations.check(written, (*model_files, *given))
@@ -113,7 +119,8 @@ def main(arguments: argparse.Namespace) -> int:
         print(model.precision)
         if not any(getattr(arguments, name) for name in _NEED_A_RUN):
             return 0
-    one_input.run(Predictor(runner_of(model)), given[0] if given else None, arguments)
+    predictor = Predictor(runner_of(model), arguments.as_image)
+    one_input.run(predictor, given[0] if given else None, arguments)
     return 0
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from relay_frontend.vision.maps import Map
+from relay_frontend.vision.preprocessing import Preprocessing
 
 MASK_THRESHOLD = 0.5  # a mask holds probabilities
 _VISIBLE = 0.5  # torchvision's keypoints have 0 or 1 for this, and YOLO's a probability
@@ -79,6 +80,17 @@ def draw_map(
         present = [label for label, _ in found.shares() if not _is_background(label, names)]
         _draw_legend(picture, present[:_MOST_IN_LEGEND], names)
     return picture
+
+
+def as_picture(output: np.ndarray, steps: Preprocessing | None) -> Image.Image:
+    """([1,] 1 or 3, height, width) as RGB. Floats are on the scale that `steps` gave the input."""
+    planes = output.reshape(output.shape[-3:])
+    if planes.dtype.kind in "iu":
+        levels = planes.transpose(1, 2, 0)
+    else:
+        levels = np.nan_to_num((steps or Preprocessing()).levels(planes)).round()
+    levels = levels.astype(np.float32).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(np.broadcast_to(levels, (*planes.shape[1:], 3)))
 
 
 def class_name(label: int, class_names: Sequence[str] | None) -> str:

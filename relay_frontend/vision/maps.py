@@ -47,6 +47,11 @@ class Map:
         return labels if labels and self.class_count in (None, len(labels)) else None
 
 
+def may_be_image(shape: Sequence[int | str]) -> bool:
+    """Whether it is ([1,] 1 or 3, height, width)."""
+    return len(shape) > 2 and shape[-3] in (1, 3) and may_be_map(shape)
+
+
 def may_be_map(shape: Sequence[int | str]) -> bool:
     """Whether it is ([1,] [classes,] height, width), where a name stands for any size."""
     if not 2 <= len(shape) <= _BATCHED_RANK or 0 in shape or 1 in shape[-2:]:

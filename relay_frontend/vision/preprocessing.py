@@ -126,6 +126,11 @@ class Preprocessing:
         pixels = (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return np.ascontiguousarray(pixels.transpose(2, 0, 1))
 
+    def levels(self, pixels: np.ndarray) -> np.ndarray:
+        """The inverse of `normalised`, as floats that are neither rounded nor clipped."""
+        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
+        return (pixels.transpose(1, 2, 0).astype(np.float32) * std + mean) / self.rescale
+
     def region(self, image: Image.Image) -> tuple[float, float, float, float]:
         """The left, top, right and bottom of what `apply` shows of `image`, in its pixels."""
         if self.crop is None:

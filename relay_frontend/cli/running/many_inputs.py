@@ -82,6 +82,7 @@ class ManyInputs:
         arguments, files = self._arguments, self._sources.files
         if example := next((file for file in files if not sources.is_arrays(file)), None):
             predictor.check_takes_photographs(example)
+            predictor.warn_of_three_classes()
         if self._drawings:
             predictor.check_drawable()
         recorder = Recorder(predictor, arguments.print_top, arguments.min_score)

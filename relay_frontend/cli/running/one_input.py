@@ -23,6 +23,7 @@ def run(predictor: Predictor, path: Path | None, arguments: argparse.Namespace) 
         if not (path and tensor_files.is_photograph(path)):
             raise ValueError("--draw needs a photograph as --inputs")
         photographs.check_picture_path(arguments.draw)
+        predictor.warn_of_three_classes()
     if path is None:
         inputs, photograph = [_made_up(info) for info in predictor.inputs], None
         logging.getLogger("topi_ext").warning("no --inputs, so the inputs are made up")

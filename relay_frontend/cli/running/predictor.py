@@ -1,5 +1,6 @@
 """A model as `run` sees it: what it takes from a file, and what its outputs stand for."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from relay_frontend.runtime.detection_outputs import (
 from relay_frontend.runtime.runner import Runner
 from relay_frontend.runtime.signature import TensorInfo
 from relay_frontend.vision import drawing
-from relay_frontend.vision.maps import Map, may_be_map
+from relay_frontend.vision.maps import Map, may_be_image, may_be_map
 
 if TYPE_CHECKING:
     from relay_frontend.vision.video import Frame
@@ -32,7 +33,7 @@ _BATCHED_RANK = 4
 
 
 class Predictor:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, as_image: bool = False) -> None:
         self.runner = runner
         self.artifact = runner.artifact
         self.labels = self.artifact.labels
@@ -41,6 +42,26 @@ class Predictor:
         shapes = [info.shape for info in self.outputs]
         self.detections = detection_outputs(signature.output_structure, shapes)
         self.places_of_detections = places_of_detections(signature.output_structure, shapes)
+        self.place_of_image = self._place_of_image() if as_image else None
+
+    def _place_of_image(self) -> int:
+        for place, info in enumerate(self.outputs):
+            if may_be_image(info.shape) and place not in self.places_of_detections:
+                return place
+        raise ValueError(
+            "--as-image needs a model that returns ([1,] 1 or 3, height, width), "
+            f"but this one returns {', '.join(map(str, self.outputs))}"
+        )
+
+    def warn_of_three_classes(self) -> None:
+        """Nothing but their names tells them from red, green and blue."""
+        if self.place_of_image is not None or self.detections or len(self.labels or ()) == 3:
+            return
+        first = next(filter(self.may_be_map, self.outputs), None)
+        if first and first.shape[-3:-2] == (3,):
+            logging.getLogger("topi_ext").warning(
+                "taking %s for the scores of 3 classes; if it is an image, give --as-image", first
+            )
 
     def read(self, path: str | Path) -> Given:
         path = Path(path)
@@ -124,6 +145,8 @@ class Prediction:
         return outputs
 
     def map_at(self, place: int) -> Map | None:
+        if place == self.predictor.place_of_image:
+            return None
         if place not in self._maps:
             is_possible = self.photograph and self.predictor.may_be_map(
                 self.predictor.outputs[place]
@@ -134,7 +157,12 @@ class Prediction:
     def drawn(self, least: float | None) -> tuple[Image.Image, str]:
         """The picture, and what it shows in words."""
         assert self.photograph is not None
-        predictor, image = self.predictor, self.photograph.image
+        predictor = self.predictor
+        if (at := predictor.place_of_image) is not None:
+            picture = drawing.as_picture(self.outputs[at], predictor.artifact.preprocessing)
+            name = predictor.outputs[at].name
+            return picture, f"{name}, an image of {picture.width}x{picture.height}"
+        image = self.photograph.image
         if predictor.detections:
             found = self.detections()[0]
             least = LEAST_DRAWN_SCORE if least is None else least

@@ -25,10 +25,14 @@ class Recorder:
 
     def options(self) -> Fields:
         """Those that change a line, by their names on the command line."""
-        if not self.predictor.detections:
-            return {} if self.count in (None, _USUAL_TOP) else {"print_top": self.count}
-        least = self.least if self.least is None or math.isfinite(self.least) else str(self.least)
-        options = {"print_top": self.count, "min_score": least}
+        options: Fields = {"print_top": self.count}
+        if self.predictor.detections:
+            is_plain = self.least is None or math.isfinite(self.least)
+            options["min_score"] = self.least if is_plain else str(self.least)
+        elif self.count == _USUAL_TOP:
+            options["print_top"] = None
+        if self.predictor.place_of_image is not None:
+            options["as_image"] = True
         return {name: value for name, value in options.items() if value is not None}
 
     def fields(self, prediction: Prediction) -> Fields:

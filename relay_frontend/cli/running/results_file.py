@@ -182,7 +182,10 @@ class ResultsFile(contextlib.AbstractContextManager["ResultsFile"]):
         for key in sorted({*run, *self._run}):
             if run.get(key) != self._run.get(key):
                 option = "--" + key.replace("_", "-")
-                then, now = (f"{option} {r[key]}" if key in r else None for r in (run, self._run))
+                then, now = (
+                    f"{option} {r[key]}".removesuffix(" True") if key in r else None
+                    for r in (run, self._run)
+                )
                 raise ValueError(
                     f"{self._path} was made with {then or f'no {option}'}, but this run has "
                     f"{now or 'none'}; give the same, or another name"

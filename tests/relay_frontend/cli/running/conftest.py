@@ -43,6 +43,8 @@ def models(tmp_path_factory):
     save(
         "maps.tvm", compiled(maps, torch.ones(1, 3, 32, 32)), preprocessing=cropping, labels=COLOURS
     )
+    upscaler = compiled(lambda x: (-x).repeat_interleave(2, 3), torch.ones(1, 3, 8, 9), 2, 3)
+    save("negative.tvm", upscaler, preprocessing=Preprocessing(mean=(0.5,) * 3, std=(0.5,) * 3))
     frame = torch.ones(9, 7, 3, dtype=torch.uint8)
     save("blue.tvm", compiled(lambda x: x[:, :, 0].float(), frame, 0, 1), frames="bgr")
     lamps = compiled(Bright(), torch.ones(3, 80, 50))

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from relay_frontend.cli import main
-from relay_frontend.vision.drawing import draw_map
+from relay_frontend.vision.drawing import as_picture, draw_map
 from relay_frontend.vision.maps import Map
 from relay_frontend.vision.video_formats import WRITTEN
 from tests.relay_frontend.cli.running.samples import album, flashes, photograph, refusal, run, video
@@ -39,7 +39,9 @@ def test_a_folder_gets_what_one_photograph_gets_even_if_it_is_asked_for_later():
         np.testing.assert_array_equal(Image.open(name), Image.open("one.png"))
 
 
-@pytest.mark.parametrize("end", "jpg png tif webp bmp mp4 mov mkv avi webm".split())
+@pytest.mark.parametrize(
+    "end", ["jpg", "png", "tif", "webp", "bmp", "mp4", "mov", "mkv", "avi", "webm"]
+)
 def test_a_folder_loses_only_drawings_and_keeps_none_that_is_stale(capsys, end):
     for folder in ("in", "mine"):
         photograph(f"{folder}/a.png")
@@ -119,6 +121,29 @@ def test_a_segmentation_covers_what_the_model_saw(capsys):
     assert (row != plain).any(axis=1).nonzero()[0].tolist() == list(range(64, 192))
     assert (row[64:128] == row[64]).all() and (row[128:192] == row[128]).all()
     assert np.abs(row[64].astype(int) - row[128]).max() > 40
+
+
+def test_an_image_is_written_as_it_is_and_has_no_classes(capsys):
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 7, 3), np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    assert main(["run", "negative.tvm", "-i", "a.png", "--draw", "one.png"]) == 0
+    assert "give --as-image" in capsys.readouterr().err
+    assert main(["run", "negative.tvm", "-i", "a.png", "--draw", "one.png", "--as-image"]) == 0
+    (line,) = run("negative", "a.png", "--draw", "out", "--as-image")
+    assert "classes" not in line["outputs"]["output"] and "warn" not in capsys.readouterr().err
+    for name in ("one.png", "out/a.png"):
+        np.testing.assert_array_equal(Image.open(name), 255 - pixels.repeat(2, 1))
+    assert "with --as-image, but" in refusal(capsys, "negative.tvm", "-i", "a.png", "-o", "r.jsonl")
+    assert "--as-image needs" in refusal(capsys, "colours.tvm", "-i", "a.png", "--as-image")
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [([np.nan, np.inf, -1, 0.2], [0, 255, 0, 51]), ([-1, 300, 0, 7], [0, 255, 0, 7])],
+)
+def test_an_image_is_clipped_and_integers_are_levels(values, levels):
+    picture = as_picture(np.reshape(values, (1, 2, 2)), None)
+    assert np.reshape(picture, (4, 3)).T.tolist() == [levels] * 3
 
 
 def test_depth_goes_from_dark_to_light(capsys):
