@@ -28,6 +28,8 @@ _UPRIGHTING = {
 }
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
 _MISSING_SECONDS = 0.25  # containers round their durations, but by less
+_WITHOUT_PTS = ("avi", "asf")  # their `pts` follows the order of decoding, and not of showing
+_RESTART_SECONDS = 1  # a clock that goes back by more has begun again, as in joined .ts files
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for what its conversion from RGB gives
 _ENCODER_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "20"},
@@ -65,6 +67,25 @@ class Frame:
         if self.turn is None:
             return pixels
         return np.asarray(Image.fromarray(pixels).transpose(self.turn))
+
+
+class _Timeline:
+    """Each frame's seconds from the first."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._origin: Fraction | None = None
+        self._last = -1 / clock.rate
+
+    def next(self, ticks: int | None) -> Fraction:
+        time = self._last + 1 / self._clock.rate
+        if ticks is not None:
+            stated = ticks * self._clock.tick
+            if self._origin is None or stated - self._origin < self._last - _RESTART_SECONDS:
+                self._origin = stated - time
+            time = stated - self._origin
+        self._last = time
+        return time
 
 
 class Reader(contextlib.AbstractContextManager["Reader"]):
@@ -107,18 +128,14 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         aspect = self._stream.sample_aspect_ratio or Fraction(1)
         first: Frame | None = None
         is_empty = True
-        start = 0
-        for number, stored in enumerate(self._decoded()):
+        timeline = _Timeline(self._clock)
+        has_pts = self._container.format.name not in _WITHOUT_PTS
+        for stored in self._decoded():
             is_empty = False
             if isinstance(stored, ValueError):
                 yield stored
                 continue
-            if first is None:
-                start = stored.pts or 0
-            if stored.pts is None:
-                time = number / self._clock.rate
-            else:
-                time = (stored.pts - start) * self._clock.tick
+            time = timeline.next(stored.pts if has_pts else stored.dts)
             frame = Frame(time, self._clock, stored, aspect, first.turn if first else _turn(stored))
             first = first or frame
             yield frame

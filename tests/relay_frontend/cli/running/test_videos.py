@@ -39,6 +39,15 @@ def test_each_frame_gets_a_line(name):
     assert [line.get("last", False) for line in lines] == [False] * 8 + [True]
 
 
+@pytest.mark.parametrize(("name", "copies"), [("a.avi", 1), ("a.wmv", 1), ("a.ts", 2)])
+def test_time_goes_forward_through_reordered_frames_and_joined_files(name, copies):
+    video(name, [Image.new("RGB", (32, 16), "grey")] * 30)  # most become B-frames
+    Path(name).write_bytes(Path(name).read_bytes() * copies)
+    expected = pytest.approx([n / 25 for n in range(30 * copies)])
+    assert [line["time"] for line in run("lamps", name, "--draw", "b.mp4")] == expected
+    assert [time for time, _ in played("b.mp4")] == expected
+
+
 def test_a_model_of_frames_gets_its_order_of_colours():
     video("a.mp4", flashes(3))
     means = [line["outputs"]["output"]["mean"] for line in run("blue", "a.mp4", "--draw", "b.mp4")]
