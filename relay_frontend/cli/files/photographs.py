@@ -111,9 +111,10 @@ def check_picture_path(path: Path) -> str:
     return kind
 
 
-def write_picture(path: Path, picture: Image.Image, stamp: str = stamps.MAKER) -> None:
+def write_picture(path: Path, picture: Image.Image, stamp: str | None = None) -> None:
+    options = {"exif": stamps.as_exif(stamp)} if stamp else {}
     with atomic_write(path) as file:
-        picture.save(file, check_picture_path(path), exif=stamps.as_exif(stamp))
+        picture.save(file, check_picture_path(path), **options)
 
 
 def _spread(

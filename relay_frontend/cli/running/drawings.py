@@ -126,8 +126,8 @@ class Drawings:
                 is_asked = target == str(self._path) or not os.path.getsize(target)
                 if not (is_asked or _stamp_of(target).startswith(stamps.MAKER)):
                     raise ValueError(
-                        f"drawing into {self._path} would replace {target}, which topi-ext did "
-                        "not draw; choose another folder"
+                        f"drawing into {self._path} would replace {target}, which no earlier run "
+                        "of many inputs drew; choose another folder"
                     )
 
 

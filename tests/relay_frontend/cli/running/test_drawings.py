@@ -51,7 +51,7 @@ def test_a_folder_loses_only_drawings_and_keeps_none_that_is_stale(capsys, end):
             photograph(f"{folder}/b.{end}")
     if end != "bmp":  # whose drawing has another name
         os.remove("mine/a.png")
-    assert "did not draw" in refusal(capsys, "maps.tvm", "-i", "in", "--draw", "mine")
+    assert "no earlier run" in refusal(capsys, "maps.tvm", "-i", "in", "--draw", "mine")
 
     def drawings():
         return {(path.stat().st_ino, path.read_bytes()) for path in Path("out").iterdir()}
