@@ -8,6 +8,7 @@ from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.llvm.cpu import CACHE_LINE, Cpu
 from schedules.llvm.fourier.copying import Block, Copier, Destination, End, Source
+from schedules.llvm.fourier.long_lines import LEAST_LENGTH, InFourSteps
 from schedules.llvm.fourier.vector_lines import VectorLines
 from schedules.llvm.loops import is_worth_threads
 from schedules.patterns.fourier.algorithm import Algorithm
@@ -31,13 +32,14 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     source, destination = Source(transform), Destination(transform)
     lane_axis = _lane_axis(transform, [source, destination], lanes)
     width = knobs.choose("lines", _width(transform, lane_axis, cpu), (1, lanes, 2 * lanes))
-    algorithm = Algorithm(transform)
 
     is_long = estimate([transform.length]) >= _LEAST_SHARED_LINE
     is_few = width == 1 and estimate(transform.lines) < cpu.cores
     shares_lines = bool(
         knobs.choose("share_lines", int(is_long and is_few), (0, 1) if width == 1 else (0,))
     )
+    passes = _for_a_long_line(transform, shares_lines, knobs) if width == 1 else None
+    algorithm = Algorithm(transform, passes)
 
     def new_lines(count: int, is_shared: bool) -> VectorLines:
         return VectorLines(code, transform.dtype, count, algorithm.capacity, lanes, is_shared)
@@ -59,6 +61,15 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     return True
 
 
+def _for_a_long_line(transform: Transform, is_shared: bool, knobs: Knobs) -> InFourSteps | None:
+    if not isinstance(transform.points, int):
+        return None
+    length = longest_length(transform.points)
+    if length < LEAST_LENGTH or not knobs.choose("four_steps", 1, (0, 1)):
+        return None
+    return InFourSteps(transform.nest.kernel, length, transform.dtype, is_shared)
+
+
 def _lane_axis(transform: Transform, ends: list[End], lanes: int) -> int | None:
     """The axis along which neighbouring lines make a vector in memory, if there is one."""
     long = [axis for axis, size in enumerate(transform.lines) if estimate([size]) >= lanes]
@@ -66,7 +77,7 @@ def _lane_axis(transform: Transform, ends: list[End], lanes: int) -> int | None:
 
 
 def _width(transform: Transform, lane_axis: int | None, cpu: Cpu) -> int:
-    """The lines in a block: one if they are few or long, and whole cache lines' worth if short."""
+    """The lines in a block: one if they are few or long, and a cache line's worth if they fit."""
     lanes = cpu.lanes(transform.dtype)
     itemsize = np.dtype(transform.dtype).itemsize
     is_real = transform.takes_real or transform.gives_real
@@ -77,7 +88,8 @@ def _width(transform: Transform, lane_axis: int | None, cpu: Cpu) -> int:
         is_lone = 2 * estimate(transform.lines) < lanes or lanes * line_bytes > cpu.level2_bytes
         return 1 if is_lone else lanes
     wide = 2 * lanes
-    fits = wide * itemsize <= CACHE_LINE and wide * line_bytes <= _LEVEL1_BYTES
+    cache_bytes = _LEVEL1_BYTES if lanes * line_bytes <= _LEVEL1_BYTES else cpu.level2_bytes // 2
+    fits = wide * itemsize <= CACHE_LINE and wide * line_bytes <= cache_bytes
     is_even = -estimate([transform.lines[lane_axis]]) % wide < lanes
     return wide if fits and is_even else lanes
 

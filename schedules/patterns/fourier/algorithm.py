@@ -1,13 +1,12 @@
 """A whole transform: its tables, real lines as halves, and Bluestein's convolution."""
 
-import math
 from collections.abc import Callable
 
 from tvm import tirx
 from tvm.ir import Expr
 
-from schedules.patterns.fourier.lines import Lines
-from schedules.patterns.fourier.passes import write_passes
+from schedules.patterns.fourier.lines import STAGGER, Lines
+from schedules.patterns.fourier.passes import AnyPasses, Passes
 from schedules.patterns.fourier.plan import (
     PLAN_SIZE,
     Plan,
@@ -17,48 +16,43 @@ from schedules.patterns.fourier.plan import (
     provided,
     write_plan,
 )
+from schedules.patterns.fourier.roots import Roots, new_table
 from schedules.patterns.fourier.transform import Transform
-from schedules.patterns.fourier.values import Complex, Lanes, Table
+from schedules.patterns.fourier.values import Complex, Lanes
 from topi_ext.language.sizes import Size, as_index, ceil_div, greatest
 from topi_ext.scalars.arithmetic import constant
-
-_FINE_ROOTS = 32  # a root is a coarse one times a fine one, so that few sines are taken
-_STAGGER = 16  # numbers: it keeps copies aligned, and out of each other's cache sets
 
 
 class Algorithm:
     """`prepare` runs once, on a lone line, and `transform` for each block of lines."""
 
-    def __init__(self, transform: Transform) -> None:
+    def __init__(self, transform: Transform, passes: AnyPasses | None = None) -> None:
         self._transform = transform
-        self._code = transform.nest.kernel.code
+        kernel = transform.nest.kernel
+        self._code = kernel.code
         points = transform.points
         longest = longest_length(points if isinstance(points, int) else transform.length)
         most = greatest(longest, greatest(points + 1, transform.results * transform.takes_real))
-        self.capacity = _round_up(most, _STAGGER) + _STAGGER
+        self.capacity = _round_up(most, STAGGER) + STAGGER
 
-        workspace = transform.nest.kernel.workspace
-        self._kept_plan = None if isinstance(points, int) else workspace(PLAN_SIZE, "int64")
+        self._kept_plan = None if isinstance(points, int) else kernel.workspace(PLAN_SIZE, "int64")
         may_convolve = not isinstance(points, int) or longest > points
         circle = 2 * points if may_convolve else points // 2 + 1
-        self._roots = self._table(longest, transform.dtype)
-        self._circle = self._table(circle, transform.dtype)  # of order twice the points
-        self._seeds = self._table(greatest(longest, circle) // _FINE_ROOTS + 64, "float64")
+        self._passes = passes or Passes(kernel, longest, transform.dtype)
+        self._circle = Roots(kernel, circle, transform.dtype)  # of order twice the points
         # The spectrum of the chirp, and then the chirp.
         self._chirp_start = longest
-        self._chirps = self._table(longest + points if may_convolve else 1, transform.dtype)
+        self._chirps = new_table(kernel, longest + points if may_convolve else 1, transform.dtype)
 
     def prepare(self, line: Lines) -> None:
         code = self._code
         if self._kept_plan is not None:
             line.each(1, 1, lambda *_: write_plan(code, self._transform.points, self._kept_plan))
         plan = self._plan()
-        self._write_roots(line, self._roots, plan.length, plan.length)
+        self._passes.prepare(line, plan)
         halves = either(self._transform.is_halved, plan.points // 2 + 1, 0)
         needed = either(plan.is_convolution, 2 * plan.points, halves)
-        provided(
-            code, needed > 0, lambda: self._write_roots(line, self._circle, 2 * plan.points, needed)
-        )
+        provided(code, needed > 0, lambda: self._circle.write(line, 2 * plan.points, needed))
         provided(code, plan.is_convolution, lambda: self._write_chirps(line, plan))
 
     def transform(self, lines: Lines) -> None:
@@ -87,35 +81,13 @@ class Algorithm:
             else Plan.read(self._code, points, self._kept_plan)
         )
 
-    def _table(self, size: Size, dtype: str) -> Table:
-        size = _round_up(size, _FINE_ROOTS)
-        return Table(self._transform.nest.kernel.workspace(2 * size, dtype), size)
-
-    def _write_roots(self, line: Lines, table: Table, order: Size, count: Size) -> None:
-        """The first `count` powers of exp(-2 pi i / order), worked out in float64."""
-        seeds = self._seeds
-        rows = ceil_div(count, _FINE_ROOTS)
-        turn = constant(-math.tau, "float64") / constant(order, "float64")
-
-        def seed(i: Expr, _: Expr, lanes: Lanes) -> None:
-            power = tirx.Select(i < _FINE_ROOTS, i, (i - _FINE_ROOTS) * _FINE_ROOTS)
-            angle = self._code.named(turn * power.astype("float64"))
-            lanes.store(seeds[i], Complex(tirx.cos(angle), tirx.sin(angle)))
-
-        def root(row: Expr, k: Expr, lanes: Lanes) -> None:
-            value = lanes.shared(seeds[_FINE_ROOTS + row]) * lanes.load(seeds[k])
-            lanes.store(table[row * _FINE_ROOTS + k], lanes.narrowed(value))
-
-        line.each(_FINE_ROOTS + rows, 1, seed)
-        line.each(rows, _FINE_ROOTS, root)
-
     def _write_chirps(self, line: Lines, plan: Plan) -> None:
         """The chirp is exp(pi i k^2 / points), for k on both sides of 0."""
         points, length = plan.points, plan.length
 
         def chirp(k: Expr, _: Expr, lanes: Lanes) -> None:
             power = self._code.named(tirx.truncmod(k * k, as_index(2 * points)))
-            value = lanes.conjugate(lanes.load(self._circle[power]))
+            value = lanes.conjugate(lanes.load(self._circle.table[power]))
             lanes.store(self._chirps[self._chirp_start + k], value)
             lanes.store(line.at(k, lanes), value)
             lanes.store(line.at(tirx.Select(k > 0, length - k, k), lanes), value)
@@ -126,7 +98,7 @@ class Algorithm:
 
         _clear(line, 0, length)
         line.each(points, 1, chirp)
-        write_passes(line, plan, self._roots, has_any_radix=False)
+        self._passes.write(line, plan, has_any_radix=False)
         line.each(1, length, spectrum)
 
     def _complex_transform(self, lines: Lines, plan: Plan) -> None:
@@ -151,7 +123,7 @@ class Algorithm:
         provided(code, plan.is_convolution, modulate)
         with code.loop(either(plan.is_convolution, 2, 1)) as turn:
             lines.refresh()
-            write_passes(lines, plan, self._roots)
+            self._passes.write(lines, plan)
             provided(code, plan.is_convolution, lambda: filter_or_demodulate(turn))
         lines.refresh()
 
@@ -164,7 +136,7 @@ class Algorithm:
             a = lanes.load(lines.at(k, lanes))
             b = lanes.conjugate(lanes.load(lines.at(other, lanes)))
             even = lanes.named(a + b)
-            odd = lanes.named(lanes.named(a - b) * lanes.shared(self._circle[k]))
+            odd = lanes.named(lanes.named(a - b) * lanes.shared(self._circle.table[k]))
             low, high = even.plus_i_times(odd), even.minus_i_times(odd)
             if is_result:
                 low, high = high.scaled(lanes.number(0.5)), low.scaled(lanes.number(0.5))

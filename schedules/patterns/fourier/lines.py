@@ -10,6 +10,8 @@ from schedules.kernel.code import Code
 from schedules.patterns.fourier.values import Lanes, Place
 from topi_ext.language.sizes import Size, as_index
 
+STAGGER = 16  # numbers: it keeps copies aligned, and out of each other's cache sets
+
 Step = Callable[[Expr, Expr, Lanes], None]
 
 
@@ -59,7 +61,12 @@ class Lines(ABC):
     def next_at(self, index: Size, lanes: Lanes) -> Place:
         """In the other copy."""
         memory, *parts = self.at(index, lanes)
-        return Place(memory, *(part + (self._both - 2 * self._start) for part in parts))
+        return Place(memory, *(part + self.to_next for part in parts))
+
+    @property
+    def to_next(self) -> Expr:
+        """From a position to its twin in the other copy."""
+        return self._both - 2 * self._start
 
     def swap(self) -> None:
         """Make the other copy the current one."""

@@ -4,12 +4,15 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from tvm import te, tirx
 from tvm.ir import Expr
 
+from schedules.kernel.writer import Kernel
 from schedules.patterns.fourier.lines import Lines
 from schedules.patterns.fourier.plan import EVEN_RADICES, LARGEST_RADIX, Plan
+from schedules.patterns.fourier.roots import Roots
 from schedules.patterns.fourier.values import Complex, Lanes, Table
 from topi_ext.language.sizes import Size, as_index, is_one
 
@@ -17,8 +20,28 @@ _LARGEST_UNROLLED = 16  # the code of an odd butterfly grows with the square of 
 _USUAL_RADICES = (3, 5, *EVEN_RADICES)  # a dynamic length has unrolled code for these
 
 
-def write_passes(lines: Lines, plan: Plan, roots: Table, has_any_radix: bool = True) -> None:
-    """The forward transform of each line, given the roots of unity of the plan's length."""
+class AnyPasses(Protocol):
+    def prepare(self, line: Lines, plan: Plan) -> None:
+        """Write the tables, once."""
+
+    def write(self, lines: Lines, plan: Plan, /, has_any_radix: bool = True) -> None:
+        """The forward transform of each line, of the plan's length."""
+
+
+class Passes:
+    """Each goes over whole lines, of up to `longest` numbers."""
+
+    def __init__(self, kernel: Kernel, longest: Size, dtype: str) -> None:
+        self._roots = Roots(kernel, longest, dtype)
+
+    def prepare(self, line: Lines, plan: Plan) -> None:
+        self._roots.write(line, plan.length, plan.length)
+
+    def write(self, lines: Lines, plan: Plan, has_any_radix: bool = True) -> None:
+        _write_passes(lines, plan, self._roots.table, has_any_radix)
+
+
+def _write_passes(lines: Lines, plan: Plan, roots: Table, has_any_radix: bool) -> None:
     code = lines.code
     if isinstance(plan.radices, list):
         for done, radix in enumerate(plan.radices):
@@ -56,9 +79,14 @@ class _Pass:
         self._rows = rows
         # The last pass writes where it reads, which is safe if no step is repeated.
         self.is_in_place = is_one(rows) and lines.width > 1
+        # A lone line's first pass has no run to make vectors of, so a lane takes a row.
+        self._is_across_rows = is_one(run) and lines.width == 1
 
     def write(self) -> None:
-        self._lines.each(self._rows, self._run, self._butterfly)
+        if self._is_across_rows:
+            self._lines.each(1, self._rows, lambda k, row, lanes: self._butterfly(row, k, lanes))
+        else:
+            self._lines.each(self._rows, self._run, self._butterfly)
 
     def _butterfly(self, row: Expr, k: Expr, lanes: Lanes) -> None:
         lines, radix, run, rows = self._lines, self._radix, self._run, self._rows
@@ -68,9 +96,12 @@ class _Pass:
 
         def finish(q: Size, value: Complex) -> None:
             if not is_one(rows) and not (isinstance(q, int) and q == 0):
-                value = lanes.named(value) * lanes.shared(self._roots[run * row * q])
-            place = lines.at if self.is_in_place else lines.next_at
-            lanes.store(place(k + run * radix * row + run * q, lanes), value)
+                place = self._roots[run * row * q]
+                root = lanes.load(place, q) if self._is_across_rows else lanes.shared(place)
+                value = lanes.named(value) * root
+            at = lines.at if self.is_in_place else lines.next_at
+            stride = radix if self._is_across_rows else 1
+            lanes.store(at(k + run * radix * row + run * q, lanes), value, stride)
 
         if isinstance(radix, int) and radix <= _LARGEST_UNROLLED:
             for q, value in enumerate(_unrolled(lanes, [term(t) for t in range(radix)])):

@@ -68,13 +68,13 @@ class Lanes:
     first_line: Size = 0  # in its block
     are_lines: bool = False
 
-    def load(self, place: Place) -> Complex:
-        parts = (tirx.BufferLoad(place.memory, [self._indices(i)]) for i in place[1:])
+    def load(self, place: Place, stride: Size = 1) -> Complex:
+        parts = (tirx.BufferLoad(place.memory, [self._indices(i, stride)]) for i in place[1:])
         return self.named(Complex(*parts))
 
-    def store(self, place: Place, value: Complex) -> None:
+    def store(self, place: Place, value: Complex, stride: Size = 1) -> None:
         for index, part in ((place.real, value.real), (place.imaginary, value.imaginary)):
-            self.code.add(tirx.BufferStore(place.memory, part, [self._indices(index)]))
+            self.code.add(tirx.BufferStore(place.memory, part, [self._indices(index, stride)]))
 
     def shared(self, place: Place) -> Complex:
         """One number, in every lane."""
@@ -101,6 +101,6 @@ class Lanes:
     def _spread(self, value: Expr) -> Expr:
         return value if self.count == 1 else tirx.Broadcast(value, self.count)
 
-    def _indices(self, first: Size) -> Expr:
+    def _indices(self, first: Size, stride: Size) -> Expr:
         start = as_index(first)
-        return start if self.count == 1 else tirx.Ramp(start, as_index(1), self.count)
+        return start if self.count == 1 else tirx.Ramp(start, as_index(stride), self.count)

@@ -73,6 +73,7 @@ def assert_accurate(form, *shapes, symbolic=None, dtype=torch.float32, target="l
         (complex_form, (11, 128), 1),  # each line is contiguous
         (complex_form, (3, 39, 3), 1),  # neither
         (complex_form, (1000,), 0),  # a lone line
+        (complex_form, (2, 3**9), 1),  # in four steps, with ragged blocks
         (complex_form, (9, 59), 1),  # a radix in loops
         (complex_form, (67, 16), 0),  # a convolution
         (complex_form, (5, 1), 1),
@@ -113,6 +114,11 @@ def test_every_dynamic_length_of_a_lone_real_result():
 
 def test_threads_share_a_long_line():
     assert_accurate(one_sided_form(0), (2 * 65_537,))
+
+
+def test_long_lines_of_any_type_and_vector():
+    assert_accurate(to_real_form(0), (61 * 59 * 8 + 1,), dtype=torch.float64)
+    assert_accurate(complex_form(0), (1 << 14,), target="llvm -mcpu=nehalem")
 
 
 def test_a_line_is_untouched_by_its_neighbours():
