@@ -155,11 +155,47 @@ def polar(builder: Builder, radius: Tensor, turn: Tensor) -> Complex:
 
 
 def exp(builder: Builder, z: Complex) -> Complex:
-    """A real number stays real, even if it overflows."""
+    """A real number stays real, even if it overflows. From minus infinity, any angle gives 0."""
     apply = builder.apply
-    result = polar(builder, apply("exp", z.real), z.imaginary)
+    turn = apply("where", apply("eq", z.real, -math.inf), 0, z.imaginary)
+    result = polar(builder, apply("exp", z.real), turn)
     is_real = apply("eq", z.imaginary, 0)
     return Complex(result.real, apply("where", is_real, z.imaginary, result.imaginary))
+
+
+def times_i(builder: Builder, z: Complex) -> Complex:
+    return Complex(builder.apply("neg", z.imaginary), z.real)
+
+
+def over_i(builder: Builder, z: Complex) -> Complex:
+    return Complex(z.imaginary, builder.apply("neg", z.real))
+
+
+def sinh(builder: Builder, z: Complex) -> Complex:
+    return _with_waves(builder, z, "sinh", "cosh")
+
+
+def cosh(builder: Builder, z: Complex) -> Complex:
+    return _with_waves(builder, z, "cosh", "sinh")
+
+
+def _with_waves(builder: Builder, z: Complex, with_cosine: str, with_sine: str) -> Complex:
+    """A real number stays real, even if it overflows."""
+    apply = builder.apply
+    real = apply("mul", apply(with_cosine, z.real), apply("cos", z.imaginary))
+    imaginary = apply("mul", apply(with_sine, z.real), apply("sin", z.imaginary))
+    return Complex(real, apply("where", apply("eq", z.imaginary, 0), 0, imaginary))
+
+
+def tanh(builder: Builder, z: Complex) -> Complex:
+    """In a form where nothing overflows, and nothing cancels near a pole."""
+    apply = builder.apply
+    slope = apply("tanh", z.real)
+    cosine, sine = (apply(wave, z.imaginary) for wave in ("cos", "sin"))
+    secant = apply("reciprocal", apply("cosh", z.real))
+    across, along = apply("mul", cosine, secant), apply("mul", sine, secant)
+    norm = apply("add", apply("mul", slope, slope), apply("mul", across, across))
+    return Complex(apply("div", slope, norm), apply("div", apply("mul", across, along), norm))
 
 
 def log(builder: Builder, z: Complex) -> Complex:

@@ -60,6 +60,11 @@ CASES = {
         a.sqrt() + b.log() + a.sgn() + 2**b,
         torch.polar(a.abs(), b.angle()) * torch.exp(1j * a.real),
     ],
+    "windows": lambda a, b: [
+        a * torch.hamming_window(4) + torch.hamming_window(4, False, 0.6, 0.3),
+        b * torch.blackman_window(3, False)[:, None] + torch.blackman_window(1),
+        torch.cat([a.real[0], torch.bartlett_window(5), torch.bartlett_window(4, False)]),
+    ],
     "products": lambda a, b: [
         torch.einsum("ij,kj->ik", a, b) + F.linear(a, b, a[:, 0]),
         (a @ b.mH).sum(0) + a.mean(),
@@ -88,6 +93,24 @@ def test_corner_values():
     got = relay.compile(function, (pairs, finite))(pairs, finite)
     for ours, theirs in zip(got, function(pairs, finite), strict=True):
         torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=1e-37, equal_nan=True)
+
+
+def test_functions_far_out_and_near_their_poles():
+    parts = torch.tensor([0.0, 1e-6, -0.7, math.pi / 2, 3, -30, 80])
+    names = "sin", "cos", "tan", "sinh", "cosh", "tanh", "sigmoid", "rsqrt", "log2", "log10"
+    function = on_pairs(lambda z: [getattr(z, name)() for name in names])
+    pairs = torch.cartesian_prod(parts, parts)[1:]
+    got = relay.compile(function, (pairs,))(pairs)
+    for name, ours, theirs in zip(names, got, function(pairs.double()), strict=True):
+        assert ((ours - theirs).norm(dim=1) <= 1e-5 * theirs.norm(dim=1)).all(), name
+
+
+def test_powers_of_zero_and_stand_ins_for_infinity():
+    z = torch.tensor([[0.0, 0.0], [2, -1]])
+    bad = torch.tensor([[math.nan, math.inf], [-math.inf, 1]])
+    function = on_pairs(lambda z, bad: [z ** (1 + 1j), 0 ** (z + 1j + 2), bad.nan_to_num(3, 4)])
+    for ours, theirs in zip(relay.compile(function, (z, bad))(z, bad), function(z, bad)):
+        torch.testing.assert_close(ours, theirs)
 
 
 def test_the_real_terms_of_a_spectrum_have_pytorchs_phase():

@@ -1,12 +1,22 @@
 """Making complex tensors, taking them apart, and arithmetic on them."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from relay_frontend.importing import complex_values as values
 from relay_frontend.importing import products
-from relay_frontend.importing.complex_values import Complex, Value, as_complex, parts_of
+from relay_frontend.importing.complex_values import (
+    Complex,
+    Value,
+    as_complex,
+    over_i,
+    parts_of,
+    times_i,
+)
 from relay_frontend.importing.tensors import Tensor, dtype_of, is_tensor, shape_of
 from relay_frontend.pytorch.importer.converters.complex_numbers.table import converts_complex
 from relay_frontend.pytorch.importer.converters.interface import Context
@@ -34,6 +44,15 @@ converts_complex("angle")(_unary(values.angle))
 converts_complex("exp")(_unary(values.exp))
 converts_complex("log")(_unary(values.log))
 converts_complex("sqrt")(_unary(values.sqrt))
+converts_complex("rsqrt")(lambda ctx, z: values.divide(ctx, 1, values.sqrt(ctx, z)))
+converts_complex("log2")(lambda ctx, z: values.divide(ctx, values.log(ctx, z), math.log(2)))
+converts_complex("log10")(lambda ctx, z: values.divide(ctx, values.log(ctx, z), math.log(10)))
+converts_complex("sinh")(values.sinh)
+converts_complex("cosh")(values.cosh)
+converts_complex("tanh")(values.tanh)
+converts_complex("sin")(lambda ctx, z: over_i(ctx, values.sinh(ctx, times_i(ctx, z))))
+converts_complex("cos")(lambda ctx, z: values.cosh(ctx, times_i(ctx, z)))
+converts_complex("tan")(lambda ctx, z: over_i(ctx, values.tanh(ctx, times_i(ctx, z))))
 converts_complex("reciprocal")(lambda ctx, z: values.divide(ctx, 1, z))
 converts_complex("mul.Tensor", "mul.Scalar")(values.multiply)
 converts_complex("div.Tensor", "div.Scalar")(values.divide)
@@ -68,6 +87,32 @@ def copy(ctx: Context, x: Value, source: Value, _non_blocking: bool) -> Tensor |
     if not isinstance(result, Complex):
         return ctx.expand(result, shape)
     return Complex(ctx.expand(result.real, shape), ctx.expand(result.imaginary, shape))
+
+
+@converts_complex("sigmoid")
+def sigmoid(ctx: Context, z: Complex) -> Complex:
+    """With the exponential of whichever of z and -z cannot overflow."""
+    is_left = ctx.apply("lt", z.real, 0)
+    small = values.exp(ctx, values.multiply(ctx, z, ctx.apply("where", is_left, 1, -1)))
+    above = (ctx.apply("where", is_left, *pair) for pair in zip(parts_of(small), (1, 0)))
+    return values.divide(ctx, Complex(*above), values.add(ctx, small, 1))
+
+
+@converts_complex("nan_to_num")
+def nan_to_num(ctx: Context, z: Complex, nan: Any, highest: Any, lowest: Any) -> Complex:
+    limits = np.finfo(ctx.dtype)
+    stand_ins = {
+        math.inf: float(limits.max) if highest is None else highest,
+        -math.inf: float(limits.min) if lowest is None else lowest,
+    }
+
+    def finite(part: Tensor) -> Tensor:
+        result = ctx.apply("where", ctx.apply("isnan", part), nan or 0, part)
+        for infinity, stand_in in stand_ins.items():
+            result = ctx.apply("where", ctx.apply("eq", part, infinity), stand_in, result)
+        return result
+
+    return Complex(finite(z.real), finite(z.imaginary))
 
 
 @converts_complex("sgn")

@@ -1,6 +1,7 @@
-"""`torch.fft` and `torch.stft`. A transform of several axes takes them one at a time."""
+"""`torch.fft`, `torch.stft` and its windows. Several axes are transformed one at a time."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -127,6 +128,50 @@ def frequencies(is_one_sided: bool, ctx: Context, count: int, spacing: float, **
 
 converts("fft_fftfreq")(partial(frequencies, False))
 converts("fft_rfftfreq")(partial(frequencies, True))
+
+
+def _window(
+    ctx: Context, length: Size, is_periodic: bool, formula: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """`formula` takes each point's distance from the middle, which is 1 at the ends."""
+    if not isinstance(length, int):
+        raise Refused("of a dynamic length")
+    if length < 2:
+        return ctx.full([length], 1)
+    middle = (length if is_periodic else length - 1) / 2
+    steps = ctx.emit(movement.arange(length=length, start=0, step=1, dtype=ctx.dtype))
+    return formula(ctx.apply("div", ctx.apply("abs", ctx.apply("sub", steps, middle)), middle))
+
+
+def _cosines(ctx: Context, weights: Sequence[float], distance: Tensor) -> Tensor:
+    total: Any = weights[0]
+    for turns, weight in enumerate(weights[1:], 1):
+        wave = ctx.apply("cos", ctx.apply("mul", distance, turns * math.pi))
+        total = ctx.apply("add", ctx.apply("mul", wave, weight), total)
+    return total
+
+
+@converts("hamming_window", "hamming_window.periodic")
+@converts("hamming_window.periodic_alpha", "hamming_window.periodic_alpha_beta")
+def hamming_window(
+    ctx: Context,
+    length: Size,
+    is_periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    **_: Any,
+) -> Tensor:
+    return _window(ctx, length, is_periodic, partial(_cosines, ctx, (alpha, beta)))
+
+
+@converts("blackman_window", "blackman_window.periodic")
+def blackman_window(ctx: Context, length: Size, is_periodic: bool = True, **_: Any) -> Tensor:
+    return _window(ctx, length, is_periodic, partial(_cosines, ctx, (0.42, 0.5, 0.08)))
+
+
+@converts("bartlett_window", "bartlett_window.periodic")
+def bartlett_window(ctx: Context, length: Size, is_periodic: bool = True, **_: Any) -> Tensor:
+    return _window(ctx, length, is_periodic, partial(ctx.apply, "sub", 1))
 
 
 @converts("stft")
