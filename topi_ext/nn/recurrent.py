@@ -164,6 +164,12 @@ class Layer:
         return DIRECTIONS[self.direction]
 
     @property
+    def terms(self) -> Size:
+        """Of all its products."""
+        matrices = len(self.cell.gates) + ("projection" in self.inputs)
+        return self.steps * self.batch * (self.directions * matrices * self.units * self.width)
+
+    @property
     def phases(self) -> list[Phase]:
         return self.cell.phases("projection" in self.inputs)
 
