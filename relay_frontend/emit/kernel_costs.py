@@ -10,7 +10,8 @@ from relay_frontend.graph.size_text import size_text
 from relay_frontend.runtime.artifact import KernelInfo
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Size, shape_of, volume
-from topi_ext.language.stage import SEQUENTIAL, role_of, stages_of
+from topi_ext.language.stage import SEQUENTIAL, Role, role_of, stages_of
+from topi_ext.nn.recurrent import Layer, arguments_of
 
 _FLOPS_PER_TERM = 2  # a multiplication and an addition
 
@@ -21,7 +22,7 @@ def kernel_info(symbol: str, call: KernelCall) -> KernelInfo:
     name = call.workload.name
     if call.plan.algorithm.startswith("winograd"):
         name += f" [{call.plan.algorithm}]"
-    flops = size_text(_flops(tensors), call.sizes) or "0"
+    flops = size_text(_flops(tensors) + _recurrent_flops(tensors), call.sizes) or "0"
     traffic = size_text(_bytes(tensors), call.sizes) or "0"
     return KernelInfo(symbol, call.layer, name, flops, traffic)
 
@@ -36,6 +37,11 @@ def _flops(tensors: Sequence[te.Tensor]) -> Size:
         and stage.op.reduce_axis
         and all(isinstance(k.dom.extent, tirx.IntImm) for k in stage.op.reduce_axis)
     )
+
+
+def _recurrent_flops(tensors: Sequence[te.Tensor]) -> Size:
+    loops = {stage.op for stage in stages_of(tensors) if role_of(stage) == Role.RECURRENCE}
+    return _FLOPS_PER_TERM * sum(Layer.of(*arguments_of(op.output(0))).terms for op in loops)
 
 
 def _bytes(tensors: Sequence[te.Tensor]) -> Size:

@@ -43,15 +43,15 @@ class Role(StrEnum):
 
 
 # These formulas define a result, and say nothing of what it costs.
-SEQUENTIAL: tuple[Role, ...] = (
+SEQUENTIAL = (
     Role.SCATTER,
     Role.SCAN,
     Role.COMPACTION,
     Role.SORT,
     Role.GREEDY,
     Role.RANKS,
+    Role.FOURIER,
 )
-SEQUENTIAL += (Role.FOURIER,)
 
 
 def stage(

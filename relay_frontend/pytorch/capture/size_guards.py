@@ -1,6 +1,7 @@
 """Control over what PyTorch assumes and records about symbolic sizes while it traces."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -25,7 +26,7 @@ _SAME_AT_ANY_SIZE = {
     *("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "contiguous", "flatten"),
     *("max_pool2d_with_indices", "max_pool2d_with_indices_backward", "avg_pool2d_backward"),
     *("max_pool1d", "avg_pool1d", "max_pool3d", "max_pool3d_with_indices", "avg_pool3d"),
-    *("lstm_cell", "gru_cell"),
+    *("lstm_cell", "gru_cell", "stft"),
 }
 
 
@@ -71,7 +72,9 @@ class IgnoreLayoutGuards(TorchFunctionMode):
     ) -> Any:
         if torch.compiler.is_dynamo_compiling():  # in a branch of `torch.cond`
             return func(*args, **(kwargs or {}))
-        mode = detect_fake_mode(args) if _guards_only_layout(name_of(func), args) else None
+        name = name_of(func)
+        is_free = _guards_only_layout(name, args) or _is_plain_transform(name, args, kwargs or {})
+        mode = detect_fake_mode(args) if is_free else None
         func = _for_any_size(func, args, kwargs or {})
         if mode is None or mode.shape_env is None:
             return func(*args, **(kwargs or {}))
@@ -143,6 +146,17 @@ _NORMS = {
     F.instance_norm: _instance_norm,
     F.group_norm: torch.group_norm,
 }
+
+
+def _is_plain_transform(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Unless only the example has the length asked for: the result would then follow the signal."""
+    if not re.fullmatch("fft_i?[rh]?fft[2n]?", name) or not args or has_size_from_data(args[0]):
+        return False
+    lengths = tree_leaves((args[1:2], kwargs.get("n"), kwargs.get("s")))
+    gaps = (size - length for size in args[0].shape for length in lengths if length is not None)
+    return all(
+        isinstance(gap, int) or gap.node.hint or statically_known_true(gap == 0) for gap in gaps
+    )
 
 
 def _guards_only_layout(name: str, args: tuple[Any, ...]) -> bool:

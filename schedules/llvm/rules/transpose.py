@@ -1,6 +1,6 @@
 """Stages that read along one axis and write along another, a square of vectors at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -96,16 +96,49 @@ def transpose_square(
     tile = code.allocate(side * side, dtype)
     with code.unrolled(side) as i, code.vector(side) as lane:
         code.store(tile, i * side + lane, read(i, lane))
-    (_interleave if side == _SIDE_OF_BYTES else _transpose)(code, tile, side)
+    if side == _SIDE_OF_BYTES:
+        _interleave(code, tile, side)
+    elif (side, dtype) == (8, "float32"):
+        _unpack(code, tile)
+    else:
+        _transpose(code, tile, side)
     with code.unrolled(side) as i, code.vector(side) as lane:
         write(i, lane, code.load(tile, i * side + lane))
 
 
-def _interleave(code: Code, tile: tirx.Buffer, side: int) -> None:
-    """Each round zips the upper half's rows with the lower half's, as every CPU can with bytes."""
-    # As whole rows, since TVM may take a ramp apart into its elements.
+def _as_rows(code: Code, tile: tirx.Buffer, side: int) -> tirx.Buffer:
+    """The same memory as whole rows, since TVM may take a ramp apart into its elements."""
     whole = tirx.decl_buffer([as_index(side)], f"{tile.dtype}x{side}", scope="local", layout=None)
     code.add(tirx.DeclBuffer(whole, data=tirx.buffer_data(tile)))
+    return whole
+
+
+def _unpack(code: Code, tile: tirx.Buffer) -> None:
+    """AVX's 24 shuffles for 8 rows of float32: of halves, of elements, and of pairs.
+
+    The pairs move as float64, or LLVM sees through all three rounds and moves single elements.
+    """
+    whole = _as_rows(code, tile, 8)
+
+    def mixed(a: Expr, b: Expr, lanes: Sequence[int], offset: int) -> Expr:
+        return code.named(tirx.Shuffle([a, b], [lane + offset for lane in lanes]))
+
+    rows = [code.named(code.load(whole, i)) for i in range(8)]
+    for first in (0, 4):
+        halves = [mixed(rows[i], rows[i + 4], (0, 1, 2, 3, 8, 9, 10, 11), first) for i in range(4)]
+        for second in (0, 2):
+            zips = (
+                mixed(halves[i], halves[i + 1], (0, 8, 1, 9, 4, 12, 5, 13), second) for i in (0, 2)
+            )
+            upper, lower = (code.named(tirx.reinterpret("float64x4", row)) for row in zips)
+            for third in (0, 1):
+                row = tirx.reinterpret("float32x8", mixed(upper, lower, (0, 4, 2, 6), third))
+                code.store(whole, first + second + third, row)
+
+
+def _interleave(code: Code, tile: tirx.Buffer, side: int) -> None:
+    """Each round zips the upper half's rows with the lower half's, as every CPU can with bytes."""
+    whole = _as_rows(code, tile, side)
     half = side // 2
     zips = [[start + i // 2 + side * (i % 2) for i in range(side)] for start in (0, half)]
     rows = [code.named(code.load(whole, i)) for i in range(side)]

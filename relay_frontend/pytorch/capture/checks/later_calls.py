@@ -3,6 +3,7 @@
 import collections
 import itertools
 import random
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -102,6 +103,8 @@ def _aged_entries(change: Change, unknown: "_Unknown") -> Contents:
         return {} if is_long else {number: number for number in range(-_LONG_HISTORY, 0)}
     if old is not ABSENT:
         if type(old) is type(new) is list:
+            if any(isinstance(item, weakref.ref) for item in new):  # as an LSTM has of its weights
+                return {change.key: [lambda: unknown] * len(new)}
             return {change.key: [unknown] * (len(old) if len(old) == len(new) else _LONG_HISTORY)}
         return {change.key: unknown}
     if isinstance(container, list | collections.deque):

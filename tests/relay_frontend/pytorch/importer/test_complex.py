@@ -146,12 +146,25 @@ def test_lama_takes_any_image():
         assert_close(model(x), unit(x))
 
 
-def test_a_dynamic_signal_is_padded():
-    def spectrum(x):
-        return fft.rfft(x, 8).abs()
+def test_a_dynamic_signal_is_padded_or_cut():
+    def spectra(x):
+        frames = torch.stft(x, 2, 1, window=torch.ones(2), return_complex=True)
+        return fft.rfft(x, 8).abs(), fft.irfft(x, n=4), frames.real
 
-    model = assert_matches_torch(spectrum, torch.randn(2, 5), dynamic_shapes=({1: Dim("n")},))
-    assert_close(model(x := torch.randn(2, 3)), spectrum(x))
+    sizes = ({0: Dim("batch"), 1: Dim("n")},)
+    model = assert_matches_torch(spectra, torch.randn(2, 5), dynamic_shapes=sizes)
+    for x in (torch.randn(1, 2), torch.randn(3, 8), torch.randn(1, 11)):
+        assert_close(model(x), spectra(x))
+
+
+def test_a_length_that_is_the_examples_own_is_not_taken_for_the_signals():
+    def ramped(x):
+        spectrum = fft.fft(x, 8).real
+        return spectrum / len(spectrum)
+
+    model = relay.compile(ramped, (torch.randn(8),), dynamic_shapes=({0: Dim.AUTO},))
+    with pytest.raises(ValueError, match="8"):
+        model(torch.randn(5))
 
 
 def test_an_empty_axis_is_an_error_of_the_call():

@@ -169,6 +169,19 @@ def test_shapes_and_flops_need_no_steps():
     assert summarize(Calling(layer), (torch.randn(5, 2, 3),)).total.flops == 2 * products
 
 
+def test_the_profile_counts_the_loop():
+    x = torch.randn(5, 2, 3)
+    profile = relay.compile(nn.LSTM(3, 4, bidirectional=True, proj_size=2).eval(), (x,)).profile(x)
+    (loop,) = (row for row in profile.kernels if "recurrence" in row.operator)
+    assert loop.flops == 2 * 5 * 2 * 2 * (16 * 2 + 2 * 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_a_weight_may_be_worked_out_at_each_call(norm):
+    assert_matches_torch(norm(nn.LSTM(3, 4), "weight_hh_l0").eval(), torch.randn(5, 2, 3))
+
+
 def test_dropout_in_training_mode_is_refused():
     with pytest.raises(ValueError, match=r"dropout of its gru is in training mode; call \.eval"):
         relay.compile(nn.GRU(3, 4, 2, dropout=0.5), (torch.randn(5, 2, 3),))
