@@ -13,7 +13,12 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.pytorch.backend.layouts import Layout, is_view
 from relay_frontend.pytorch.backend.naming import operator_of, set_layer
-from relay_frontend.pytorch.backend.restating import is_draw, is_random, reads_hidden_memory
+from relay_frontend.pytorch.backend.restating import (
+    is_draw,
+    is_random,
+    reads_callers_memory,
+    reads_hidden_memory,
+)
 from relay_frontend.pytorch.capture.exporting import gist
 from relay_frontend.pytorch.internals import HigherOrderOperator
 from relay_frontend.runtime.arrays import DTYPES
@@ -31,6 +36,8 @@ def plainly_refused(graph: Graph, known: Set[Symbol]) -> Left:
             left[node] = None  # it follows another random operator, and must wait its turn
         elif is_random(node) or _has_a_body(node):
             left[node] = operator_of(node)
+        elif reads_callers_memory(node):
+            left[node] = described(node, "of an input's memory")
         elif reads_hidden_memory(node) and not (is_view(node) and _is_only_returned(node)):
             left[node] = described(node, "of a tensor that is not all of its memory")
     constants = graph.find_nodes(op="get_attr")

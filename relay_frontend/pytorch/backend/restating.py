@@ -110,6 +110,15 @@ def reads_hidden_memory(node: Node) -> bool:
     return is_strided and not _is_all_of_its_memory(node.args[0])
 
 
+def reads_callers_memory(node: Node) -> bool:
+    """TorchDynamo checks neither where an input starts in its memory, nor what lies around it."""
+    is_placed = node.target is aten.as_strided.default or (
+        node.target is aten.as_strided_scatter.default
+        and named_arguments(node)["storage_offset"] is not None
+    )
+    return is_placed and viewed_by(node.args[0]).op == "placeholder"
+
+
 def _is_all_of_its_memory(node: Node) -> bool:
     traced = node.meta["val"]
     whole = viewed_by(node).meta["val"]

@@ -201,3 +201,26 @@ def test_calibration_needs_every_operator():
     options = {"precision": "int8", "calibration": [torch.ones(2)]}
     with pytest.raises(ValueError, match=r"one graph, but PyTorch must run aten\.special_airy_ai"):
         compiled(airy_ai, options=options)(torch.ones(2))
+
+
+@pytest.mark.parametrize("first", [0, 2])
+@pytest.mark.parametrize("where", [((1, 2), 1), ((12, 2),)], ids=["placed", "beyond"])
+def test_as_strided_reads_the_callers_memory(first, where):
+    def function(x):
+        view = x.as_strided((2, 2), *where)
+        return view * 2, view
+
+    ours, memory = compiled(function), torch.arange(40.0).view(10, 4)
+    for start in (first, 1, 0):
+        x = memory[start : start + 3]
+        assert_same(ours(x), function(x))
+
+
+def test_fourier_layers_are_compiled_for_inference_and_left_for_training(reports):
+    def function(x):
+        return torch.fft.irfft(torch.fft.rfft(x.sin()) ** 2)
+
+    x = torch.randn(2, 6)
+    assert_same(compiled(function)(x), function(x))
+    assert not reports()
+    assert_same(with_gradients(compiled(function), x), with_gradients(function, x))
