@@ -4,7 +4,8 @@ Every node has a "kind". A "tensor" is a leaf, and a "constant" holds its "value
 "items": "tuple" and "list"; "dict" and "ordered_dict", with "keys"; "namedtuple" and "class",
 with "keys" and the type's "module" and "name"; "per_image", with "keys", as `PerImage` has them;
 and, at the root of the inputs, "call", whose "keys" name the arguments and whose "positional" lists
-the names that positions stand for.
+the names that positions stand for. An input that `as_strided` reads has the "order" of its axes in
+memory, and may have its "offset" there.
 """
 
 import collections
@@ -119,8 +120,16 @@ def bind(call: Tree, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any
 def flat_count(call: Tree) -> int | None:
     """How many tensors `call` takes, if it takes nothing else and they may all go by position."""
     names = call["keys"]
-    is_flat = all(item["kind"] == "tensor" for item in call["items"])
+    is_flat = all(item == {"kind": "tensor"} for item in call["items"])  # with no layout to check
     return len(names) if is_flat and call["positional"][: len(names)] == names else None
+
+
+def tensors_in(tree: Tree) -> Iterator[Tree]:
+    """Its tensor leaves, depth first."""
+    if tree["kind"] == "tensor":
+        yield tree
+    for item in tree.get("items", ()):
+        yield from tensors_in(item)
 
 
 def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
@@ -225,6 +234,8 @@ def _takes(names: Sequence[str]) -> str:
 
 def _collect(tree: Tree, value: Any, place: str, leaves: list[Any]) -> None:
     if tree["kind"] == "tensor":
+        if "order" in tree and arrays.is_torch(value):
+            _check_layout(tree, value, place)
         leaves.append(value)
     elif tree["kind"] == "constant":
         # By repr, since 1, 1.0 and True are equal yet give results of different dtypes.
@@ -242,6 +253,26 @@ def _collect(tree: Tree, value: Any, place: str, leaves: list[Any]) -> None:
     else:
         for item, (key, part) in zip(tree["items"], _parts(tree, value, place)):
             _collect(item, part, f"{place}[{key!r}]", leaves)
+
+
+def _check_layout(tree: Tree, tensor: Any, place: str) -> None:
+    """Kernels get only its values, where PyTorch would read its memory."""
+    order = tree["order"]
+    if tensor.dim() != len(order):  # the check of shapes says so
+        return
+    offset = tree.get("offset", tensor.storage_offset())
+    if tensor.permute(order).is_contiguous() and tensor.storage_offset() == offset:
+        return
+    is_plain = order == sorted(order) and not tree.get("offset")
+    advice = (
+        "pass its .clone(memory_format=torch.contiguous_format)"
+        if is_plain
+        else "lay it out as the example was"
+    )
+    raise ValueError(
+        f"as_strided may read other values when input {place} has the strides {tensor.stride()} "
+        f"and the storage offset {tensor.storage_offset()}; {advice}"
+    )
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -21,6 +21,7 @@ from relay_frontend.pytorch.capture.mutation import functionalize
 from relay_frontend.pytorch.capture.records import has_records, shapes_with_records, with_records
 from relay_frontend.pytorch.capture.size_guards import any_size, any_value
 from relay_frontend.pytorch.capture.strided_reads import (
+    assumed_layouts,
     reads_strides,
     refuse_other_layouts,
     with_explicit_strides,
@@ -36,6 +37,7 @@ from relay_frontend.pytorch.internals import (
 )
 from relay_frontend.pytorch.nodes import layer_of, named_arguments, operator_name
 from relay_frontend.runtime import arrays
+from relay_frontend.runtime.structure import Tree
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Capture:
     """What else must hold of the sizes, in `any_value`'s symbols, and why."""
     saved_guards: Sequence[str] = ()
     """Those of a program that the user exported, as Python text: a file keeps no other form."""
+    layouts: dict[int, Tree] = field(default_factory=dict)
+    """How an input leaf must lie in memory, by its place, where `as_strided` counts on that."""
 
 
 def capture(
@@ -94,8 +98,10 @@ def _of_program(
 ) -> Capture:
     _check_inference_mode(program)
     conditions = aliasing_conditions(program)
+    layouts = assumed_layouts(program)
     program = with_explicit_strides(program) if reads_strides(program) else program
-    return Capture(functionalize(program), parameters, declared, conditions=conditions)
+    functional = functionalize(program)
+    return Capture(functional, parameters, declared, conditions=conditions, layouts=layouts)
 
 
 def positional_parameters(model: Any) -> list[str]:

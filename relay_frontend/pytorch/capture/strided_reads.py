@@ -7,13 +7,14 @@ becomes `topi_ext::strided`, which names the whole source and the order in which
 import copy
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.library import custom_op
 from torch.overrides import TorchFunctionMode
@@ -25,9 +26,12 @@ from relay_frontend.pytorch.capture.objects.preserving import preserved
 from relay_frontend.pytorch.capture.records import with_dataclasses
 from relay_frontend.pytorch.internals import HigherOrderOperator, flat_inputs
 from relay_frontend.pytorch.nodes import layer_of, name_of, named_arguments, operator_name
+from relay_frontend.runtime.structure import Tree
 
 _ATEN = torch.ops.aten
 _READS = (_ATEN.as_strided.default, _ATEN.as_strided_copy.default)
+# Their results lie the same way however their arguments do.
+_LAY_OUT_AFRESH = {"linear", "embedding", "mm", "addmm", "bmm", "baddbmm"}
 _ARITHMETIC = {"Add": operator.add, "Mul": operator.mul, "Max": torch.sym_max, "Min": torch.sym_min}
 _ARITHMETIC |= {"FloorDiv": operator.floordiv}
 _ROUNDING = 1e-2  # of the largest value: more than another layout rounds, even in 16 bits
@@ -204,6 +208,55 @@ def _unclamped(size: Any) -> Any:
     )
 
 
+def assumed_layouts(program: ExportedProgram) -> dict[int, Tree]:
+    """By an input's place, how it must lie in a call for `program` to read what PyTorch would."""
+    specs = program.graph_signature.input_specs
+    placeholders = zip(program.graph.find_nodes(op="placeholder"), specs)
+    inputs = [node for node, spec in placeholders if spec.kind == InputKind.USER_INPUT]
+    reads = [node for node in program.graph.nodes if node.target in _READS and node.users]
+    placed = [node for node in reads if named_arguments(node)["storage_offset"] is not None]
+    give_strides = _reached_from(reads, _may_take_strides)
+    give_offsets = _reached_from(placed, _may_be_view)
+    layouts: dict[int, Tree] = {}
+    for place, node in enumerate(inputs):
+        if node in give_strides:
+            traced = _traced(node)
+            order = list(range(traced.dim())) if _is_packed(traced) else _order_in_memory(traced)
+            if order is None:
+                name = "aten.as_strided of what is made from an example with gaps or overlaps"
+                raise UnsupportedOperatorError({name: [layer_of(reads[0])]})
+            layouts[place] = {"order": order}
+            if node in give_offsets:
+                offset = traced.storage_offset()
+                layouts[place]["offset"] = offset if isinstance(offset, int) else offset.node.hint
+    return layouts
+
+
+def _reached_from(reads: list[Node], passes_on: Callable[[Node], bool]) -> set[Node]:
+    """The tensors behind the sources of `reads`, as far back as each node `passes_on`."""
+    reached: set[Node] = set()
+    pending = [read.all_input_nodes[0] for read in reads]
+    while pending:
+        node = pending.pop()
+        if node not in reached and isinstance(_traced(node), Tensor | tuple | list):
+            reached.add(node)
+            pending += node.all_input_nodes if passes_on(node) else ()
+    return reached
+
+
+def _is_packed(traced: Tensor) -> bool:
+    """Whether it is contiguous. Asking a traced tensor would add guards."""
+    order = _order_in_memory(traced)
+    long = [axis for axis in order or () if _formula(traced.shape[axis]) != 1]
+    return order is not None and long == sorted(long)
+
+
+def _may_take_strides(node: Node) -> bool:
+    is_reordered = node.kwargs.get("memory_format") not in (None, torch.preserve_format)
+    is_copy = node.target is _ATEN.clone.default
+    return not (is_copy and is_reordered) and name_of(node.target) not in _LAY_OUT_AFRESH
+
+
 def refuse_other_layouts(
     module: torch.nn.Module, program: ExportedProgram, args: Any, kwargs: Any
 ) -> None:
@@ -224,7 +277,7 @@ def refuse_other_layouts(
             raise ValueError(
                 f"as_strided reads a tensor of shape {tuple(value.shape)} from memory whose layout "
                 "a compiled model cannot know, such as that of an example that is a view or is "
-                "channels last; call .contiguous() on its source"
+                "channels last; call .contiguous() on its source, or give a copy of the example"
             )
 
 

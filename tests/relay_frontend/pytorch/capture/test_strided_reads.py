@@ -84,7 +84,36 @@ def test_an_example_whose_layout_matters_is_refused():
     for x in (torch.randn(4, 3).T, torch.randn(4, 4)[1:]):
         with pytest.raises(ValueError, match=r"call \.contiguous\(\) on its source"):
             relay.compile(lambda x: x.as_strided((2, 2), (1, 2), 1), (x,))
-    assert_matches_torch(lambda x: x.as_strided((2, 2), x.stride()), torch.randn(4, 3).T)
+
+
+def test_a_call_whose_layout_matters_is_refused(tmp_path):
+    def function(relative, placed, parts):
+        hidden = torch.mm(parts["free"], parts["free"]) + parts["added"]
+        reads = relative.as_strided((2,), (1,)), placed[1:].as_strided((2,), (1,), 1)
+        return *reads, hidden.as_strided((2,), (1,))
+
+    def call(model, relative, placed, free, added):
+        return model(relative, placed, {"free": free, "added": added})
+
+    x, later = torch.randn(3, 3), torch.randn(4, 3)[1:]
+    relay.compile(function, (x, x, {"free": x, "added": x})).save(tmp_path / "model.tvm")
+    model = relay.load(tmp_path / "model.tvm")
+    assert_close(call(model, later, x, x.T, later), call(function, later, x, x.T, later))
+    for name, inputs in {
+        "relative": (x.T, x, x, x),
+        "placed": (x, later, x, x),
+        r"parts\['added'\]": (x, x, x, x.T),
+    }.items():
+        with pytest.raises(ValueError, match=f"input {name} has the strides .* pass its .clone"):
+            call(model, *inputs)
+
+
+def test_an_exported_program_keeps_its_examples_layout():
+    module, x = Applying(lambda x: x.as_strided((2, 2), (1, 2))), torch.randn(4, 3).T
+    model = relay.compile(torch.export.export(module, (x,)))
+    assert_close(model(x), module(x))
+    with pytest.raises(ValueError, match="lay it out as the example was"):
+        model(x.contiguous())
 
 
 def test_memory_beyond_a_weight_is_refused():
