@@ -55,10 +55,9 @@ def _at_rank(data: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
     length = shape_of(data)[axis]
     ranks = requiring(ranks, require(length < 2**31, "cannot rank 2^31 or more elements"))
     keys = stage(data.shape, lambda *at: _key(data(*at)), "keys")
-    if isinstance(length, int) and length <= _LONGEST_COMPARED:
-        places = any_place = _by_comparing(keys, axis, ranks)
-    else:
-        places, any_place = _by_digits(keys, axis, ranks)
+    is_short = isinstance(length, int) and 0 < length <= _LONGEST_COMPARED
+    select = _by_comparing if is_short else _by_digits
+    places, any_place = _places_of(keys, axis, *select(keys, axis, ranks))
     nothing = cast(constant(float("nan"), "float32"), dtype_of(data))
 
     def value(*at: Expr) -> Expr:
@@ -73,28 +72,28 @@ def _key(value: Expr) -> Expr:
     return key if dtype_of(key) == "int64" else key.astype("int32")
 
 
-def _by_comparing(keys: te.Tensor, axis: int, ranks: te.Tensor) -> te.Tensor:
-    length = shape_of(keys)[axis]
+def _by_comparing(keys: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
+    """The largest key that has at most `ranks` below it, and its rank among its equals."""
 
-    def earlier(*at: Expr) -> Expr:
-        k = over(length)
-        other, own = keys(*replaced(at, axis, k.var)), keys(*at)
-        is_first = k.var.astype("int32") < at[axis].astype("int32")
-        is_earlier = te.any(other < own, te.all(other.equal(own), is_first))
-        return te.sum(is_earlier.astype("int32"), axis=k)
+    def below(bars: te.Tensor) -> te.Tensor:
+        def count(*at: Expr) -> Expr:
+            k = over(shape_of(keys)[axis])
+            return te.sum((keys(*replaced(at, axis, k.var)) < bars(*at)).astype("int32"), axis=k)
 
-    def place(*at: Expr) -> Expr:
-        k = over(length)
-        lands = counts(*replaced(at, axis, k.var)).equal(ranks(*at))
-        return te.sum(lands.astype("int32") * k.var.astype("int32"), axis=k)
+        return stage(bars.shape, count, "below")
 
-    counts = stage(keys.shape, earlier, "earlier")
-    places = stage(ranks.shape, place, "place")
-    return stage(ranks.shape, lambda *at: places(*at).astype("int64"), "cast")
+    def candidate(*at: Expr) -> Expr:
+        is_candidate = below_each(*at) <= ranks(*replaced(at, axis, 0))
+        return tirx.Select(is_candidate, keys(*at), tirx.min_value(dtype_of(keys)))
+
+    below_each = below(keys)
+    wanted = fold(stage(keys.shape, candidate, "candidates"), "max", [axis], keepdims=True)
+    below_wanted = below(wanted)
+    return wanted, stage(ranks.shape, lambda *at: ranks(*at) - below_wanted(*at), "rank")
 
 
 def _by_digits(keys: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
-    """A radix selection. It gives the place, and that of an equal element, which costs less."""
+    """The same as `_by_comparing`, by radix selection."""
     shape = shape_of(keys)
     dtype = dtype_of(keys)
     known = stage(ranks.shape, lambda *_: constant(0, dtype), "no_digits")
@@ -104,9 +103,15 @@ def _by_digits(keys: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
         low = max(high - width, 0)
         known, ranks = _with_next_digit(keys, axis, known, ranks, low, high)
         high = low
+    return known, ranks
+
+
+def _places_of(keys: te.Tensor, axis: int, wanted: te.Tensor, ranks: te.Tensor) -> Pair:
+    """Where `wanted` stands after `ranks` of its equals, and where it first does, for less work."""
+    shape = shape_of(keys)
 
     def is_equal(*at: Expr) -> Expr:
-        return keys(*at).equal(known(*replaced(at, axis, 0)))
+        return keys(*at).equal(wanted(*replaced(at, axis, 0)))
 
     equal = stage(shape, lambda *at: is_equal(*at).astype("int32"), "equal")
     equals = running(equal, "sum", axis)
