@@ -2,12 +2,13 @@
 
 import argparse
 import collections
+import contextlib
 import pickle
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import safetensors.torch
 import torch
@@ -49,18 +50,55 @@ def read_file(path: Path) -> Any:
             return safetensors.torch.load_file(path)
         return _from_archive(path) if is_archive else _unpickled(path, (), (), mapped=False)
     except Exception as error:  # a damaged file fails in any of many readers
-        refused = re.search(r"GLOBAL (\S+)", str(error))
-        detail = f": it needs {refused[1]}, which is not unpickled" if refused else ""
-        raise ValueError(f"{path} is damaged, or holds more than a state dict{detail}") from error
+        raise ValueError(_why_unread(path, error)) from error
 
 
 def _from_archive(path: Path) -> Any:
-    """`weights_only` gives items only to real dicts, and a pickle does not say which have any."""
     names = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"argparse.Namespace"}
-    try:
-        return _unpickled(path, names, {name for name in names if "dict" in name.lower()})
-    except (pickle.UnpicklingError, TypeError, IndexError):  # earlier releases try, on a list
-        return _unpickled(path, names, {name for name in names if not name.startswith("numpy.")})
+    return _unpickled(path, names, _given_items(path) if names else ())
+
+
+def _given_items(path: Path) -> set[str]:
+    """The classes whose objects get items, which `weights_only` gives only to real dicts."""
+    found = set()
+
+    class Noting(Unread):
+        def __setitem__(self, *_: Any) -> None:
+            found.add(type(self).__name__)
+
+        def __call__(self, *_: Any) -> "Noting":  # it may stand for a method
+            return Noting()
+
+    class Inert(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> type:
+            return type(f"{module}.{name}", (Noting,), {})
+
+        def persistent_load(self, _: Any) -> None:
+            """A tensor's bytes stay unread."""
+
+    with _pickle_in(path) as file:
+        Inert(file).load()
+    return found
+
+
+@contextlib.contextmanager
+def _pickle_in(path: Path) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive:
+        name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+        with archive.open(name) as file:
+            yield file
+
+
+def _why_unread(path: Path, error: Exception) -> str:
+    with contextlib.suppress(Exception), _pickle_in(path) as file:  # it may be no archive
+        if (start := file.read(2)) in (b"\x80\x04", b"\x80\x05"):
+            return (
+                f"{path} was saved with pickle_protocol={start[1]}, which weights_only cannot "
+                "read; save it again without that option"
+            )
+    refused = re.search(r"GLOBAL (\S+)", str(error))
+    detail = f": it needs {refused[1]}, which is not unpickled" if refused else ""
+    return f"{path} is damaged, or holds more than a state dict{detail}"
 
 
 def _unpickled(

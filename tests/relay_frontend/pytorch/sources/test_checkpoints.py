@@ -150,6 +150,19 @@ def test_nothing_that_a_file_names_is_called(path, tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
+def test_subclasses_of_dict_beside_other_containers(path):
+    module = trained()
+    extras = [Settings(rate=0.1), collections.deque([0.5, 0.4], 20), torch.Generator()]
+    torch.save({"model": Settings(module.state_dict()), "extras": extras}, path)
+    assert_loads(path, module)
+
+
+def test_a_protocol_that_pytorch_cannot_read_safely_is_named(path):
+    torch.save(trained().state_dict(), path, pickle_protocol=4)
+    with pytest.raises(ValueError, match="saved with pickle_protocol=4"):
+        assert_loads(path, network())
+
+
 def test_weights_that_do_not_fit_are_refused(path):
     state = trained().state_dict()
     wider = {"0.0.weight": torch.ones(5, 3, 1, 1), "0.0.bias": torch.ones(5)}
