@@ -30,6 +30,7 @@ class Kind(enum.Enum):
     LOG = "a tuning log"
     ARRAYS = "a file of arrays"
     PICTURE = "a picture"
+    POINTER = "a Git LFS pointer"
 
 
 class Found(NamedTuple):
@@ -41,6 +42,7 @@ _BEGINNINGS = {
     rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19": Kind.WEIGHTS,  # `torch.save` before zip files
     rb'.{4}\0{4}\{\s*"': Kind.WEIGHTS,  # safetensors: its header's length, and then JSON
     rb'\{"version": \d+,[^\n]*"knobs"': Kind.LOG,
+    rb"version https://git-lfs\.github\.com/spec/": Kind.POINTER,
     # `ir_version`, and then the producer, the domain, a version, a text or the graph.
     rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": Kind.ONNX,
 }

@@ -156,6 +156,9 @@ def _refuse(
     path: Path, found: Found, fault: str, command: list[str], purpose: str = "try"
 ) -> NoReturn:
     """The command comes last, so that it can be copied."""
+    if found.kind is Kind.POINTER:
+        fetch = shlex.join(["git", "-C", _spelled(path.parent), "lfs", "pull"])
+        raise ValueError(f"{path} is {found.kind.value}, not the file itself; fetch that: {fetch}")
     blanks = " and ".join(f"{word} {_BLANKS[word]}" for word in command if word in _BLANKS)
     advice = f"where {blanks}, {purpose}" if blanks else purpose
     raise ValueError(

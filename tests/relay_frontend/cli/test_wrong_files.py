@@ -45,6 +45,7 @@ def folder(tmp_path_factory):
     text = '<ir_version: 8, opset_import: ["": 18]> g (float[2] x) => (float[2] y) {y = Relu(x)}'
     for name in ("m.onnx", "onnx.bin"):
         (folder / name).write_bytes(onnx.parser.parse_model(text).SerializeToString())
+    (folder / "lfs.onnx").write_text("version https://git-lfs.github.com/spec/v1\nsize 12\n")
     (folder / "vit").mkdir()
     (folder / "vit/config.json").write_text('{"model_type": "vit"}')
     safetensors.torch.save_file(state, folder / "vit/model.safetensors")
@@ -101,6 +102,8 @@ def advice(folder, monkeypatch, capsys):
         ("inspect m.onnx", "an ONNX", "summary m.onnx"),
         ("summary onnx.bin", "an ONNX", "mv -n onnx.bin onnx.onnx"),
         ("run script.pt", "a TorchScript", "compile script.pt --input-shapes SHAPES -o script.tvm"),
+        ("run lfs.onnx", "a Git LFS pointer", "git -C . lfs pull"),
+        ("summary a:b --weights lfs.onnx", "a Git LFS pointer", "git -C . lfs pull"),
         ("inspect log.jsonl", "a tuning log", "log log.jsonl"),
         ("log m.pt2", "an exported", "compile m.pt2 -o m.tvm"),
         ("run x.npz", "a file of arrays", "run FILE.tvm --inputs x.npz"),
