@@ -15,15 +15,16 @@ from relay_frontend.pytorch.internals import pytree
 from relay_frontend.runtime.structure import Record, fields_of, instance_of
 
 
-def with_records(nest: Any) -> Any:
-    """`nest` with a `Record` for each dataclass that PyTorch does not know."""
+def with_records(nest: Any, registered_too: bool = False) -> Any:
+    """`nest` with a `Record` for each dataclass that PyTorch does not know, or for every one."""
 
     def record(value: Any) -> Any:
         fields = fields_of(value) or {}
         cls: type = type(value)
-        return _record_type(cls, tuple(fields))(*map(with_records, fields.values()))
+        values = (with_records(part, registered_too) for part in fields.values())
+        return _record_type(cls, tuple(fields))(*values)
 
-    return _replaced(nest, _is_plain_dataclass, record)
+    return _replaced(nest, _is_dataclass if registered_too else _is_plain_dataclass, record)
 
 
 def with_dataclasses(nest: Any) -> Any:
@@ -79,9 +80,13 @@ def _by_field(shapes: Any, example: Any) -> Mapping[str, Any]:
     return entries
 
 
-def _is_plain_dataclass(value: Any) -> bool:
+def _is_dataclass(value: Any) -> bool:
     is_other = isinstance(value, type | Mapping | torch.nn.Module)
-    return dataclasses.is_dataclass(value) and not is_other and pytree.tree_is_leaf(value)
+    return dataclasses.is_dataclass(value) and not is_other
+
+
+def _is_plain_dataclass(value: Any) -> bool:
+    return _is_dataclass(value) and pytree.tree_is_leaf(value)
 
 
 def _is_record(value: Any) -> bool:

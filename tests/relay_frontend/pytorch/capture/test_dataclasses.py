@@ -2,6 +2,7 @@ import dataclasses
 import subprocess
 
 import pytest
+import sympy
 import torch
 from torch import nn
 from torch.export import Dim, ShapesCollection
@@ -9,6 +10,7 @@ from torch.utils import _pytree as pytree
 
 import relay_frontend as relay
 from relay_frontend.pytorch.capture.program import capture
+from relay_frontend.pytorch.summary import summarize
 from tests.helpers import python_running
 
 
@@ -102,3 +104,14 @@ def test_each_spelling_of_their_dynamic_shapes():
         assert capture(Net(), (given,), None, shapes).declared[:2] == [rows, {}]
     with pytest.raises(ValueError, match=r"a Batch by its fields \(pixels, cameras, mask\)"):
         capture(Net(), (given,), None, ({"pixel": rows},))
+
+
+def test_shapes_and_summaries_hand_the_model_its_dataclasses():
+    def function(batch):
+        return Camera(batch.scaled().sum(1), batch.cameras[0].name)
+
+    rows = sympy.Symbol("rows")
+    shapes = relay.output_shape_for(function, Batch((rows, 3), [Camera((1,))]))
+    assert shapes == {"focal": (rows,), "name": "left"}
+    summary = summarize(function, (Batch(torch.ones(2, 3), [Camera(torch.ones(1))]),))
+    assert summary.total.output["focal"] == (2,) and summary.obstacle is None
