@@ -16,6 +16,7 @@ from topi_ext.tensor.selection import ordered_bits
 
 Pair = tuple[te.Tensor, te.Tensor]
 
+_LONGEST_RANKED = 15  # up to it, breaking ties in each pair beats more passes over the line
 _LONGEST_COMPARED = 128  # up to it, comparing every pair in vectors beats counting digits
 _FEW_LINES = 64  # whose counts of the widest digit still fit a cache
 
@@ -55,9 +56,12 @@ def _at_rank(data: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
     length = shape_of(data)[axis]
     ranks = requiring(ranks, require(length < 2**31, "cannot rank 2^31 or more elements"))
     keys = stage(data.shape, lambda *at: _key(data(*at)), "keys")
-    is_short = isinstance(length, int) and 0 < length <= _LONGEST_COMPARED
-    select = _by_comparing if is_short else _by_digits
-    places, any_place = _places_of(keys, axis, *select(keys, axis, ranks))
+    if isinstance(length, int) and length <= _LONGEST_RANKED:
+        places = any_place = _by_ranking(keys, axis, ranks)
+    else:
+        is_short = isinstance(length, int) and length <= _LONGEST_COMPARED
+        select = _by_comparing if is_short else _by_digits
+        places, any_place = _places_of(keys, axis, *select(keys, axis, ranks))
     nothing = cast(constant(float("nan"), "float32"), dtype_of(data))
 
     def value(*at: Expr) -> Expr:
@@ -70,6 +74,27 @@ def _key(value: Expr) -> Expr:
     """An int32 or int64 in the same order."""
     key = ordered_bits(value) if is_float(value) else value
     return key if dtype_of(key) == "int64" else key.astype("int32")
+
+
+def _by_ranking(keys: te.Tensor, axis: int, ranks: te.Tensor) -> te.Tensor:
+    """The wanted element's place, from the rank of every one."""
+    length = shape_of(keys)[axis]
+
+    def earlier(*at: Expr) -> Expr:
+        k = over(length)
+        other, own = keys(*replaced(at, axis, k.var)), keys(*at)
+        is_first = k.var.astype("int32") < at[axis].astype("int32")
+        is_earlier = te.any(other < own, te.all(other.equal(own), is_first))
+        return te.sum(is_earlier.astype("int32"), axis=k)
+
+    def place(*at: Expr) -> Expr:
+        k = over(length)
+        lands = counts(*replaced(at, axis, k.var)).equal(ranks(*at))
+        return te.sum(lands.astype("int32") * k.var.astype("int32"), axis=k)
+
+    counts = stage(keys.shape, earlier, "earlier")
+    places = stage(ranks.shape, place, "place")
+    return stage(ranks.shape, lambda *at: places(*at).astype("int64"), "cast")
 
 
 def _by_comparing(keys: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:

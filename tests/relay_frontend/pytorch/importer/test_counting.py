@@ -135,3 +135,11 @@ def test_bincount_of_nothing_has_its_least_length():
     model = relay.compile(function, (torch.tensor([1, 2]),), dynamic_shapes=ROWS)
     for count in (0, 4):
         assert_exact(model, function, torch.arange(count))
+
+
+def test_a_line_of_middling_length_names_the_place_that_a_stable_sort_would():
+    x = tied(6, 40)
+    x[0, ::3] = NAN
+    values, places = relay.compile(lambda x: tuple(x.kthvalue(30, 1)), (x,))(x)
+    in_order, order = x.sort(dim=1, stable=True)
+    torch.testing.assert_close((values, places), (in_order[:, 29], order[:, 29]), equal_nan=True)
