@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from relay_frontend.errors import UnsupportedOperatorError
 from relay_frontend.layer_table import Row, Summary
 from relay_frontend.pytorch.capture.program import capture
+from relay_frontend.pytorch.capture.records import with_records
 from relay_frontend.pytorch.capture.recurrent import recurrent_flops
 from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.pytorch.internals import DisableTorchFunction
@@ -34,7 +35,7 @@ def summarize(
     dynamic_shapes: Any = None,
 ) -> Summary:
     """Run `module` with no data, and import it without building any kernel."""
-    args, kwargs = blanks((example_args, example_kwargs or {}))
+    args, kwargs = blanks(with_records((example_args, example_kwargs or {}), registered_too=True))
     model = runnable(module)
     try:  # a shape rule hides the layers and the work inside, so it is the last resort
         run = _Counting(model, use_rules=False)

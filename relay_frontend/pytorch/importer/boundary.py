@@ -36,6 +36,9 @@ def inputs_of(captured: Capture) -> Boundary:
         leaves.append(node if isinstance(value, torch.Tensor) else value)
     args, kwargs = pytree.tree_unflatten(leaves, captured.program.call_spec.in_spec)
     tree, nodes = structure.describe_call(args, kwargs, captured.parameters, _is_node)
+    layouts = {leaves[place]: layout for place, layout in captured.layouts.items()}
+    for leaf, node in zip(structure.tensors_in(tree), nodes, strict=True):
+        leaf.update(layouts.get(node, {}))
     return Boundary(_by_name(_leaf_names(tree, ""), nodes), tree)
 
 

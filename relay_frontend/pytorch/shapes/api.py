@@ -4,6 +4,7 @@ from typing import Any
 
 import sympy
 
+from relay_frontend.pytorch.capture.records import with_records
 from relay_frontend.pytorch.shapes.dry_run import runnable
 from relay_frontend.pytorch.shapes.formulas import evaluate
 from relay_frontend.pytorch.shapes.merging import merge
@@ -22,7 +23,8 @@ def output_shape_for(module: Any, shape: Any, /, *more_shapes: Any, **options: A
     the result is then a formula for all the sizes, from 1 up, that the module takes, or
     `nan` where it may take a branch that no search reached.
     """
-    args = tuple(map(read_shapes, (shape, *more_shapes)))
+    given, options = with_records(((shape, *more_shapes), options), registered_too=True)
+    args = tuple(map(read_shapes, given))
     if rule := rule_of(module):
         return shapes(read_shapes(rule(*shapes(args), **shapes(options))))
     model = runnable(module)

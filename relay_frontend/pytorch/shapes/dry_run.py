@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from relay_frontend.pytorch.capture.exporting import gist, quietly
 from relay_frontend.pytorch.capture.objects.preserving import preserved
+from relay_frontend.pytorch.capture.records import with_dataclasses
 from relay_frontend.pytorch.capture.recurrent import in_one_call
 from relay_frontend.pytorch.capture.torchscript import Script, replay
 from relay_frontend.pytorch.internals import (
@@ -95,7 +96,7 @@ class DryRun(TorchFunctionMode):
                 self._fake_mode,
                 self,
             ):
-                args, kwargs = self._tensors((args, kwargs), self._dtype)
+                args, kwargs = with_dataclasses(self._tensors((args, kwargs), self._dtype))
                 with self._blaming(self.places[0], (args, kwargs), is_layer=True):
                     return blanks(self.call_model(self._model, args, kwargs))
         except _NEEDS_DATA as error:

@@ -8,6 +8,8 @@ from typing import Any
 import sympy
 import torch
 
+from relay_frontend.runtime.structure import Record
+
 
 @dataclasses.dataclass(frozen=True)
 class Blank:
@@ -73,6 +75,9 @@ def read_shapes(nest: Any) -> Any:
         return blanks(nest)
     if isinstance(nest, Mapping):
         return {key: read_shapes(item) for key, item in nest.items()}
+    if isinstance(nest, Record):  # its numbers and strings are constants
+        record: Any = type(nest)
+        return record(*(x if isinstance(x, numbers.Number | str) else read_shapes(x) for x in nest))
     if not isinstance(nest, tuple | list):
         raise TypeError(f"a shape is a tuple of sizes, such as (1, 3, 224, 224), not {nest!r}")
     if any(isinstance(item, tuple | list | Mapping | torch.Tensor) for item in nest):
