@@ -28,11 +28,14 @@ _UPRIGHTING = {
 }
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
 _MISSING_SECONDS = 0.25  # containers round their durations, but by less
+_WITHOUT_PTS = ("avi", "asf")  # their `pts` follows the order of decoding, and not of showing
+_RESTART_SECONDS = 1  # a clock that goes back by more has begun again, as in joined .ts files
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for what its conversion from RGB gives
 _ENCODER_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "20"},
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "6", "crf": "28", "b": "0"},
 }
+_STAMP_KEY = "comment"
 _of_this_thread = threading.local()
 
 
@@ -66,6 +69,25 @@ class Frame:
         return np.asarray(Image.fromarray(pixels).transpose(self.turn))
 
 
+class _Timeline:
+    """Each frame's seconds from the first."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._origin: Fraction | None = None
+        self._last = -1 / clock.rate
+
+    def next(self, ticks: int | None) -> Fraction:
+        time = self._last + 1 / self._clock.rate
+        if ticks is not None:
+            stated = ticks * self._clock.tick
+            if self._origin is None or stated - self._origin < self._last - _RESTART_SECONDS:
+                self._origin = stated - time
+            time = stated - self._origin
+        self._last = time
+        return time
+
+
 class Reader(contextlib.AbstractContextManager["Reader"]):
     """A file's main video stream. One that cannot be read raises ValueError."""
 
@@ -95,23 +117,25 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         seconds = (self._container.duration or 0) / av.time_base
         return int(self._stream.frames or round(seconds * self._clock.rate))
 
+    @property
+    def stamp(self) -> str:
+        """As `Writer` was given it, or empty. Matroska spells the key in capitals."""
+        notes = {key.lower(): text for key, text in self._container.metadata.items()}
+        return notes.get(_STAMP_KEY, "")
+
     def frames(self) -> Iterator[Frame | ValueError]:
         """Each in turn, or why one is lost. There is at least one or the other."""
         aspect = self._stream.sample_aspect_ratio or Fraction(1)
         first: Frame | None = None
         is_empty = True
-        start = 0
-        for number, stored in enumerate(self._decoded()):
+        timeline = _Timeline(self._clock)
+        has_pts = self._container.format.name not in _WITHOUT_PTS
+        for stored in self._decoded():
             is_empty = False
             if isinstance(stored, ValueError):
                 yield stored
                 continue
-            if first is None:
-                start = stored.pts or 0
-            if stored.pts is None:
-                time = number / self._clock.rate
-            else:
-                time = (stored.pts - start) * self._clock.tick
+            time = timeline.next(stored.pts if has_pts else stored.dts)
             frame = Frame(time, self._clock, stored, aspect, first.turn if first else _turn(stored))
             first = first or frame
             yield frame
@@ -158,13 +182,16 @@ def _turn(frame: av.VideoFrame) -> Image.Transpose | None:
 class Writer(contextlib.AbstractContextManager["Writer"]):
     """A video of `size`, in the format that `suffix` names. It has no sound."""
 
-    def __init__(self, path: str, suffix: str, size: tuple[int, int], clock: Clock) -> None:
+    def __init__(
+        self, path: str, suffix: str, size: tuple[int, int], clock: Clock, stamp: str
+    ) -> None:
         container, codec = WRITTEN[suffix.lower()]
         self._size = size
         self._tick = 1 / clock.rate if container == "avi" else clock.tick  # AVI has a frame a tick
         self._last = -1
         self._reformatter = VideoReformatter()
         self._container = av.open(f"file:{path}", "w", format=container)
+        self._container.metadata[_STAMP_KEY] = stamp
         rate = clock.rate.limit_denominator(1001)
         stream: Any = self._container.add_stream(codec, rate, _ENCODER_OPTIONS[codec])
         # Players want a colour for every 2 by 2 pixels, and so even sides.

@@ -67,6 +67,11 @@ class Product:
         return self._right.args[0]
 
     @property
+    def held_matrix(self) -> te.Tensor:
+        """What comes in panels, if anything does."""
+        return self.matrix
+
+    @property
     def types(self) -> ProductTypes:
         return ProductTypes(dtype_of(self._left), dtype_of(self._right), dtype_of(self.stage))
 
@@ -112,7 +117,7 @@ class Product:
     @functools.cached_property
     def panels(self) -> te.Tensor | None:
         """The matrix as `pack_panels` gives it, if it comes so."""
-        matrix = self.matrix
+        matrix = self.held_matrix
         batch_axes = len(self.batch)
 
         def unpack(panels: te.Tensor) -> te.Tensor:
@@ -127,7 +132,7 @@ class Product:
     def panel_format(self) -> PanelFormat | None:
         if self.panels is None:
             return None
-        terms = int(note(self.matrix, "terms", 1))
+        terms = int(note(self.held_matrix, "terms", 1))
         return PanelFormat(shape_of(self.panels)[-1] // terms, terms)
 
     def packed(self, wanted: PanelFormat) -> te.Tensor:
@@ -176,6 +181,16 @@ class Product:
             return te.all(*(te.all(i > 0, i < n - 1) for i, n in zip(at[1:-1], sizes)))
 
         return self.left(kernel, batch, 0, row, [*tap, as_index(0)], {key_of(padded): test})
+
+    @property
+    def reads_depth_in_order(self) -> bool:
+        """Whether the terms along the depth's last axis lie side by side in `left_source`."""
+        read, innermost = self._left, self.stage.op.reduce_axis[-1].var
+        while read.args[-1].same_as(innermost):
+            if key_of(tensor := read.args[0]) == key_of(self.left_source()):
+                return True
+            read, innermost = tensor.op.body[0], tensor.op.axis[-1].var
+        return False
 
     def left_source(self) -> te.Tensor:
         """What the rows are gathered from: the first stage that does more than pick elements."""

@@ -1,5 +1,6 @@
 """The stages of a Winograd convolution, in float32 or in integers, found from the last of them."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 
@@ -11,7 +12,18 @@ from topi_ext.language.sizes import shape_of
 from topi_ext.language.stage import Role, note, role_of
 from topi_ext.narrow.integer_winograd import integer_winograd
 from topi_ext.nn import winograd
+from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.window import Window
+
+_STAGES_OF_A_WEIGHT = 4  # a table and a transform, along each axis
+
+
+class _LateProduct(Product):
+    """Its matrix is transformed from the taps that come in panels."""
+
+    @property
+    def held_matrix(self) -> te.Tensor:
+        return source_of(self.matrix, _STAGES_OF_A_WEIGHT)
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,21 @@ class WinogradStages:
 
     @functools.cached_property
     def product(self) -> Product:
-        return Product(source_of(self._totals, self.is_integer))
+        stage = source_of(self._totals, self.is_integer)
+        plain = Product(stage)
+        with contextlib.suppress(IndexError):  # too few stages lead to its matrix
+            if (
+                Product.of(stage)
+                and plain.panels is None
+                and _LateProduct(stage).panels is not None
+            ):
+                return _LateProduct(stage)
+        return plain
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the kernel itself transforms the weights."""
+        return isinstance(self.product, _LateProduct)
 
     @property
     def spread(self) -> te.Tensor:
@@ -47,8 +73,20 @@ class WinogradStages:
         return source_of(self.spread, 2)
 
     @property
-    def image(self) -> te.Tensor:
+    def folded(self) -> te.Tensor:
         return source_of(self.patches)
+
+    @property
+    def image(self) -> te.Tensor:
+        return source_of(self.folded)
+
+    @functools.cached_property
+    def tiling(self) -> Tiling:
+        slides = [list(map(int, slide)) for slide in note(self.result, "window")]
+        kernel, dilation, padding, stride = zip(*slides)
+        sizes = shape_of(self.image)[1:-1]
+        window = Window.of(f"conv{len(slides)}d", sizes, kernel, dilation, padding, stride)
+        return Tiling.with_side(window, self.product.batch[0])
 
     @property
     def balance(self) -> te.Tensor:
@@ -65,11 +103,13 @@ class WinogradStages:
     def _declared_again(self) -> te.Tensor:
         if Product.of(self.product.stage) is None:
             raise ValueError("no product lies between the transforms")
-        padding = [int(size) for size in note(self.result, "padding")]
-        matrix = self.product.matrix
+        window = self.tiling.window
+        matrix = self.product.held_matrix
+        if self.is_late:
+            matrix = winograd.transform_weight(matrix, self.tiling.tile)
         if self.is_integer:
+            padding = [slide.before for slide in window.slides]
             return integer_winograd(self.image, matrix, self.balance, self.column_steps, padding)
-        window = Window.of("conv2d", shape_of(self.image)[1:-1], 3, 1, padding, 1)
         return winograd.convolve(self.image, matrix, window)
 
 

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from tvm.target import Target
 
+from schedules.kernel.knobs import Setting
 from schedules.records import log_file
 from schedules.records.log_file import LogPath
-from schedules.records.record import Key, Record, by_outline, matching, winner, winners
+from schedules.records.record import Key, Record, Status, by_outline, matching, winner, winners
 from schedules.records.spelling import Keyed, lacks_digest
 
 Logs = LogPath | Iterable[LogPath]
@@ -41,6 +42,13 @@ class History:
         names = [os.fspath(path) for path in paths]  # type: ignore[arg-type]
         records = (record for name in names for record in log_file.read(name))
         return History(by_outline(record for record in records if not record.is_trial), names)
+
+    @staticmethod
+    def choosing(knobs: Mapping[Key, Mapping[str, Setting]]) -> "History":
+        """As if each of these had been confirmed."""
+        untimed = (1.0, 1.0, None, 0.0, 0.0)
+        records = (Record(key, "", Status.CONFIRMED, each, *untimed) for key, each in knobs.items())
+        return History(by_outline(records))
 
     @property
     def best(self) -> dict[Key, Record]:
@@ -72,6 +80,19 @@ class History:
         elif self.given and total and not matched:
             logs = ", ".join(self.given)
             warnings.warn(f"{count} a record in {logs}: {self._why_not(target)}", stacklevel=2)
+        elif self.given and matched < total and (held := self._count_for(target)) > matched:
+            warnings.warn(
+                f"{count}: {held - matched} of the {held} records for this machine fit none of "
+                "this model's kernels; if they were tuned for it by an earlier release, tune again",
+                stacklevel=2,
+            )
+
+    def _count_for(self, target: Target) -> int:
+        ours = Key.of("", target)
+        keys = (
+            key for key in self.best if (key.target, key.threads) == (ours.target, ours.threads)
+        )
+        return len({key.workload for key in keys})
 
     def _why_not(self, target: Target) -> str:
         def machine(key: Key) -> str:

@@ -16,6 +16,7 @@ from topi_ext.tensor.selection import ordered_bits
 
 Pair = tuple[te.Tensor, te.Tensor]
 
+_LONGEST_RANKED = 15  # up to it, breaking ties in each pair beats more passes over the line
 _LONGEST_COMPARED = 128  # up to it, comparing every pair in vectors beats counting digits
 _FEW_LINES = 64  # whose counts of the widest digit still fit a cache
 
@@ -55,10 +56,12 @@ def _at_rank(data: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
     length = shape_of(data)[axis]
     ranks = requiring(ranks, require(length < 2**31, "cannot rank 2^31 or more elements"))
     keys = stage(data.shape, lambda *at: _key(data(*at)), "keys")
-    if isinstance(length, int) and length <= _LONGEST_COMPARED:
-        places = any_place = _by_comparing(keys, axis, ranks)
+    if isinstance(length, int) and length <= _LONGEST_RANKED:
+        places = any_place = _by_ranking(keys, axis, ranks)
     else:
-        places, any_place = _by_digits(keys, axis, ranks)
+        is_short = isinstance(length, int) and length <= _LONGEST_COMPARED
+        select = _by_comparing if is_short else _by_digits
+        places, any_place = _places_of(keys, axis, *select(keys, axis, ranks))
     nothing = cast(constant(float("nan"), "float32"), dtype_of(data))
 
     def value(*at: Expr) -> Expr:
@@ -73,7 +76,8 @@ def _key(value: Expr) -> Expr:
     return key if dtype_of(key) == "int64" else key.astype("int32")
 
 
-def _by_comparing(keys: te.Tensor, axis: int, ranks: te.Tensor) -> te.Tensor:
+def _by_ranking(keys: te.Tensor, axis: int, ranks: te.Tensor) -> te.Tensor:
+    """The wanted element's place, from the rank of every one."""
     length = shape_of(keys)[axis]
 
     def earlier(*at: Expr) -> Expr:
@@ -93,8 +97,28 @@ def _by_comparing(keys: te.Tensor, axis: int, ranks: te.Tensor) -> te.Tensor:
     return stage(ranks.shape, lambda *at: places(*at).astype("int64"), "cast")
 
 
+def _by_comparing(keys: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
+    """The largest key that has at most `ranks` below it, and its rank among its equals."""
+
+    def below(bars: te.Tensor) -> te.Tensor:
+        def count(*at: Expr) -> Expr:
+            k = over(shape_of(keys)[axis])
+            return te.sum((keys(*replaced(at, axis, k.var)) < bars(*at)).astype("int32"), axis=k)
+
+        return stage(bars.shape, count, "below")
+
+    def candidate(*at: Expr) -> Expr:
+        is_candidate = below_each(*at) <= ranks(*replaced(at, axis, 0))
+        return tirx.Select(is_candidate, keys(*at), tirx.min_value(dtype_of(keys)))
+
+    below_each = below(keys)
+    wanted = fold(stage(keys.shape, candidate, "candidates"), "max", [axis], keepdims=True)
+    below_wanted = below(wanted)
+    return wanted, stage(ranks.shape, lambda *at: ranks(*at) - below_wanted(*at), "rank")
+
+
 def _by_digits(keys: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
-    """A radix selection. It gives the place, and that of an equal element, which costs less."""
+    """The same as `_by_comparing`, by radix selection."""
     shape = shape_of(keys)
     dtype = dtype_of(keys)
     known = stage(ranks.shape, lambda *_: constant(0, dtype), "no_digits")
@@ -104,9 +128,15 @@ def _by_digits(keys: te.Tensor, axis: int, ranks: te.Tensor) -> Pair:
         low = max(high - width, 0)
         known, ranks = _with_next_digit(keys, axis, known, ranks, low, high)
         high = low
+    return known, ranks
+
+
+def _places_of(keys: te.Tensor, axis: int, wanted: te.Tensor, ranks: te.Tensor) -> Pair:
+    """Where `wanted` stands after `ranks` of its equals, and where it first does, for less work."""
+    shape = shape_of(keys)
 
     def is_equal(*at: Expr) -> Expr:
-        return keys(*at).equal(known(*replaced(at, axis, 0)))
+        return keys(*at).equal(wanted(*replaced(at, axis, 0)))
 
     equal = stage(shape, lambda *at: is_equal(*at).astype("int32"), "equal")
     equals = running(equal, "sum", axis)

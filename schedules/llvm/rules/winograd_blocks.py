@@ -16,6 +16,7 @@ from schedules.llvm.prefetch import outgrows_cache
 from schedules.llvm.winograd.block import Block
 from schedules.llvm.winograd.cost import can_run, has_whole_vectors
 from schedules.llvm.winograd.guard import Guard, has_gains, unpack_gains
+from schedules.llvm.winograd.late_weights import multiply_late
 from schedules.llvm.winograd.planes import Planes
 from schedules.llvm.winograd.transforms import Transforms
 from schedules.patterns.product import Product
@@ -25,6 +26,7 @@ from topi_ext.language.sizes import (
     ceil_div,
     greatest,
     least,
+    shape_of,
     volume,
 )
 
@@ -45,7 +47,9 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     if tile.panel_format != product.panel_format:
         return False
     weights = kernel.stored(product.panels)
-    kernel.stored(stages.image)
+    # A vector of folded channels can be read in place only if it lies in one pixel.
+    is_in_place = volume(stages.tiling.phases) == 1 or shape_of(stages.image)[-1] % tile.lanes == 0
+    kernel.stored(stages.image if is_in_place else stages.folded)
     prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
     transforms = Transforms(nest, stages, tile.lanes, bool(prefetches))
     rows = product.rows
@@ -97,9 +101,11 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         )
         direct_count = guard.count_direct(block)
         with code.when(direct_count < row_count):
-            block.multiply(
-                kernel, knobs, group_count, tile.tiles_per_block(product, group_block, shares)
-            )
+            if stages.is_late:
+                multiply_late(block, kernel, knobs, group_count)
+            else:
+                typical = tile.tiles_per_block(product, group_block, shares)
+                block.multiply(kernel, knobs, group_count, typical)
         with code.when(direct_count > 0):
             guard.convolve_directly(block)
         first_column = first_panel * tile.width
@@ -113,8 +119,8 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
 def _is_for_this_rule(stages: WinogradStages, cpu: Cpu) -> bool:
     product = stages.product
     if not stages.is_integer:
-        return can_run(product, cpu) and has_gains(product)
-    return product.types == SHORTS and has_whole_vectors(product, cpu)
+        return can_run(product, cpu, product.depth[0]) and has_gains(product)
+    return product.types == SHORTS and has_whole_vectors(product, cpu, product.depth[0])
 
 
 def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[int, int]:

@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from relay_frontend.cli import main
-from relay_frontend.vision.drawing import draw_map
+from relay_frontend.vision.drawing import as_picture, draw_map
 from relay_frontend.vision.maps import Map
+from relay_frontend.vision.video_formats import WRITTEN
 from tests.relay_frontend.cli.running.samples import album, flashes, photograph, refusal, run, video
 from tests.relay_frontend.cli.test_detections import photograph as lamp
 
@@ -36,6 +37,42 @@ def test_a_folder_gets_what_one_photograph_gets_even_if_it_is_asked_for_later():
     assert run("lamps", "in/lamp.png", "--draw", "two.png") == lines
     for name in ("out/lamp.png", "two.png"):
         np.testing.assert_array_equal(Image.open(name), Image.open("one.png"))
+
+
+@pytest.mark.parametrize(
+    "end", ["jpg", "png", "tif", "webp", "bmp", "mp4", "mov", "mkv", "avi", "webm"]
+)
+def test_a_folder_loses_only_drawings_and_keeps_none_that_is_stale(capsys, end):
+    for folder in ("in", "mine"):
+        photograph(f"{folder}/a.png")
+        if f".{end}" in WRITTEN:
+            video(f"{folder}/b.{end}", flashes(2), codec=WRITTEN[f".{end}"][1])
+        else:
+            photograph(f"{folder}/b.{end}")
+    if end != "bmp":  # whose drawing has another name
+        os.remove("mine/a.png")
+    assert "no earlier run" in refusal(capsys, "maps.tvm", "-i", "in", "--draw", "mine")
+
+    def drawings():
+        return {(path.stat().st_ino, path.read_bytes()) for path in Path("out").iterdir()}
+
+    assert main(["run", "lamps.tvm", "-i", "in", "--draw", "out"]) == 0
+    stale = drawings()
+    lines = run("maps", "in")
+    assert run("maps", "in", "--draw", "out") == lines
+    fresh = drawings()
+    assert len(fresh) == 2 and not fresh & stale
+    run("maps", "in", "--draw", "out")
+    assert drawings() == fresh
+
+
+def test_an_input_that_cannot_be_drawn_keeps_its_line_and_stops_no_other(capsys):
+    names = album(3)
+    photograph(names[1], size=(20, 1))
+    lines = run("blue", "in", "--draw", "out", status=1)
+    assert [line["outputs"]["output"]["shape"] for line in lines] == [[16, 20], [1, 20], [16, 20]]
+    assert files_in("out") == {"0000.png", "0002.png"}
+    assert "not drawn: in/0001.png" in capsys.readouterr().err
 
 
 def test_drawings_among_the_inputs_never_become_inputs():
@@ -84,6 +121,29 @@ def test_a_segmentation_covers_what_the_model_saw(capsys):
     assert (row != plain).any(axis=1).nonzero()[0].tolist() == list(range(64, 192))
     assert (row[64:128] == row[64]).all() and (row[128:192] == row[128]).all()
     assert np.abs(row[64].astype(int) - row[128]).max() > 40
+
+
+def test_an_image_is_written_as_it_is_and_has_no_classes(capsys):
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 7, 3), np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    assert main(["run", "negative.tvm", "-i", "a.png", "--draw", "one.png"]) == 0
+    assert "give --as-image" in capsys.readouterr().err
+    assert main(["run", "negative.tvm", "-i", "a.png", "--draw", "one.png", "--as-image"]) == 0
+    (line,) = run("negative", "a.png", "--draw", "out", "--as-image")
+    assert "classes" not in line["outputs"]["output"] and "warn" not in capsys.readouterr().err
+    for name in ("one.png", "out/a.png"):
+        np.testing.assert_array_equal(Image.open(name), 255 - pixels.repeat(2, 1))
+    assert "with --as-image, but" in refusal(capsys, "negative.tvm", "-i", "a.png", "-o", "r.jsonl")
+    assert "--as-image needs" in refusal(capsys, "colours.tvm", "-i", "a.png", "--as-image")
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [([np.nan, np.inf, -1, 0.2], [0, 255, 0, 51]), ([-1, 300, 0, 7], [0, 255, 0, 7])],
+)
+def test_an_image_is_clipped_and_integers_are_levels(values, levels):
+    picture = as_picture(np.reshape(values, (1, 2, 2)), None)
+    assert np.reshape(picture, (4, 3)).T.tolist() == [levels] * 3
 
 
 def test_depth_goes_from_dark_to_light(capsys):
