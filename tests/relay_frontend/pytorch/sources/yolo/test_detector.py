@@ -148,7 +148,8 @@ def test_a_network_that_has_been_called_takes_any_size(name):
     for x in example, torch.rand(1, 3, 32, 32), torch.rand(3, 3, 160, 64):
         with torch.no_grad():
             ours, theirs = (pytree.tree_leaves(run(x))[0] for run in (model, network))
-        assert_close(ours[:, 4 : 4 + head.nc], theirs[:, 4 : 4 + head.nc])
+        no_pixels = slice(4, 4 + head.nc + getattr(head, "nm", 0))  # scores, and mixes of masks
+        assert_close(ours[:, no_pixels], theirs[:, no_pixels])
         # A coordinate near 0 is a difference of two larger ones, so its error is in pixels.
         torch.testing.assert_close(ours, theirs, rtol=TOLERANCE, atol=1e-3)
 
