@@ -75,6 +75,7 @@ def capture(
         return replace(captured, saved_guards=saved_guards(module))
     args, kwargs = examples(example_args, example_kwargs)
     module = _as_module(traced_if_quantized(module, args, kwargs))
+    dynamic_shapes = _shapes_for(module, args, kwargs, dynamic_shapes)
     with missing_caches(_export, module, args, kwargs, dynamic_shapes) as (trace, declared):
         captured = _of_program(trace.program, positional_parameters(module), declared)
         if trace.changes:
@@ -130,16 +131,23 @@ def examples(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...],
     return converted
 
 
-def _export(
+def _shapes_for(
     module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
-) -> tuple[Trace, list[Axes]]:
+) -> Any:
+    """`dynamic_shapes`, nested as the examples are with their dataclasses as records."""
     try:
         bound = inspect.signature(module.forward).bind(*args, **kwargs).arguments
     except TypeError as error:
         raise TypeError(f"the examples do not fit the model's arguments: {error}") from error
     if has_records(bound) and isinstance(dynamic_shapes, dict | tuple | list) and dynamic_shapes:
         given = bound if isinstance(dynamic_shapes, dict) else list(bound.values())
-        dynamic_shapes = shapes_with_records(dynamic_shapes, given)
+        return shapes_with_records(dynamic_shapes, given)
+    return dynamic_shapes
+
+
+def _export(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> tuple[Trace, list[Axes]]:
     # Export would take strides, and one tensor passed twice, as facts about every later call.
     fresh_args, fresh_kwargs = pytree.tree_map_only(torch.Tensor, _fresh, (args, kwargs))
     try:
@@ -179,6 +187,11 @@ def _fresh(tensor: torch.Tensor) -> torch.Tensor:
 def _as_module(model: Any) -> torch.nn.Module:
     if isinstance(model, Script):
         return replay(model)
+    if any(kind.__module__ == "ultralytics.engine.model" for kind in type(model).__mro__):
+        raise TypeError(
+            f"calling a {type(model).__name__} runs ultralytics' predictor; give its .model.eval() "
+            "for the network alone, or run topi-ext compile ultralytics:FILE for a whole detector"
+        )
     if isinstance(model, torch.nn.Module):
         return model
     if not callable(model) or isinstance(model, type):

@@ -1,5 +1,7 @@
 """Caches that are keyed by a size, and numbers that are read from constant tensors."""
 
+import dataclasses
+
 import pytest
 import torch
 from torch import nn
@@ -117,6 +119,19 @@ def test_a_record_beside_a_cache_ties_no_size():
     model = relay.compile(nn.Sequential(module), (torch.zeros(2, 6),), dynamic_shapes=ANY)
     for x in torch.randn(2, 6), torch.randn(1, 9):
         assert_close(model(x), module(x))
+
+
+def test_a_filled_cache_ties_no_size_of_a_dataclass():
+    @dataclasses.dataclass
+    class Batch:
+        x: torch.Tensor
+
+    ramp = Ramp(lambda x: x.shape)
+    example = Batch(torch.zeros(2, 6))
+    ramp(example.x)
+    model = relay.compile(lambda batch: ramp(batch.x), (example,), dynamic_shapes=(Batch(*ANY),))
+    x = torch.randn(1, 9)
+    assert_close(model(Batch(x)), ramp(x))
 
 
 def test_a_size_that_is_more_than_a_key_keeps_its_guard():

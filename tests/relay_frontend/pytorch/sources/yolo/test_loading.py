@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import relay_frontend as relay
 from relay_frontend.pytorch.sources import load_source
 from tests.helpers import assert_close
 from tests.relay_frontend.pytorch.sources.yolo.models import (
@@ -116,6 +117,11 @@ def test_a_checkpoint_of_another_task_is_refused_by_name():
     torch.save({"model": yolo(architecture("OBB")).model}, "turned.pt")
     with pytest.raises(ValueError, match=r"turned\.pt ends in OBB"):
         load_source("ultralytics:turned.pt")
+
+
+def test_the_predictor_is_not_taken_for_its_network():
+    with pytest.raises(TypeError, match=r"give its \.model\.eval\(\)"):
+        relay.compile(yolo(architecture()), (torch.rand(1, 3, 32, 32),))
 
 
 def test_nothing_is_downloaded():
