@@ -58,6 +58,7 @@ FOR_RULES: dict[str, Callable[[], Work]] = {
     "scan": _of(lambda x: x.cumsum(1), (3, 1500)),
     "compaction": _of(lambda x: (x > 0.5).nonzero(), (37, 90)),
     "greedy": _greedy,
+    "recurrence": lambda: (nn.LSTM(19, 37, bidirectional=True).eval(), (torch.randn(11, 3, 19),)),
     "fourier": _of(lambda x: torch.view_as_real(torch.fft.rfft2(x)), (5, 67, 28)),
     "sort": _of(lambda x: tuple(x.sort(1)), (3, 700)),
     "contraction": _of(_hidden_product, (37, 50), (41, 50)),

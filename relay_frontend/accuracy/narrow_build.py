@@ -50,7 +50,8 @@ class NarrowBuild:
         self._signature = signature
         self._options = options
         self._dump = dump
-        laid_out = run_phases(graph, options, last="layout", after_each=dump)
+        undecided = replace(options, narrowing=Narrowing({}, {}))
+        laid_out = run_phases(graph, undecided, last="layout", after_each=dump)
         self._graph, layers = with_own_names(laid_out, options.target.kind.name == "cuda")
         self._ceilings = asked.ceilings(layers)
         self._calibrated = {name for name in layers if self._ceilings[name] == "int8"}

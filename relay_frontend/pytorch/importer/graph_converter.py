@@ -121,7 +121,7 @@ class GraphConverter:
             result = self._cond(node, origin, *args)
         elif isinstance(target, HigherOrderOperator):
             raise Refused()
-        elif parts := decompose(node, _Kept(self._custom)):
+        elif parts := decompose(node, _Kept(self._custom, but=key)):
             return self._inline(parts, [values[source] for source in node.all_input_nodes], origin)
         elif any(name.startswith(f"{operator_name(target)}.") for name in CONVERTERS):
             raise Refused(f"in its overload {key.rpartition('.')[2]!r}")

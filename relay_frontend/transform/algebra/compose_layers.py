@@ -9,17 +9,22 @@ from relay_frontend.graph.ir import Graph, Node, Value
 from relay_frontend.graph.trained_weights import looks_trained
 from relay_frontend.op.matmul import linear, matmul
 from relay_frontend.op.movement import reshape
-from relay_frontend.precision.ceilings import ceiling_of
-from relay_frontend.transform.algebra.pointwise import has_fixed_floats, is_pointwise
+from relay_frontend.transform.algebra.pointwise import (
+    has_fixed_floats,
+    is_pointwise,
+    typical_volume,
+)
 from schedules.planning.options import BuildOptions
 from topi_ext.language.sizes import same
 
 _MOST_SHARE = 0.8  # of the two layers' arithmetic that the one may take
+_FEWEST_SAVED_TERMS = 1 << 24  # fewer are not worth a layer's lost line in the profile
 _RANGE = 2.0**16  # weights and biases within this, either way, have products that are in range
 
 
 def compose_layers(graph: Graph, options: BuildOptions) -> Graph:
-    if graph.do_weights_change:
+    # A narrow build measures, names and widens each of the model's own layers.
+    if graph.do_weights_change or options.narrowing is not None:
         return graph
     readers = graph.readers()
     constants = Constants(graph.weights)
@@ -27,8 +32,9 @@ def compose_layers(graph: Graph, options: BuildOptions) -> Graph:
 
     def may_compose(first: Node, second: Node) -> bool:
         (outputs, middle), inputs = second.inputs[1].shape[:2], first.inputs[1].shape[1]
-        ceilings = {ceiling_of(node.layer, options.precision.ceilings) for node in (first, second)}
-        if inputs * outputs >= _MOST_SHARE * middle * (inputs + outputs) or len(ceilings) > 1:
+        apart, together = middle * (inputs + outputs), inputs * outputs
+        rows = (typical_volume(graph, second.inputs[0]) or 0) / max(middle, 1)
+        if together >= _MOST_SHARE * apart or rows * (apart - together) < _FEWEST_SAVED_TERMS:
             return False
         return all(_is_ordinary(constants, node) for node in (first, second))
 

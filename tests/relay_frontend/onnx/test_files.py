@@ -69,7 +69,7 @@ def linked_out(path):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:40]), "is damaged"),
         (lambda path: path.write_bytes(b""), "has no graph"),
-        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "is damaged"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
         (lambda path: (path.parent / "weights.bin").unlink(), "'weights.bin', which is missing"),
         (cut_short, "which cannot be read"),
         (lambda path: pointed_at(path, "../weights.bin"), "leads out of its folder"),

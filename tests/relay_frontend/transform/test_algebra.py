@@ -59,15 +59,15 @@ class Tokens(nn.Module):
 @torch.no_grad()
 @pytest.mark.parametrize(("middle", "terms"), [(64, 8 * 16), (2, 2 * (8 + 16))])
 def test_two_layers_are_one_if_that_is_cheaper(middle, terms):
-    net, x = Tokens(middle), torch.randn(3, 30, 8)
+    net, x = Tokens(middle), torch.randn(600, 30, 8)
     model = relay.compile(net, (x,))
-    assert flops_of(model, x) == 2 * 3 * 30 * terms
+    assert flops_of(model, x) == 2 * 600 * 30 * terms
     torch.testing.assert_close(model(x), net(x))
 
 
 @torch.no_grad()
 def test_a_layer_that_subtracts_exactly_stays_apart():
-    net, x = Tokens(64), 1e6 + torch.randn(3, 30, 8)
+    net, x = Tokens(64), 1e6 + torch.randn(600, 30, 8)
     net.first.weight.copy_((torch.eye(8) - torch.eye(8).roll(1, 0)).repeat(8, 1))
     net.first.bias.zero_()
     torch.testing.assert_close(relay.compile(net, (x,))(x), net(x))
@@ -75,9 +75,9 @@ def test_a_layer_that_subtracts_exactly_stays_apart():
 
 @torch.no_grad()
 def test_layers_of_two_precisions_stay_apart():
-    net, x = Tokens(64), torch.randn(3, 30, 8)
+    net, x = Tokens(64), torch.randn(600, 30, 8)
     model = relay.compile(net, (x,), precision={"second": "bfloat16"})
-    assert flops_of(model, x) >= 2 * 3 * 30 * 64 * (8 + 16)
+    assert flops_of(model, x) >= 2 * 600 * 30 * 64 * (8 + 16)
 
 
 @torch.no_grad()

@@ -58,7 +58,7 @@ def test_a_depthwise_layer_runs_in_vectors_on_weights_reordered_once(tmp_path):
 
 
 def test_identical_kernels_are_compiled_once():
-    net = nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.Tanh()) for _ in range(5)))
+    net = nn.Sequential(*(nn.Linear(8, 8) for _ in range(5)))
     kernels = runner_of(assert_matches_torch(net, torch.randn(3, 8))).artifact.kernels
     assert len(kernels) == 5 and len({kernel.symbol for kernel in kernels}) == 1
 
