@@ -39,5 +39,13 @@ def stores_border(declare: Callable[[], Sequence[te.Tensor]], options: BuildOpti
         products = Product.all_under(declare())
     if len(products) != 1 or any(_ranked(o, products[0], options)[0].preparation for o in offers):
         return False
+    if options.winograd and any(map(_is_plain_3x3, offers)):
+        return False
     (product,) = products
     return role_of(product.left_source()) == Role.PADDING and not product.has_many_zeros
+
+
+def _is_plain_3x3(offer: Offer[Any]) -> bool:
+    """Tuning often changes its algorithm, so its workload is the same whichever is the default."""
+    steps = [(slide.kernel, slide.stride, slide.dilation) for slide in offer.layer.window.slides]
+    return steps == [(3, 1, 1)] * 2 and len(offer.implementations) > 1
