@@ -69,8 +69,6 @@ def _yolo11n() -> nn.Module:
 
     module = ultralytics.YOLO("yolo11n.yaml").model
     module.model[-1].export, module.model[-1].format = True, "onnx"  # one tensor, as it is deployed
-    with torch.no_grad():
-        module.eval()(torch.zeros(1, 3, 640, 640))  # it makes its anchors
     return module
 
 
