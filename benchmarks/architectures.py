@@ -63,11 +63,11 @@ class _Transformer(nn.Module):
         self.eval().load_state_dict(state)
 
 
-def _yolo11n() -> nn.Module:
+def yolo(name: str) -> nn.Module:
     os.environ["YOLO_OFFLINE"] = "1"
     import ultralytics
 
-    module = ultralytics.YOLO("yolo11n.yaml").model
+    module = ultralytics.YOLO(f"{name}.yaml").model
     module.model[-1].export, module.model[-1].format = True, "onnx"  # one tensor, as it is deployed
     return module
 
@@ -82,7 +82,7 @@ def _dinov2_s() -> nn.Module:
 
 # With the side of its image.
 BUILDERS: dict[str, tuple[Callable[[], nn.Module], int]] = {
-    "yolo11n": (_yolo11n, 640),
+    "yolo11n": (functools.partial(yolo, "yolo11n"), 640),
     "unet": (UNet, 256),
     "segformer_b0": (_segformer_b0, 512),
     "dinov2_s": (_dinov2_s, 224),

@@ -15,7 +15,7 @@ import torchvision
 import relay_frontend as relay
 from relay_frontend.pytorch.seeding import calibrate, fixed_seed
 
-from . import race
+from . import architectures, race
 
 _NAMES = ("resnet50", "mobilenet_v2", "vit_b_16", "yolo11n")
 _OPSET_OF_OLDER = 14  # so that it breaks norms up
@@ -23,11 +23,7 @@ _OPSET_OF_OLDER = 14  # so that it breaks norms up
 
 def load(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
     if name.startswith("yolo"):
-        os.environ["YOLO_OFFLINE"] = "1"
-        import ultralytics
-
-        module, image = ultralytics.YOLO(f"{name}.yaml").model.eval(), torch.rand(1, 3, 640, 640)
-        module.model[-1].export, module.model[-1].format = True, "onnx"
+        module, image = architectures.yolo(name).eval(), torch.rand(1, 3, 640, 640)
         module(image)
         return module, image
     module, image = torchvision.models.get_model(name).eval(), torch.rand(1, 3, 224, 224)

@@ -96,3 +96,12 @@ def nhwc(image):
 def kernels_of(model):
     """The operators of each kernel call, as the profile shows them."""
     return [kernel.operator for kernel in runner_of(model).artifact.kernels]
+
+
+class Applying(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)

@@ -221,7 +221,7 @@ class GraphConverter:
 class _Kept:
     """The operators that must reach a converter whole."""
 
-    def __init__(self, custom: CustomConverters, but: str = "") -> None:
+    def __init__(self, custom: CustomConverters, but: str) -> None:
         self._names = {*CONVERTERS, *COMPLEX_CONVERTERS, *CONVERSIONS, *custom} - {but}
 
     def __contains__(self, overload: object) -> bool:

@@ -1,5 +1,6 @@
 """Sorting and top-k through a heap of the best so far, which most elements never enter."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,15 +19,20 @@ Entry = tuple[Expr, Expr]  # a key, and its place, which breaks ties
 _STEPS_A_KEY = 8  # on average, in telling whether a sort is worth threads
 
 
+def each_line(nest: Nest, pattern: Sort, knobs: Knobs) -> AbstractContextManager[list[Expr]]:
+    """A loop over the lines to sort, which threads share."""
+    parallel = is_worth_threads([*shape_of(pattern.keys), _STEPS_A_KEY], knobs)
+    return tasks(nest.kernel.code, replaced(nest.shape, pattern.axis, 1), parallel)
+
+
 def sort(nest: Nest, knobs: Knobs) -> bool:
     if (pattern := Sort.match(nest)) is None:
         return False
     code = nest.kernel.code
     keys, axis = pattern.keys, pattern.axis
     count = nest.shape[axis]
-    lines = replaced(nest.shape, axis, 1)
     with code.when(as_index(count) > 0):
-        with tasks(code, lines, is_worth_threads([*shape_of(keys), _STEPS_A_KEY], knobs)) as at:
+        with each_line(nest, pattern, knobs) as at:
             heap = _Heap(code, code.allocate(2 * count, "int64", "global"))
             with code.loop(2 * count) as i:
                 code.store(heap.memory, i, as_index(int(np.iinfo("int64").max)))

@@ -6,7 +6,7 @@ from tvm.ir import Expr
 from schedules.kernel.code import Code
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
-from schedules.llvm.loops import is_worth_threads, tasks
+from schedules.llvm.rules.heap_sort import each_line
 from schedules.patterns.sort import Sort
 from topi_ext.language.sizes import Size, as_index, same, shape_of
 from topi_ext.scalars.arithmetic import sub
@@ -15,7 +15,6 @@ from topi_ext.tensor.movement import replaced
 _SHORTEST = 128  # a heap sorts fewer keys as fast
 _NARROWEST, _WIDEST = 4, 11  # bits of a digit; the widest one's counters fit the first cache
 _KEY_BITS = 64
-_STEPS_A_KEY = 8  # on average, in telling whether a sort is worth threads
 
 
 def sort(nest: Nest, knobs: Knobs) -> bool:
@@ -26,9 +25,7 @@ def sort(nest: Nest, knobs: Knobs) -> bool:
     length = shape_of(keys)[axis]
     if not same(nest.shape[axis], length) or (isinstance(length, int) and length < _SHORTEST):
         return False
-    lines = replaced(nest.shape, axis, 1)
-    parallel = is_worth_threads([*shape_of(keys), _STEPS_A_KEY], knobs)
-    with code.when(as_index(length) > 0), tasks(code, lines, parallel) as at:
+    with code.when(as_index(length) > 0), each_line(nest, pattern, knobs) as at:
         line = _Line(code, length)
         with code.loop(length) as i:
             line.add(i, code.named(nest.kernel.read(keys, *replaced(at, axis, i))))

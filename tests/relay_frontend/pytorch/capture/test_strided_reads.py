@@ -6,16 +6,7 @@ from torch import nn
 from torch.export import Dim
 
 import relay_frontend as relay
-from tests.helpers import assert_close, assert_matches_torch
-
-
-class Applying(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
+from tests.helpers import Applying, assert_close, assert_matches_torch
 
 
 def written_before(x):

@@ -15,6 +15,7 @@ from relay_frontend.pytorch.api import from_pytorch
 from relay_frontend.pytorch.capture.program import capture
 from relay_frontend.pytorch.importer.to_relax import import_program
 from relay_frontend.runtime.signature import Signature
+from tests.helpers import Applying
 
 X = torch.ones(2, 3, 8, 8)
 
@@ -38,15 +39,6 @@ def accepts(signature, *shapes):
 def small_network():
     block = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True))
     return nn.Sequential(block, nn.MaxPool2d(2), nn.Dropout(), nn.Flatten(2))
-
-
-class Applying(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def test_weights_are_named_copies_and_layers_are_kept():
