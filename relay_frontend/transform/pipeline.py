@@ -6,6 +6,7 @@ from relay_frontend.graph.ir import Graph
 from relay_frontend.transform.algebra.compose_layers import compose_layers
 from relay_frontend.transform.algebra.fold_into_weights import fold_into_weights
 from relay_frontend.transform.algebra.multiply_before_enlarging import multiply_before_enlarging
+from relay_frontend.transform.algebra.slice_before_computing import slice_before_computing
 from relay_frontend.transform.algebra.split_batch_norms import split_batch_norms
 from relay_frontend.transform.algebra.untranspose_convolutions import untranspose_convolutions
 from relay_frontend.transform.choose_layouts import choose_layouts
@@ -30,12 +31,13 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
         remove_dead_nodes,
         expose_own_layers,
         split_joins,
-        untranspose_convolutions,
         split_batch_norms,
         fold_into_weights,
         remove_dead_nodes,
         multiply_before_enlarging,
+        untranspose_convolutions,
         remove_dead_nodes,
+        slice_before_computing,
     ],
     "layout": [choose_layouts, remove_dead_nodes, compose_layers, remove_dead_nodes],
     "precision": [narrow_layers, keep_own_scales, remove_dead_nodes],

@@ -15,7 +15,7 @@ from relay_frontend.transform.algebra.pointwise import has_fixed_floats, typical
 from schedules.planning.options import BuildOptions
 from topi_ext.language.sizes import per_axis, volume
 
-_FEWEST_CHANNELS = 16  # with fewer, Winograd's transforms cost what it saves
+FEWEST_CHANNELS = 16  # with fewer, Winograd's transforms cost what it saves
 _MOST_GROWTH = 1.6  # in windows, since those around the border are mostly padding
 
 
@@ -39,7 +39,7 @@ def _untransposed(graph: Graph, node: Node) -> list[Value] | None:
     has_whole_phases = not any(size % stride for size, stride in zip(kernel, strides))
     if not (is_plain and has_whole_phases and has_fixed_floats(node) and min(taps) > 1):
         return None
-    if min(inputs, outputs * volume(strides)) < _FEWEST_CHANNELS:
+    if min(inputs, outputs * volume(strides)) < FEWEST_CHANNELS:
         return None
     borders = [count - 1 - cut for count, cut in zip(taps, cuts)]
     counts = [n + 2 * border - k + 1 for n, border, k in zip(data.shape[2:], borders, taps)]
