@@ -24,19 +24,30 @@ from topi_ext.language.sizes import (
     simplified,
     volume,
 )
-from topi_ext.language.stage import Role, stage
+from topi_ext.language.stage import Role, note, stage
 from topi_ext.scalars.arithmetic import Scalar, add, like
-from topi_ext.tensor.movement import pad
+from topi_ext.tensor.movement import inverse, is_permutation, pad, view
 from topi_ext.tensor.reduction import REDUCERS
 
 # Written out, a sum's tests for the border are fixed, and so leave its middle to vectors.
 _MOST_WRITTEN_OUT = 9
 _NARROWEST_WIDE_PADDING = 6
+_MOST_COLOURS = 4
 
 
 def has_wide_padding(padding: Sequence[int], dilation: Sequence[int]) -> bool:
     """Whether many taps lie far outside the image, as in an atrous pyramid."""
     return any(p >= _NARROWEST_WIDE_PADDING and d > 1 for p, d in zip(padding, dilation))
+
+
+def _padded(image: te.Tensor, before: Shape, after: Shape, fill: Scalar) -> te.Tensor:
+    """A photograph's planes stay apart, since so few channels would be interleaved one by one."""
+    channels = shape_of(image)[-1]
+    if not (isinstance(channels, int) and channels <= _MOST_COLOURS and is_permutation(image)):
+        return pad(image, before, after, fill)
+    axes = list(note(image, "axes"))
+    sides = ([widths[axis] for axis in inverse(axes)] for widths in (before, after))
+    return view(pad(image.op.input_tensors[0], *sides, fill), axes)
 
 
 @dataclass(frozen=True)
@@ -175,7 +186,7 @@ class Window:
         before = [slide.before for slide in self.slides]
         after = [slide.after + (slide.stride - 1) * slide.ceil_mode for slide in self.slides]
         if any(before + after):
-            image = pad(image, [0, *before, 0], [0, *after, 0], fill)
+            image = _padded(image, [0, *before, 0], [0, *after, 0], fill)
 
         def element(n: Expr, *at: Expr) -> Expr:
             return image(n, *self._padded(at[:rank], at[rank:-1]), at[-1])

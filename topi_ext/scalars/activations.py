@@ -24,11 +24,11 @@ def leaky_relu(x: Expr, slope: Expr) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    return like(1, x) / (like(1, x) + quick_exp(-x))
+    return like(1, x) / (like(1, x) + quick_exp(x, sign=-1))
 
 
 def silu(x: Expr) -> Expr:
-    return x / (like(1, x) + quick_exp(-x))
+    return x / (like(1, x) + quick_exp(x, sign=-1))
 
 
 def hardsigmoid(x: Expr) -> Expr:

@@ -47,21 +47,25 @@ def exp(x: Expr) -> Expr:
     return let([x], of)
 
 
-def quick_exp(x: Expr) -> Expr:
-    """`exp`, but 0 below 2e-38: for a term that is added to 1 or more."""
+def quick_exp(x: Expr, sign: int = 1) -> Expr:
+    """`exp(sign * x)`, but 0 below 2e-38: for a term that is added to 1 or more."""
     if dtype_of(x) != "float32":
-        return tirx.exp(x)
+        return tirx.exp(x if sign > 0 else -x)
+    lowest, highest = sorted((sign * _LEAST_POWER, sign * _ALL_INFINITE))
+    terms = [2 * term * sign**power for power, term in enumerate(reversed(_SHORT_SERIES), 1)]
+    # It leaves the exponent of half of 2^n in the low bits: the largest results have an n of 128.
+    rounder = _ROUNDER + 126
 
-    def scaled(n: Expr, twice_rest: Expr) -> Expr:
-        """By half of 2^n, since the largest results have an n of 128."""
-        return (twice_rest + 2.0) * _two_to(n - 1)
+    def from_rounded(x: Expr, rounded: Expr) -> Expr:
+        half = tirx.reinterpret("float32", tirx.reinterpret("uint32", rounded) << 23)
+        rest = _remainder(x, tirx.Sub(rounded, tirx.const(rounder, "float32")), sign)
+        return let([rest], lambda r: polynomial([*reversed(terms), 2.0], r)) * half
 
     def of(x: Expr) -> Expr:
-        low = Select(x < _LEAST_POWER, _LEAST_POWER, x)
-        tame = let([low], lambda x: Select(x > _ALL_INFINITE, _ALL_INFINITE, x))
-        return _split(tame, scaled, [2 * term for term in _SHORT_SERIES])
+        return let([x * (sign * math.log2(math.e)) + rounder], lambda r: from_rounded(x, r))
 
-    return let([x], of)
+    above = let([x], lambda x: Select(x < lowest, lowest, x))
+    return let([let([above], lambda x: Select(x > highest, highest, x))], of)
 
 
 def tanh(x: Expr) -> Expr:
@@ -93,21 +97,23 @@ def erf(x: Expr) -> Expr:
     return let([x], lambda x: let([x * x], lambda square: ratio(x, square)))
 
 
-def _split(
-    x: Expr, formula: Callable[[Expr, Expr], Expr], terms: Sequence[float] = _SERIES
-) -> Expr:
+def _split(x: Expr, formula: Callable[[Expr, Expr], Expr]) -> Expr:
     """`formula(n, rest)`, where exp(x) = 2^n * (1 + rest) and n is an int32."""
 
     def series(r: Expr) -> Expr:
-        return polynomial(terms, r) * r
+        return polynomial(_SERIES, r) * r
 
     def from_rounded(x: Expr, rounded: Expr) -> Expr:
         n = tirx.reinterpret("int32", rounded) - _ROUNDER_BITS
         whole = tirx.Sub(rounded, tirx.const(_ROUNDER, "float32"))
-        remainder = whole * -_LN2_LOW + (whole * -_LN2_HIGH + x)
-        return let([n, let([remainder], series)], formula)
+        return let([n, let([_remainder(x, whole)], series)], formula)
 
     return let([x], lambda x: let([x * math.log2(math.e) + _ROUNDER], lambda r: from_rounded(x, r)))
+
+
+def _remainder(x: Expr, n: Expr, sign: int = 1) -> Expr:
+    """x - sign * n * ln 2."""
+    return n * (-sign * _LN2_LOW) + (n * (-sign * _LN2_HIGH) + x)
 
 
 def polynomial(coefficients: Sequence[float], x: Expr) -> Expr:

@@ -7,7 +7,6 @@ from functools import partial
 from tvm import te, tirx
 from tvm.ir import Expr
 
-from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.long_sums import most_terms
@@ -15,8 +14,9 @@ from schedules.kernel.nest import Nest
 from schedules.kernel.overwriting import allow_overwriting
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.gemm.blocks import Blocks
+from schedules.llvm.gemm.epilogue import Epilogue
 from schedules.llvm.gemm.matrix_tile import choose_tile
-from schedules.llvm.gemm.register_tile import Rows, Tile
+from schedules.llvm.gemm.register_tile import Rows
 from schedules.llvm.loops import is_worth_threads, share
 from schedules.llvm.prefetch import fetch_reads, fetch_result, outgrows_cache
 from schedules.patterns.product import Product
@@ -25,7 +25,6 @@ from topi_ext.language.sizes import (
     Size,
     as_index,
     ceil_div,
-    greatest,
     least,
     ravel,
     same,
@@ -72,6 +71,7 @@ class _Writer:
         self._panels = kernel.stored(self._packed)
         kernel.stored(product.left_source())
         self._blocks = Blocks.choose(product, tile, cpu, knobs)
+        self._epilogue = Epilogue.choose(nest, product, tile, knobs)
         matrix_bytes = estimate(shape_of(self._packed)) * tile.right_itemsize
         left_bytes = estimate(shape_of(product.left_source())) * tile.left_itemsize
         # Panels that are read just once make one stream, which the CPU fetches by itself.
@@ -140,7 +140,7 @@ class _Writer:
         prefetch = self._prefetcher(place, step)
         is_needed = partial(self._touches_image, place) if product.has_many_zeros else None
         tile.multiply(code, self._knobs, self._blocks.chunk, left, own, prefetch, keep, is_needed)
-        with code.when(is_last), code.loop(least(product.rows - place.first_row, tile.rows)) as row:
+        with code.when(is_last), self._epilogue.rows(product.rows - place.first_row) as row:
             at_row = code.let(place.first_row + row, product.rows)
 
             def finish(column: Expr) -> None:
@@ -148,7 +148,7 @@ class _Writer:
                 total = code.load(sums, start + row * tile.width + column)
                 self._nest.store(at, total.astype(tile.dtype))
 
-            _for_columns(code, tile, panel, product.columns, finish)
+            self._epilogue.for_columns(panel, finish)
 
     def _prefetcher(self, place: _Place, step: Expr) -> Callable[[Sequence[Expr], int], None]:
         """The first tiles fetch the next block of panels, and each tile the next one's rows."""
@@ -191,25 +191,3 @@ class _Writer:
         shape = shape_of(self._packed)[: len(place.batch) + 2]
         number = ravel([*place.batch, place.group, panel, chunk], [*shape, volume(blocks.chunks)])
         return number * volume(blocks.chunk) * self._tile.width
-
-
-def _for_columns(
-    code: Code, tile: Tile, panel: Expr, columns: Size, write: Callable[[Expr], None]
-) -> None:
-    """`write` each column of `panel` that exists. A ragged vector overlaps the one before it."""
-    if same(columns % tile.width, 0):
-        with code.unrolled(tile.vectors) as vector, code.vector(tile.lanes) as lane:
-            write(vector * tile.lanes + lane)
-        return
-    present = least(columns - panel * tile.width, tile.width)
-    ragged = columns % tile.width
-    if isinstance(ragged, int) and ragged >= tile.lanes:
-        with code.loop(ceil_div(present, tile.lanes)) as vector:
-            first = code.let(greatest(least(vector * tile.lanes, present - tile.lanes), 0))
-            with code.vector(tile.lanes) as lane:
-                write(first + lane)
-        return
-    with code.loop(present // tile.lanes) as vector, code.vector(tile.lanes) as lane:
-        write(vector * tile.lanes + lane)
-    with code.loop(present % tile.lanes) as column:
-        write(present // tile.lanes * tile.lanes + column)
