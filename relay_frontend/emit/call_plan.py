@@ -111,14 +111,19 @@ class _Planner:
         wholes = overlaid(nodes)
         for node in nodes:
             if isinstance(node, KernelCall):
-                self._add_call(node, [wholes.get(value, value) for value in node.outputs])
+                inputs, outputs = (
+                    [wholes.get(v, v) for v in vs] for vs in (node.inputs, node.outputs)
+                )
+                self._add_call(node, inputs, outputs)
             elif node.kind is Kind.SIZES:
                 stages.append(Stage(node.inputs[0], node.options["names"]))
             elif node.kind is Kind.VIEW:
                 stages[-1].steps.append(View(node.inputs[0], node.outputs[0]))
         return self._plan
 
-    def _add_call(self, call: KernelCall, outputs: Sequence[Value]) -> None:
+    def _add_call(
+        self, call: KernelCall, inputs: Sequence[Value], outputs: Sequence[Value]
+    ) -> None:
         def in_our_sizes(size: Expr) -> Expr:
             return substituted(size, {var: call.sizes[var.name] for var in nodes_in(size, Var)})
 
@@ -133,7 +138,7 @@ class _Planner:
         stage.made += [value for value in dict.fromkeys(results) if value not in self._made]
         self._made.update(results)
         scalars = [(call.sizes[scalar.name], scalar.dtype) for scalar in call.workload.scalars]
-        stage.steps.append(Call(symbol, call.inputs, scalars, results))
+        stage.steps.append(Call(symbol, inputs, scalars, results))
         plan.statuses += statuses
         where = f" (in {call.layer})" if call.layer else ""
         plan.faults += [message + where for message in call.plan.faults]

@@ -12,15 +12,16 @@ from relay_frontend.transform.algebra.untranspose_convolutions import untranspos
 from relay_frontend.transform.choose_layouts import choose_layouts
 from relay_frontend.transform.copy_aliased_outputs import copy_aliased_outputs
 from relay_frontend.transform.fuse import fuse_main, fuse_prepare
+from relay_frontend.transform.join_in_place import join_in_place
 from relay_frontend.transform.keep_own_scales import keep_own_scales
 from relay_frontend.transform.mark_exact_weights import mark_exact_weights
 from relay_frontend.transform.mark_own_schedules import mark_own_schedules
 from relay_frontend.transform.narrow_layers import expose_own_layers, narrow_layers
+from relay_frontend.transform.pad_in_place import pad_in_place
 from relay_frontend.transform.plan_kernels import plan_main, plan_prepare
 from relay_frontend.transform.recompose import recompose
 from relay_frontend.transform.remove_dead_nodes import remove_dead_nodes
 from relay_frontend.transform.split_joins import split_joins
-from relay_frontend.transform.write_in_place import write_in_place
 from schedules.planning.options import BuildOptions
 
 GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
@@ -41,7 +42,14 @@ GRAPH_PHASES: dict[str, list[Callable[[Graph, BuildOptions], Graph]]] = {
     ],
     "layout": [choose_layouts, remove_dead_nodes, compose_layers, remove_dead_nodes],
     "precision": [narrow_layers, keep_own_scales, remove_dead_nodes],
-    "fuse": [copy_aliased_outputs, write_in_place, mark_exact_weights, fuse_main],
+    "fuse": [
+        copy_aliased_outputs,
+        join_in_place,
+        remove_dead_nodes,
+        pad_in_place,
+        mark_exact_weights,
+        fuse_main,
+    ],
     "plan": [plan_main, fuse_prepare, plan_prepare],
 }
 

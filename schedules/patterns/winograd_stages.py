@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from tvm import te
 
 from schedules.patterns.product import Product
+from topi_ext.language.expressions import is_read
 from topi_ext.language.matching import is_declared_by
-from topi_ext.language.sizes import shape_of
+from topi_ext.language.sizes import shape_of, simplified
 from topi_ext.language.stage import Role, note, role_of
 from topi_ext.narrow.integer_winograd import integer_winograd
 from topi_ext.nn import winograd
@@ -79,6 +80,16 @@ class WinogradStages:
     @property
     def image(self) -> te.Tensor:
         return source_of(self.folded)
+
+    @property
+    def pixels(self) -> te.Tensor:
+        """The image, or what it is some adjacent channels of, as a part of a join is."""
+        image = self.image
+        read = image.op.body[0] if isinstance(image.op, te.ComputeOp) else None
+        if read is None or role_of(image) or not is_read(read) or read.args[0].ndim != image.ndim:
+            return image
+        steps = (simplified(i - axis.var) for i, axis in zip(read.args[1:], image.op.axis))
+        return read.args[0] if all(isinstance(step, int) for step in steps) else image
 
     @functools.cached_property
     def tiling(self) -> Tiling:

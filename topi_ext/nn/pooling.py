@@ -30,6 +30,15 @@ from topi_ext.tensor.reduction import REDUCERS, dtype_for_sum, first_position, i
 Pair = tuple[te.Tensor, te.Tensor]
 
 
+def _higher(peak: Expr, pixel: Expr) -> Expr:
+    """Windows share a pixel's test for NaN, and a NaN of all ones takes an OR, and not a blend."""
+    all_ones = tirx.reinterpret("float32", tirx.const(-1, "int32"))
+    return tirx.Select(is_nan(pixel), all_ones, tirx.Select(pixel > peak, pixel, peak))
+
+
+_PEAK = te.comm_reducer(_higher, lambda _: tirx.const(lowest("float32"), "float32"))
+
+
 def max_pool(
     data: te.Tensor,
     kernel_size: Ints,
@@ -43,8 +52,8 @@ def max_pool(
     image = channels_last(data, layout)
     sizes = shape_of(image)[1:-1]
     window = Window.of("max_pool", sizes, kernel_size, dilation, padding, stride, ceil_mode)
-    peaks = _pool(image, window, REDUCERS["max"], lowest(dtype_of(data)))
-
+    reducer = _PEAK if dtype_of(data) == "float32" else REDUCERS["max"]
+    peaks = _pool(image, window, reducer, lowest(dtype_of(data)))
     places = _places(image, peaks, lambda _: window.kernel, lambda *at: window.pixel(*at)[0])
     return in_layout(peaks, layout), in_layout(places, layout)
 

@@ -19,6 +19,7 @@ RULES: Sequence[Callable[[Match, Value], Value | None]] = (
     norms.with_affine,
     attention.swapped_axes,
     attention.attention,
+    attention.transposed_attention,
     layers.unflattened,
 )
 

@@ -35,9 +35,23 @@ def swapped_axes(match: Match, result: Value) -> Value | None:
 
 def attention(match: Match, result: Value) -> Value | None:
     mixing = match.made_by(result, matmul.matmul)
-    if not mixing:
+    return mixing and _attention(match, *mixing.inputs)
+
+
+def transposed_attention(match: Match, result: Value) -> Value | None:
+    """As attention over a map's pixels is written: the values times the weights' transpose."""
+    mixing = match.made_by(result, matmul.matmul)
+    swap = mixing and match.made_by(mixing.inputs[1], movement.permute)
+    if not (mixing and swap and match.is_private(swap.outputs[0])):
         return None
-    weights, value = mixing.inputs
+    order = _last_two_swapped(result)
+    if list(swap.options["axes"]) != order:
+        return None
+    found = _attention(match, swap.inputs[0], match.permuted(mixing.inputs[0], order))
+    return found and match.permuted(found, order)
+
+
+def _attention(match: Match, weights: Value, value: Value) -> Value | None:
     shares = _without_nan(match, weights) or weights
     softmax = match.made_by(shares, normalization.softmax)
     if not (softmax and match.is_private(weights)) or softmax.options["log"]:

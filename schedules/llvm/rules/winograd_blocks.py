@@ -49,7 +49,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     weights = kernel.stored(product.panels)
     # A vector of folded channels can be read in place only if it lies in one pixel.
     is_in_place = volume(stages.tiling.phases) == 1 or shape_of(stages.image)[-1] % tile.lanes == 0
-    kernel.stored(stages.image if is_in_place else stages.folded)
+    kernel.stored(stages.pixels if is_in_place else stages.folded)
     prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
     transforms = Transforms(nest, stages, tile.lanes, bool(prefetches))
     rows = product.rows
