@@ -17,6 +17,7 @@ pad = register(movement.pad, Kind.GATHER, following(per_axis=["before", "after"]
 place = register(movement.place, Kind.GATHER)
 overlay = register(movement.overlay, Kind.OVERLAY)
 in_strips = register(stage.in_strips, Kind.GATHER)
+table = register(stage.table_of, Kind.GATHER)
 full = register(movement.full, Kind.GATHER)
 arange = register(movement.arange, Kind.GATHER)
 

@@ -31,7 +31,7 @@ def plan_main(graph: Graph, options: BuildOptions) -> Graph:
         inputs = list(node.inputs)
         if key not in plans:
             plans[key] = plan(node.workload, replace(options, winograd=winograd))
-        if packing := plans[key].packing:
+        for packing in plans[key].packings:
             weight = inputs[packing.operand]
             use = weight, repr(packing.options)
             if use not in packed:

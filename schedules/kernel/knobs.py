@@ -8,6 +8,11 @@ Setting = int | str
 T = TypeVar("T", int, str)
 
 
+def scope_of(rule: str, number: int) -> str:
+    """Of the knobs of a kernel's first, second or later nest that the rule takes."""
+    return f"{rule}{number if number > 1 else ''}"
+
+
 @dataclass
 class Knobs:
     """Answers a rule's questions from `wanted`, and remembers the questions as a search space."""

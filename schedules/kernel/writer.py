@@ -14,7 +14,7 @@ from tvm.target import Target
 from schedules.kernel.code import Code, nodes_in, substituted
 from schedules.kernel.externs import require_written_for
 from schedules.kernel.inlining import Given, Inliner, Reader, bind_axes
-from schedules.kernel.knobs import Knobs
+from schedules.kernel.knobs import Knobs, scope_of
 from schedules.kernel.nest import Nest, Rule, is_reduction
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, as_index, is_one, ravel, same, shape_of, volume
@@ -36,6 +36,7 @@ class Kernel:
         self.target = target
         self.memory: dict[Key, tirx.Buffer] = {}
         self.applied: list[str] = []  # the rule that took each nest
+        self._begun: list[str] = []  # the rules at work, one within another
         self.overwritable: set[Key] = set()  # operands; see overwriting.py
         self.rules = rules
         self._knobs = knobs
@@ -204,9 +205,10 @@ class Kernel:
             raise ValueError(f"no {self.target.kind.name} rule can schedule {nest.stage.op.name!r}")
 
     def _apply(self, name: str, nest: Nest) -> bool:
-        earlier = self.applied.count(name)
-        knobs = self._knobs.within(f"{name}{earlier + 1 if earlier else ''}")
+        self._begun.append(name)
+        knobs = self._knobs.within(scope_of(name, [*self.applied, *self._begun].count(name)))
         is_taken = self.rules[name](nest, knobs)
+        self._begun.pop()
         if is_taken:
             self.applied.append(name)
         return is_taken

@@ -34,6 +34,11 @@ class Cpu:
         return "sse4a" in self.features  # which no other maker has
 
     @property
+    def near_bytes(self) -> int:
+        """Of a map that is cheap to store and read again. Only AMD's third level is that fast."""
+        return self.level2_bytes * (16 if self.is_amd else 2 * self.cores)
+
+    @property
     def memory_bytes_a_cycle(self) -> int:
         """That one core can stream. Those with AVX-512 are newer, and have more."""
         return 6 if "avx512f" in self.features else 4

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import tvm_ffi
 from tvm import te, tirx
 from tvm.ir import Call, Expr, Var
+from tvm.sym import detect_linear_equation
 from tvm.target import Target
 
+from schedules.kernel.access import uses
 from schedules.kernel.inlining import bind_axes
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import InnerNest, Nest
 from schedules.kernel.writer import Kernel
 from topi_ext.language.expressions import is_read
 from topi_ext.language.matching import is_declared_by
-from topi_ext.language.sizes import Shape, Size, same, shape_of
+from topi_ext.language.sizes import Shape, Size, greatest, least, same, shape_of, simplified
 from topi_ext.language.stage import (
     Key,
     Role,
@@ -51,13 +53,16 @@ class Span(NamedTuple):
 class Strip:
     """The stages under `nest`, declared again for a span of each of its leading axes.
 
-    An input that is read at just the index of such an axis is narrowed to the same span.
+    An input that is read at just the index of such an axis is narrowed to the same span. A table
+    that windows slide over is narrowed to all that they reach, so neighbouring strips overlap.
     """
 
     def __init__(self, nest: Nest, spans: Sequence[Span]) -> None:
         self._nest = nest
-        self._spans = spans
+        self._outer_spans = spans
+        self._spans = list(spans)
         self._copies: dict[tuple[Key, tuple[tuple[int, int], ...]], te.Tensor] = {}
+        self.overlap = 0.0  # the work that two strips both do, in rows of the result
         cut = (a for a, span in enumerate(spans) if not same(span.length, nest.shape[a]))
         narrowed = {axis: axis for axis in cut}
         self.result = self._copy(nest.stage.op.input_tensors[0], narrowed)
@@ -70,7 +75,8 @@ class Strip:
         target = Target({**self._nest.kernel.target.export(), "num-cores": 1})
 
         def locate(at: Shape) -> Shape:
-            return [*(span.start + i for span, i in zip(self._spans, at)), *at[len(self._spans) :]]
+            spans = self._outer_spans
+            return [*(span.start + i for span, i in zip(spans, at)), *at[len(spans) :]]
 
         _InnerKernel(self, self._nest.kernel, target, knobs).write(self._nest, locate)
 
@@ -116,17 +122,45 @@ class Strip:
                 for axis in narrowed
                 if i.same_as(axes[axis].var) and same(source.shape[place], tensor.shape[axis])
             }
-            if follows:
-                source = self._copy(source, {p: narrowed[axis] for p, axis in follows.items()})
-            return source(
-                *(
-                    at[follows[p]] if p in follows else mutator.mutate(i)
-                    for p, i in enumerate(index)
-                )
-            )
+            numbers = {place: narrowed[axis] for place, axis in follows.items()}
+            own = [
+                at[follows[p]] if p in follows else mutator.mutate(i) for p, i in enumerate(index)
+            ]
+            is_pending = key_of(source) not in self._nest.kernel.memory
+            for place in range(len(index)) if role_of(source) == Role.TABLE and is_pending else ():
+                if place not in follows and (span := self._reach(tensor, narrowed, call, place)):
+                    numbers[place] = len(self._spans)
+                    self._spans.append(span)
+                    own[place] -= span.start
+            return (self._copy(source, numbers) if numbers else source)(*own)
 
         rewrites = [(Call, on_call), (Var, lambda var, _: names.get(var, var))]
         return tvm_ffi.structural_mutate(tensor.op.body[0], rewrites)
+
+    def _reach(
+        self, tensor: te.Tensor, narrowed: Mapping[int, int], read: Call, place: int
+    ) -> Span | None:
+        """Of a window's reads along one axis, shifted where it would stick out of their source."""
+        source, *index = read.args
+        size = shape_of(source)[place]
+        taps = {k.var: k.dom for k in tensor.op.reduce_axis if uses(index[place], [k.var])}
+        for axis, number in narrowed.items():
+            names = [tensor.op.axis[axis].var, *taps]
+            *steps, offset = map(simplified, detect_linear_equation(index[place], names) or [0])
+            ends = [simplified(n) for dom in taps.values() for n in (dom.min, dom.extent)]
+            start, length = self._spans[number]
+            is_static = all(isinstance(n, int) for n in (*steps, offset, *ends, size, length))
+            if len(steps) != 2 or not is_static or min(steps) < 1 or ends[0]:
+                continue
+            stride, dilation = steps
+            window = (ends[1] - 1) * dilation + 1
+            self.overlap = max(self.overlap, window / stride - 1)
+            length = min((length - 1) * stride + window, size)
+            first = greatest(least(start * stride + offset, size - length), 0)
+            if not isinstance(first, int):
+                first = self._nest.kernel.code.let(first, size - length + 1)
+            return Span(first, length)
+        return None
 
 
 class _InnerKernel(Kernel):

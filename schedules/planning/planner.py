@@ -41,9 +41,9 @@ def _plan(workload: Workload | Computation, options: BuildOptions, knobs: Knobs)
     if workload.steps[0].options.get(SCHEDULED) == options.target.kind.name:
         return _with_own_schedule(workload, options.target, knobs)
     with typical_sizes(workload.typical):
-        declared, packing = declare_packed(workload, options, knobs)
+        declared, packings = declare_packed(workload, options, knobs)
         args = [*declared.operands, *declared.scalars, *declared.outputs]
-        return dataclasses.replace(plan_tensors(args, options.target, knobs), packing=packing)
+        return dataclasses.replace(plan_tensors(args, options.target, knobs), packings=packings)
 
 
 def plain_plan(workload: Workload, target: Target) -> Plan:

@@ -36,7 +36,7 @@ class Plan:
     space: Mapping[str, tuple[Setting, ...]] = field(repr=False)
     unfit: Mapping[str, Setting]  # knobs that were asked for, and are not on offer
     overwritable: tuple[int, ...]  # the operands whose memory the result may take
-    packing: Packing | None = None
+    packings: tuple[Packing, ...] = ()
     is_tuned: bool = False  # whether a record matched
 
     @property

@@ -1,14 +1,14 @@
-"""A workload declared over a packed weight, so that its kernel need not reorder it at each run."""
+"""A workload declared over packed weights, so that its kernel need not reorder them at each run."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tvm import te
 
 from schedules.backends import backend_of
-from schedules.kernel.knobs import Knobs
+from schedules.kernel.knobs import Knobs, scope_of
 from schedules.patterns.product import PanelFormat, Product
 from schedules.planning import algorithms
 from schedules.planning.options import BuildOptions
@@ -36,32 +36,36 @@ class _Weight(NamedTuple):
     axes: tuple[int, ...]
 
 
+class _Packed(NamedTuple):
+    packing: Packing
+    unpack: Callable[[te.Tensor], te.Tensor]  # gives the weight's axes in the packing's order
+
+
 def declare_packed(
     workload: Workload, options: BuildOptions, knobs: Knobs
-) -> tuple[Declared, Packing | None]:
+) -> tuple[Declared, tuple[Packing, ...]]:
     with noting_offers() as offers:
         declared = workload.declare()
     products = Product.all_under(declared.outputs)
-    if len(products) == 1 and (weight := _weight_behind(products[0].matrix, workload, declared)):
-        (product,) = products
-        offer = _offer_of(product, weight, offers, declared)
+    packed = {
+        weight.position: _Packed(Packing(weight.position, dict(axes=weight.axes)), lambda x: x)
+        for weight in _reordered_weights(workload, declared)
+    }
+    for number, product in enumerate(products, 1):
+        weight = _weight_behind(product.matrix, workload, declared)
+        # Strips of attention would each pack their own batch of panels again.
+        if weight is None or (len(products) > 1 and product.batch):
+            continue
+        offer = _offer_of(product, weight, offers, declared) if len(products) == 1 else None
         way = offer and algorithms.choose(offer, product, options, knobs)
         if offer and way and way.preparation:
-            return _as_prepared_panels(workload, weight, offer, way, options, knobs)
-        return _as_panels(workload, weight, product, options, knobs)
-    if weight := _reordered_weight(workload, declared):
-        packing = Packing(weight.position, dict(axes=weight.axes))
-        return _unpacking(workload, packing, lambda packed: packed), packing
-    return declared, None
-
-
-def _as_panels(
-    workload: Workload, weight: _Weight, product: Product, options: BuildOptions, knobs: Knobs
-) -> tuple[Declared, Packing]:
-    wanted = _format_for(product, options, knobs.within("product"))
-    packing = _packing(weight, product, wanted)
-    unpack = functools.partial(_matrix, product.matrix, len(product.batch), wanted)
-    return _unpacking(workload, packing, unpack), packing
+            prepared, packing = _as_prepared_panels(workload, weight, offer, way, options, knobs)
+            return prepared, (packing,)
+        wanted = _format_for(product, options, knobs.within(scope_of("product", number)))
+        unpack = functools.partial(_matrix, product.matrix, len(product.batch), wanted)
+        packed[weight.position] = _Packed(_packing(weight, product, wanted), unpack)
+    packings = tuple(each.packing for each in packed.values())
+    return _unpacking(workload, packed) if packed else declared, packings
 
 
 def _as_prepared_panels(
@@ -97,21 +101,20 @@ def _as_prepared_panels(
     return declared, packing
 
 
-def _unpacking(
-    workload: Workload, packing: Packing, unpack: Callable[[te.Tensor], te.Tensor]
-) -> Declared:
-    """The declaration that takes the packed weight. `unpack` gives its axes in packing's order."""
-    packed: list[te.Tensor] = []
+def _unpacking(workload: Workload, packed: Mapping[int, _Packed]) -> Declared:
+    """The declaration that takes those operands packed."""
+    placeholders: dict[int, te.Tensor] = {}
 
     def substitute(position: int, operand: te.Tensor) -> te.Tensor:
-        if position != packing.operand:
+        if position not in packed:
             return operand
-        packed.append(_placeholder(operand, packing))
-        return view(unpack(packed[0]), inverse(packing.options["axes"]))
+        packing, unpack = packed[position]
+        placeholders[position] = _placeholder(operand, packing)
+        return view(unpack(placeholders[position]), inverse(packing.options["axes"]))
 
     declared = workload.declare(substitute)
-    declared.operands[packing.operand] = packed[0]
-    return declared
+    operands = [placeholders.get(i, operand) for i, operand in enumerate(declared.operands)]
+    return dataclasses.replace(declared, operands=operands)
 
 
 def _format_for(product: Product, options: BuildOptions, knobs: Knobs) -> PanelFormat:
@@ -146,11 +149,11 @@ def _offer_of(
     return next((o for o in offers if key_of(o.layer.matrix) == key_of(product.matrix)), None)
 
 
-def _reordered_weight(workload: Workload, declared: Declared) -> _Weight | None:
-    """A weight that the kernel would copy into another order at each run, as depthwise ones."""
+def _reordered_weights(workload: Workload, declared: Declared) -> list[_Weight]:
+    """Those that the kernel would copy into another order at each run, as depthwise ones."""
     tables = (stage for stage in stages_of(declared.outputs) if role_of(stage) == Role.TABLE)
     views = (v for table in tables for v in table.op.input_tensors if is_permutation(v))
-    return next(filter(None, (_weight_behind(v, workload, declared) for v in views)), None)
+    return [weight for v in views if (weight := _weight_behind(v, workload, declared))]
 
 
 def _weight_behind(tensor: te.Tensor, workload: Workload, declared: Declared) -> _Weight | None:

@@ -14,7 +14,7 @@ from schedules.planning.own_declaration import OwnDeclaration
 from schedules.records.spelling import DIGEST, Options, without_defaults
 from topi_ext.language.sizes import as_index
 
-_FREE_OPERATORS = ("reshape", "place", "in_strips")  # they cost nothing, so names leave them out
+_FREE_OPERATORS = ("reshape", "place", "in_strips", "table_of")  # names leave them out
 
 
 @dataclass(frozen=True)

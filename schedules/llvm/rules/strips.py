@@ -1,7 +1,7 @@
 """A chain of stages, a cache-sized strip of rows at a time: norms, softmax and attention."""
 
 import numpy as np
-from tvm import tirx
+from tvm import te, tirx
 
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
@@ -11,18 +11,12 @@ from schedules.llvm.loops import is_worth_threads, vector_start
 from schedules.patterns.strip import Span, Strip, is_advice
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import ceil_div, is_one, least, shape_of
-from topi_ext.language.stage import Role, note, role_of
+from topi_ext.language.stage import Role, note, role_of, stages_of
 
 _SLICES = (16, 32, 64)  # channels: whole cache lines of float32
 _WIDEST_DEFAULT_SLICE = 32
-_SHARES = (
-    1,
-    2,
-    4,
-    8,
-    16,
-    32,
-)  # a strip takes one such part of the second-level cache; 0 is no strips
+_SHARES = (1, 2, 4, 8, 16, 32)  # a strip takes one part in so many of the second-level cache
+_OVERLAP_SHARE = 8  # strips that overlap do at most one row in so many twice
 
 
 def in_strips(nest: Nest, knobs: Knobs) -> bool:
@@ -36,20 +30,27 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
         return True
     single = Strip(nest, [Span(0, 1)] * len(sizes))
     kept = [s for s in single.stages if s.op.reduce_axis or role_of(s) == Role.TABLE]
-    row_bytes = sum(
-        estimate(shape_of(s)) * np.dtype(dtype_of(s)).itemsize for s in [*kept, single.result]
-    )
+    row_bytes = sum(map(_bytes, [*kept, single.result]))
     # A product packs its matrix again for each strip, so its strips are longer.
     has_product = any(role_of(s) == Role.PRODUCT for s in kept)
     # Rows that are rounded to int16 pass through the cache as floats too.
     rounds_rows = any(dtype_of(s) == "int16" for s in kept)
     share = 16 if not has_product else 4 if rounds_rows else 2
+    fewest_rows = 1
+    if single.overlap:
+        fewest_rows = int(single.overlap * knobs.choose("overlap_share", _OVERLAP_SHARE, _SHARES))
+        table_bytes = max(map(_bytes, _tables_under(nest)))
+        fits = table_bytes * fewest_rows <= cpu.level2_bytes * estimate(sizes)
+        share *= fits or table_bytes > cpu.near_bytes
     share = knobs.choose("cache_share", share, [*[0] * has_product, *_SHARES])
     if not share:
+        for table in _tables_under(nest) if single.overlap else ():
+            nest.kernel.stored(table)  # or strips within these would overlap instead
         _write_whole(nest)
         return True
     room = cpu.level2_bytes // share
-    rows = max(min(room // max(row_bytes, 1), estimate(sizes) // cpu.cores), 1)
+    rows = max(room // max(row_bytes, 1), fewest_rows)
+    rows = max(min(rows, estimate(sizes) // cpu.cores), 1)
     axis = len(sizes) - 1
     while axis > 0 and isinstance(sizes[axis], int) and sizes[axis] <= rows:
         rows = rows // max(sizes[axis], 1)
@@ -70,6 +71,14 @@ def in_strips(nest: Nest, knobs: Knobs) -> bool:
         spans = [*(Span(i, 1) for i in outer), span, *(Span(0, n) for n in sizes[axis + 1 :])]
         Strip(nest, spans).write(knobs)
     return True
+
+
+def _bytes(tensor: te.Tensor) -> int:
+    return estimate(shape_of(tensor)) * np.dtype(dtype_of(tensor)).itemsize
+
+
+def _tables_under(nest: Nest) -> list[te.Tensor]:
+    return [stage for stage in stages_of([nest.stage]) if role_of(stage) == Role.TABLE]
 
 
 def _write_whole(nest: Nest) -> None:

@@ -27,7 +27,7 @@ class Candidate:
     function: str  # the PrimFunc, as JSON
     args: tuple[TensorType | int | float, ...]
     faults: tuple[str, ...]
-    packing: Packing | None
+    packings: tuple[Packing, ...]
     weight: int | None  # the argument that a model would have to fetch from memory
 
     @classmethod
@@ -39,15 +39,16 @@ class Candidate:
             for arg in plan.args
         )
         operands = task.workload.operands if isinstance(task.workload, Workload) else ()
+        packed = {packing.operand for packing in plan.packings}
         # Any numbers will do in place of these, unless the kernel checks what it reads.
         weights = {
             position: math.prod(concrete_shape(arg, task.sizes))
             for position, (operand, arg) in enumerate(zip(operands, plan.args))
-            if operand.is_constant and "float" in operand.dtype
+            if operand.is_constant and ("float" in operand.dtype or position in packed)
         }
         is_rotated = not plan.faults and task.target.kind.name == "llvm"
         weight = max(weights, key=weights.__getitem__, default=None) if is_rotated else None
-        return cls(tvm.ir.save_json(plan.function), args, plan.faults, plan.packing, weight)
+        return cls(tvm.ir.save_json(plan.function), args, plan.faults, plan.packings, weight)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tvm.target import Target
 
 from schedules.building import BuiltKernel, build
 from schedules.host.statuses import without_statuses
+from schedules.planning.plans import Packing
 from schedules.tuning.closeness import LIMIT, relative_errors
 from schedules.tuning.measuring import harness
 from schedules.tuning.measuring.candidate import Candidate, Contest, TensorType
@@ -35,7 +36,10 @@ def prepare(contest: Contest) -> list[tuple[bytes, dict[int, np.ndarray]]]:
     if contest.candidates[0].weight is not None:
         harness.filler(contest.target)
     return [
-        (harness.library_of(candidate, contest.target), arrays | _packed(candidate, arrays))
+        (
+            harness.library_of(candidate, contest.target),
+            arrays | {p.operand: _packed(arrays[p.operand], p) for p in candidate.packings},
+        )
         for candidate in contest.candidates
     ]
 
@@ -46,7 +50,7 @@ def measure(
     """The seconds of one call, by candidate and round. Raises if any gives a wrong value."""
     device = station.device(Target(contest.target).get_target_device_type())
     tensors: dict[tuple[int, TensorType], Any] = {}  # shared, so that none has luckier addresses
-    packed = {candidate.packing.operand for candidate in contest.candidates if candidate.packing}
+    packed = {packing.operand for each in contest.candidates for packing in each.packings}
     timers = []
     expected = None
     for candidate, (library, arrays) in zip(contest.candidates, prepared, strict=True):
@@ -128,14 +132,11 @@ def _check(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> Non
             )
 
 
-def _packed(candidate: Candidate, arrays: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
-    if candidate.packing is None:
-        return {}
-    weight = arrays[candidate.packing.operand]
-    kernel, shape = _packer(weight.shape, str(weight.dtype), json.dumps(candidate.packing.options))
+def _packed(weight: np.ndarray, packing: Packing) -> np.ndarray:
+    kernel, shape = _packer(weight.shape, str(weight.dtype), json.dumps(packing.options))
     panels = tvm.runtime.empty(shape, str(weight.dtype))
     kernel(tvm.runtime.tensor(weight), panels)
-    return {candidate.packing.operand: panels.numpy()}
+    return np.asarray(panels.numpy())
 
 
 @functools.lru_cache(maxsize=256)

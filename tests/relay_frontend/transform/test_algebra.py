@@ -9,6 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 import relay_frontend as relay
+from tests.helpers import assert_matches_torch, kernels_of
 
 
 def flops_of(model, *args):
@@ -94,3 +95,77 @@ def test_a_transposed_convolution_runs_as_a_plain_one(layer, shape):
     assert not any("transpose" in kernel.operator for kernel in model.profile(x).kernels)
     for each in (x, x[:, :, :2]):
         torch.testing.assert_close(model(each), layer(each))
+
+
+class Decoder(nn.Module):
+    def __init__(self, skips, **resizing):
+        super().__init__()
+        self.layer = nn.Conv2d(16 + skips, 8, 3, padding=1)
+        self.skips, self.resizing = skips, resizing
+
+    def forward(self, coarse, fine):
+        parts = [fine[:, : self.skips], F.interpolate(coarse, **self.resizing)]
+        return self.layer(torch.cat(parts[not self.skips :], 1)).relu()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("skips", "resizing", "is_resized"),
+    [
+        (0, dict(scale_factor=2), False),
+        (5, dict(scale_factor=2, mode="nearest-exact"), False),
+        (0, dict(scale_factor=2.03), True),  # twice the size, but not each pixel twice
+        (0, dict(scale_factor=2, mode="bilinear"), True),
+    ],
+)
+def test_a_layer_over_doubled_pixels_reads_the_small_map(skips, resizing, is_resized):
+    def maps(height, width):
+        return torch.randn(1, 16, height, width), torch.randn(1, 5, 2 * height, 2 * width)
+
+    net, example = Decoder(skips, **resizing), maps(30, 31)
+    free = None if is_resized else [{2: Dim.AUTO}] * 2
+    model = relay.compile(net, example, dynamic_shapes=free)
+    assert any("resize" in name for name in kernels_of(model)) == is_resized
+    for args in [example] if is_resized else [example, maps(3, 31)]:
+        args[0][0, 3, 1, 0] = math.nan
+        torch.testing.assert_close(model(*args), net(*args), equal_nan=True)
+
+
+class Encoder(nn.Module):
+    def __init__(self, finish, is_causal=False):
+        super().__init__()
+        self.block = nn.TransformerEncoderLayer(16, 2, 256, 0, batch_first=True, norm_first=True)
+        self.finish, self.is_causal = finish, is_causal
+
+    def forward(self, x, mask):
+        return self.finish(self.block(x, mask, is_causal=self.is_causal))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("finish", "is_causal", "saves"),
+    [
+        (lambda y: y[:, 0], False, True),
+        (lambda y: y[:, 17:20] * y[:, 17:20].sum(), False, True),
+        (lambda y: y[:, 5], True, True),
+        (lambda y: y[1], False, True),
+        (lambda y: y[:, 0] + y[:, 1], False, False),
+        (lambda y: y[:, 0] + y.mean(1), False, False),
+        (lambda y: y[..., :3], False, False),
+    ],
+)
+def test_only_the_tokens_that_are_read_are_worked_out(finish, is_causal, saves):
+    net = Encoder(finish, is_causal).eval()
+    causal = nn.Transformer.generate_square_subsequent_mask(20)
+    args = torch.randn(4, 20, 16), causal if is_causal else torch.rand(20, 20) < 0.2
+    model = assert_matches_torch(net, *args)
+    assert (flops_of(model, *args) < 2 * 4 * 20 * 2 * 16 * 256) == saves
+
+
+@torch.no_grad()
+def test_a_class_token_alone_is_worked_out_at_any_batch_and_length():
+    net, args = Encoder(lambda y: y[:, 0]).eval(), (torch.randn(4, 20, 16), None)
+    model = relay.compile(net, args, dynamic_shapes=({0: Dim.AUTO, 1: Dim.AUTO}, None))
+    assert flops_of(model, *args) < 2 * 4 * 20 * 2 * 16 * 256
+    x = torch.randn(3, 7, 16)
+    torch.testing.assert_close(model(x, None), net(x, None))

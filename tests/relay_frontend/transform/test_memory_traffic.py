@@ -13,6 +13,7 @@ import relay_frontend as relay
 from relay_frontend.emit.plan_memory import plan_memory
 from relay_frontend.pytorch.seeding import seeded
 from relay_frontend.runtime.execution.slots import Slots
+from schedules.planning.planner import plan
 from tests.helpers import assert_close, assert_matches_torch, kernels_of
 
 
@@ -135,3 +136,79 @@ def test_a_residual_stream_is_reordered_once():
 
     kernels = kernels_of(assert_matches_torch(tokens, torch.randn(2, 32, 40)))
     assert sum(kernel.count("permute") for kernel in kernels) == 1
+
+
+def chunks_and_branches(x, first, second, third):
+    a, b = first(x).relu().chunk(2, 1)
+    c = b + second(b).relu()
+    return torch.cat([a, b, c, third(c)], 1)
+
+
+def pyramid(x, first, second, third):
+    maps = [first(x)]
+    for _ in range(2):
+        maps.append(F.max_pool2d(maps[-1], 3, 1, 1))
+    return torch.cat(maps, 1)
+
+
+def nested(x, first, second, third):
+    y = x[:, :1].expand(-1, 16, -1, -1)
+    return torch.cat([first(x), torch.cat([second(y), third(y)], 1)], 1)
+
+
+def in_two_joins(x, first, second, third):
+    a, b = first(x).chunk(2, 1)
+    c = second(a)
+    return torch.cat([c, third(c)], 1).flip(2) * torch.cat([third(b), c], 1).flip(3)
+
+
+def out_of_order(x, first, second, third):
+    a, b = first(x).chunk(2, 1)
+    c = second(a)
+    return torch.cat([b, a, c, third(c), c, third(b)], 1)
+
+
+@pytest.mark.parametrize(
+    ("join", "is_free"),
+    [
+        (chunks_and_branches, True),
+        (pyramid, True),
+        (nested, True),
+        (in_two_joins, False),
+        (out_of_order, False),
+    ],
+)
+def test_a_joins_parts_are_read_where_they_lie(join, is_free):
+    layers = [nn.Conv2d(3, 32, 1), nn.Conv2d(16, 16, 3, padding=1), nn.Conv2d(16, 16, 1)]
+    layers = [layer.requires_grad_(False) for layer in layers]
+    model = assert_matches_torch(lambda x: join(x, *layers), torch.randn(2, 3, 24, 24))
+    if is_free:
+        assert set(kernels_of(model)).isdisjoint(["", "reshape", "strided_slice"])
+        assert not any("concat" in name for name in kernels_of(model))
+
+
+def widening(side, stride, dilation=1):
+    padding = dilation * (side // 2)
+    depthwise = nn.Conv2d(48, 48, side, stride, padding, dilation, groups=48)
+    return nn.Sequential(nn.Conv2d(8, 48, 1), nn.SiLU(), depthwise)
+
+
+@pytest.mark.parametrize(
+    ("create", "chain", "knobs"),
+    [
+        (lambda: widening(3, 2), "conv2d+silu+conv2d", {}),
+        (lambda: widening(5, 1, 2), "conv2d+silu+conv2d", {"cache_share": 32, "overlap_share": 1}),
+        (lambda: InvertedResidual(8, 8, 1, 6), "clamp+conv2d+clamp+conv2d+add", {"cache_share": 2}),
+        (lambda: InvertedResidual(8, 8, 1, 6), "clamp+conv2d+clamp+conv2d+add", {"cache_share": 0}),
+        (lambda: nn.Sequential(widening(1, 1)[:2], nn.Conv2d(48, 8, 1)), "conv2d+silu+conv2d", {}),
+    ],
+)
+def test_a_widened_map_never_leaves_the_cache(create, chain, knobs, monkeypatch):
+    def with_knobs(workload, options):
+        return plan(workload, options, {f"strips.{name}": n for name, n in knobs.items()})
+
+    monkeypatch.setattr("relay_frontend.transform.plan_kernels.plan", with_knobs)
+    net = seeded(lambda: nn.Sequential(nn.Conv2d(3, 8, 1), create(), nn.AvgPool2d(2, 1)))
+    target = "llvm -mcpu=nehalem -num-cores=2"
+    model = assert_matches_torch(net, torch.randn(2, 3, 75, 61), target=target)
+    assert any(chain in name for name in kernels_of(model))

@@ -119,3 +119,13 @@ def test_a_mask_that_is_added_in_another_shape_stays_inside_attention():
 
     model = assert_matches_torch(shifted_windows, torch.randn(6, 2, 5, 8))
     assert not any("softmax" in kernel for kernel in kernels_of(model))
+
+
+def test_attention_over_a_maps_pixels():
+    def attend(query, key, value):
+        weights = (query.transpose(1, 2) @ key * 0.3).softmax(-1)
+        return value @ weights.transpose(1, 2)
+
+    maps = torch.randn(2, 8, 30), torch.randn(2, 8, 21), torch.randn(2, 12, 21)
+    kernels = "+".join(kernels_of(assert_matches_torch(attend, *maps)))
+    assert "attention" in kernels and "softmax" not in kernels
