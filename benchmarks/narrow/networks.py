@@ -13,7 +13,7 @@ from relay_frontend.pytorch.seeding import fixed_seed, is_detector
 from relay_frontend.pytorch.sources import load_source
 from relay_frontend.vision.preprocessing import Preprocessing, open_photograph
 
-from .. import cases
+from .. import architectures, cases
 
 Args = tuple[Any, ...]
 
@@ -51,12 +51,13 @@ class _Logits(nn.Module):
 
 def seeded(name: str, batch: int) -> Network:
     """With random weights, and noise for calibration."""
-    spec = name if ":" in name else f"torchvision:{name}"
+    is_ours = name in architectures.BUILDERS
+    spec = name if ":" in name or is_ours else f"torchvision:{name}"
     threads = torch.get_num_threads()
     # Threads change the last bits of the norms' statistics, and so the keys of the peers' files.
     torch.set_num_threads(1)
     with fixed_seed():
-        module, args = cases.network(spec, batch)
+        module, args = (architectures.load if is_ours else cases.network)(spec, batch)
         noise = torch.rand_like if is_detector(module) else torch.randn_like
         calibration = [pytree.tree_map(noise, args) for _ in range(_NOISE_SAMPLES)]
     torch.set_num_threads(threads)
