@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from schedules.kernel.estimate import estimate
+from schedules.kernel.knobs import Knobs
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
 
 FLOATS = ProductTypes("float32", "float32", "float32")
@@ -90,6 +91,9 @@ class Instruction:
         """The same steps and panels, for any CPU."""
         return replace(self, feature=None, intrinsic=None, assembly=None)
 
+    def reads(self, panels: PanelFormat) -> bool:
+        return panels.terms == self.terms and panels.width % (self.lanes or 1) == 0
+
     def panel_format(self, width: int) -> PanelFormat:
         """The terms of one step lie side by side, so that a vector's operands are one load."""
         return PanelFormat(width, self.terms)
@@ -162,11 +166,18 @@ TENSOR_CORES = (
 )
 
 
-def instruction_for(product: Product, cpu: Cpu) -> Instruction:
-    """A stand-in serves a product that was narrowed for another CPU, and is tried here."""
+def instruction_for(product: Product, cpu: Cpu, knobs: Knobs) -> Instruction:
+    """A stand-in serves a product that was narrowed for another CPU, and is tried here.
+
+    The rows of one type all round alike, so which of them is a choice, as between AMX and VNNI.
+    """
     fitting = [row for row in CPU_ROWS if row.takes(product)]
-    if native := [row for row in fitting if row.runs_on(cpu)]:
-        return native[0]
-    lanes = cpu.lanes(product.types.total)
-    alike = (row for row in fitting if row.lanes == lanes and not row.is_for_matrices)
-    return next((row.stood_in() for row in alike), FMA)
+    if not (native := [row for row in fitting if row.runs_on(cpu)]):
+        lanes = cpu.lanes(product.types.total)
+        alike = (row for row in fitting if row.lanes == lanes and not row.is_for_matrices)
+        return next((row.stood_in() for row in alike), FMA)
+    held = product.panel_format
+    reading = [row for row in native if held and row.reads(held)] or native
+    named = {f"{row.name}{row.lanes}": row for row in reading}
+    first = next(iter(named))
+    return named[knobs.choose("instruction", first, named) if len(native) > 1 else first]

@@ -53,6 +53,8 @@ class Trials:
         least_rounds: int = 1,
     ) -> None:
         self.searches = searches
+        for search in searches:
+            search.others = [other for other in searches if other is not search]
         self._rounds = max(_TRIAL_ROUNDS, least_rounds)
         self._on_records = keep
         self._budget = budget

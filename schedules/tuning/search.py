@@ -6,16 +6,17 @@ The space is known only by planning: a rule's questions depend on the answers th
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import tvm_ffi
 
 from schedules.kernel.knobs import Setting
 from schedules.planning.plans import Plan
 from schedules.records.record import Record, Status
 from schedules.tuning import cost_model
 from schedules.tuning.config_space import Space
-from schedules.tuning.cost_model import Choice
+from schedules.tuning.cost_model import Choice, Lessons
 from schedules.tuning.task import Task
 
 _TRIALS_BEFORE_LEARNING = 5
@@ -33,9 +34,12 @@ class Search:
         self.task = task
         self.records = list(earlier)
         self.pending = 0
+        self.others: Sequence[Search] = ()  # of the same job, whose trials it learns from
         self._random = random.Random(len(self.records))
         self._plans: dict[frozenset[tuple[str, Setting]], tuple[Choice, Space]] = {}
         self._seen = {_frozen(record.knobs) for record in self.trials}
+        self._by_function: dict[int, Choice] = {}
+        self._twins: set[frozenset[tuple[str, Setting]]] = set()  # they give an earlier one's loops
         self._failures_in_a_row = 0
         self._is_exhausted = False
 
@@ -86,7 +90,7 @@ class Search:
                 chosen = wanted
             is_new = _frozen(chosen) not in self._seen
             self._seen |= {_frozen(wanted), _frozen(chosen)}
-            if is_new:
+            if is_new and _frozen(chosen) not in self._twins:
                 return chosen
         self.stop()
         return None
@@ -103,6 +107,9 @@ class Search:
             plan: Plan = self.task.plan(wanted) if wanted else self.task.default
             for knobs in (wanted, plan.knobs):
                 self._plans[_frozen(knobs)] = plan.knobs, plan.space
+            digest = tvm_ffi.structural_hash(plan.function)
+            if self._by_function.setdefault(digest, plan.knobs) != plan.knobs:
+                self._twins.add(_frozen(plan.knobs))
         return self._plans[_frozen(wanted)]
 
     def _candidates(self) -> Iterator[Choice]:
@@ -128,13 +135,19 @@ class Search:
             if isinstance(option, str) and not any((name, option) in seen for seen in self._seen)
         ]
         self._random.shuffle(untried)
+        lessons = Lessons(
+            (other.task.default.knobs, record.knobs, record.ratio)
+            for other in self.others
+            for record in other.ranked
+        )
+        scores = np.array([lessons.expected(self.task.default.knobs, c) for c in untried])
         if len(trials) < _TRIALS_BEFORE_LEARNING or self._random.random() < _EXPLORATION:
             changes = self._random.choice((1, 2))
-            scores = [abs(len(c.items() - best.items()) - changes) for c in untried]
+            scores += [abs(len(c.items() - best.items()) - changes) for c in untried]
         else:
             tried = [record.knobs for record in trials]
             ratios = [record.ratio for record in trials]
-            scores = list(cost_model.predict(tried, ratios, untried, len(trials)))
+            scores += cost_model.predict(tried, ratios, untried, len(trials))
         return [*algorithms, *(untried[i] for i in np.argsort(scores, kind="stable"))]
 
     def _mutants(self, knobs: Choice, space: Space) -> Iterator[Choice]:

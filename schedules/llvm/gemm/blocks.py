@@ -52,9 +52,10 @@ class Blocks:
             fitting = 1  # each panel is prefetched during the last
         columns = ceil_div(panels, knobs.choose("panel_block", fitting, _up_to(panels)))
         by_rows |= is_chunked and estimate([panels]) < cpu.cores  # too few columns to go round
-        shares = knobs.choose("row_shares", cpu.cores if by_rows else 1, (1, cpu.cores))
-        if shares == 1:
-            columns = least(ceil_div(columns, cpu.cores) * cpu.cores, panels)
+        factors = [n for n in range(1, cpu.cores + 1) if cpu.cores % n == 0]
+        shares = knobs.choose("row_shares", cpu.cores if by_rows else 1, factors)
+        if (across := cpu.cores // shares) > 1:
+            columns = least(ceil_div(columns, across) * across, panels)
 
         tile_bytes = chunk_depth * tile.rows * tile.left_itemsize
         fitting = max(_most_within(_ROWS_CACHES * cpu.level2_bytes, tile_bytes), _FEWEST_TILES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from schedules.instructions import FLOATS, FMA
+from schedules.instructions import FLOATS, Instruction
 from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.long_sums import PlainSum
@@ -39,9 +39,9 @@ class DotTile(Tile):
         return is_deep and is_narrow and product.reads_depth_in_order
 
     @classmethod
-    def _all_for(cls, product: Product, cpu: Cpu) -> list[Tile]:
+    def _all_for(cls, product: Product, row: Instruction, cpu: Cpu) -> list[Tile]:
         columns = product.columns
-        step = replace(FMA, terms=cpu.lanes("float32"))
+        step = replace(row, terms=cpu.lanes("float32"))
         most = min((cpu.registers - 1) // columns - 1, _MOST_ROWS)
         return [cls(rows, columns, 1, step, product.types) for rows in range(1, most + 1)]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tvm import tirx
 from tvm.ir import Expr
 
-from schedules.instructions import instruction_for
+from schedules.instructions import FMA, Instruction, instruction_for
 from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
@@ -24,9 +24,9 @@ _LOAD_COST = 0.75  # of a register, in multiplications: its rows come from the s
 
 def choose_tile(product: Product, cpu: Cpu, knobs: Knobs) -> Tile:
     if DotTile.suits(product, cpu):
-        return DotTile.choose(product, cpu, knobs)
-    kind = MatrixTile if instruction_for(product, cpu).is_for_matrices else Tile
-    return kind.choose(product, cpu, knobs)
+        return DotTile.choose(product, FMA, cpu, knobs)
+    row = instruction_for(product, cpu, knobs)
+    return (MatrixTile if row.is_for_matrices else Tile).choose(product, row, cpu, knobs)
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ class MatrixTile(Tile):
     words: int = SIDE  # of the depth, in one instruction
 
     @classmethod
-    def _all_for(cls, product: Product, cpu: Cpu) -> list[Tile]:
-        row = instruction_for(product, cpu)
+    def _all_for(cls, product: Product, row: Instruction, cpu: Cpu) -> list[Tile]:
         words = row.words_for(estimate(product.depth))
         sides = itertools.product(range(1, len(LEFTS) + 1), range(1, len(RIGHTS) + 1))
         tiles = [

@@ -8,7 +8,7 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 
-from schedules.instructions import SHORTS, Instruction, instruction_for
+from schedules.instructions import SHORTS, Instruction
 from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
@@ -40,9 +40,9 @@ class Tile:
     types: ProductTypes
 
     @classmethod
-    def choose(cls, product: Product, cpu: Cpu, knobs: Knobs) -> "Tile":
+    def choose(cls, product: Product, row: Instruction, cpu: Cpu, knobs: Knobs) -> "Tile":
         """The tile that wastes the least on ragged edges and waits the least on loads."""
-        fitting = cls._all_for(product, cpu)
+        fitting = cls._all_for(product, row, cpu)
 
         def fastest() -> "Tile":
             return min(fitting, key=lambda tile: tile.cycles(product.rows, product.columns))
@@ -55,8 +55,7 @@ class Tile:
         return replace(fitting[0], rows=rows)
 
     @classmethod
-    def _all_for(cls, product: Product, cpu: Cpu) -> list["Tile"]:
-        instruction = instruction_for(product, cpu)
+    def _all_for(cls, product: Product, instruction: Instruction, cpu: Cpu) -> list["Tile"]:
         lanes = instruction.lanes or _lanes_for(product.columns, cpu.lanes(product.types.total))
         together = instruction.rows
         fitting = [

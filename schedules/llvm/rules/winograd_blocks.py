@@ -4,7 +4,7 @@ from functools import partial
 
 from tvm import tirx
 
-from schedules.instructions import SHORTS
+from schedules.instructions import SHORTS, instruction_for
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
@@ -43,7 +43,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
         return False
     kernel, code = nest.kernel, nest.kernel.code
     product = stages.product
-    tile = Tile.choose(product, cpu, knobs)
+    tile = Tile.choose(product, instruction_for(product, cpu, knobs), cpu, knobs)
     if tile.panel_format != product.panel_format:
         return False
     weights = kernel.stored(product.panels)
