@@ -1,16 +1,20 @@
 """Compile one model of each family, compare it with PyTorch, and print a Markdown table.
 
-Its speed is over eager PyTorch's, interleaved within one process, so it is only a rough figure.
+Its speed is over the fastest peer's, by each one's best turn in one process, so it is rough.
 """
 
 import argparse
 import multiprocessing
+import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +23,11 @@ from torch.utils._pytree import tree_leaves
 import relay_frontend as relay
 from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
 
-from . import cases, fourier
+from . import cases, engines, fourier, race
+
+_TURNS = 2  # after each engine's first
+_CLOSE = 1.4  # a peer that is slower than the fastest by more gets no second turn
+_NO_FIGURES = ("",) * 4
 
 _TORCHVISION = """
     alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3
@@ -49,7 +57,7 @@ def main() -> int:
     pending = parser.parse_args().models
     verdicts: list[str] = []
     # Not by tabulate, which would show no row until the last model is done.
-    print("| model | result | error | compiled in | speed over eager |\n|---|---|---|---|---|")
+    print("| model | result | error | compiled in | our speed | over |\n|---|---|---|---|---|---|")
     while pending:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
             while pending and "crashed" not in (cells := _cells(worker, pending[0])):
@@ -57,7 +65,7 @@ def main() -> int:
                 print(f"| {pending.pop(0)} | {' | '.join(cells)} |", flush=True)
         if pending:
             verdicts.append("crashed")
-            print(f"| {pending.pop(0)} | crashed | | | |", flush=True)
+            print(f"| {pending.pop(0)} | crashed | | | | |", flush=True)
     print(f"\n{verdicts.count('matches')} of {len(verdicts)} match")
     return (
         0
@@ -72,7 +80,7 @@ def _cells(worker: ProcessPoolExecutor, spec: str) -> list[str]:
     except BrokenProcessPool:
         return ["crashed"]
     except Exception as error:
-        return [f"failed: {' '.join(str(error).split())[:300]}", "", "", ""]
+        return [f"failed: {' '.join(str(error).split())[:300]}", *_NO_FIGURES]
 
 
 @torch.no_grad()
@@ -83,13 +91,38 @@ def check(spec: str) -> list[str]:
     try:
         model = relay.compile(module, args, tuning_records=())
     except relay.UnsupportedOperatorError as error:
-        return [f"refused: {', '.join(error.operators)}", "", "", ""]
+        return [f"refused: {', '.join(error.operators)}", *_NO_FIGURES]
     compiled = time.perf_counter() - start
     calls = [partial(run, *args) for run in (model, module)]
     worst = max(map(relative_error, *(tree_leaves(call()) for call in calls)))
-    ours, eager = map(min, zip(*([_seconds(call) for call in calls] for _ in range(2))))
+    speed, peer = _lead(model, module, args)
     verdict = "matches" if worst <= LIMIT else _blame(module, args, worst)
-    return [verdict, f"{worst:.0e}", f"{compiled:.0f} s", f"{eager / ours:.1f}x"]
+    return [verdict, f"{worst:.0e}", f"{compiled:.0f} s", f"{speed:.2f}x", peer]
+
+
+def _lead(
+    model: Callable[..., Any], module: torch.nn.Module, args: tuple[torch.Tensor, ...]
+) -> tuple[float, str]:
+    arrays = [x.numpy() for x in args]
+    peers = {"PyTorch": partial(module, *args)}
+    with tempfile.TemporaryDirectory() as scratch, suppress(RuntimeError):  # ONNX lacks operators
+        race.export_onnx(module, args, Path(scratch, "model.onnx"))
+        for name in ("ONNX Runtime", "OpenVINO"):
+            try:
+                peers[name] = engines.PEERS[name](
+                    Path(scratch), arrays, len(os.sched_getaffinity(0))
+                )
+            except Exception as error:
+                print(f"{name} cannot run it: {error!s:.200}", file=sys.stderr)
+    best = {name: _seconds(run) for name, run in peers.items()}
+    rivals = [name for name in best if best[name] < _CLOSE * min(best.values())]
+    ours = []
+    for _ in range(_TURNS):
+        ours.append(_seconds(partial(model, *arrays)))
+        best |= {name: min(best[name], _seconds(peers[name])) for name in rivals}
+    ours.append(_seconds(partial(model, *arrays)))
+    peer = min(best, key=best.__getitem__)
+    return best[peer] / min(ours), peer
 
 
 def _blame(module: torch.nn.Module, args: Sequence[torch.Tensor], error: float) -> str:
@@ -101,7 +134,7 @@ def _blame(module: torch.nn.Module, args: Sequence[torch.Tensor], error: float) 
 
 
 def _seconds(call: Callable[[], Any]) -> float:
-    time.sleep(0.05)  # for the other engine's idle threads to stop spinning
+    time.sleep(0.1)  # for the other engine's idle threads to stop spinning
     times: list[float] = []
     while sum(times) < 0.1:
         start = time.perf_counter()
