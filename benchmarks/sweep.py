@@ -9,10 +9,10 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -104,16 +104,16 @@ def _lead(
     model: Callable[..., Any], module: torch.nn.Module, args: tuple[torch.Tensor, ...]
 ) -> tuple[float, str]:
     arrays = [x.numpy() for x in args]
-    peers = {"PyTorch": partial(module, *args)}
-    with tempfile.TemporaryDirectory() as scratch, suppress(RuntimeError):  # ONNX lacks operators
-        race.export_onnx(module, args, Path(scratch, "model.onnx"))
+    peers: dict[str, Callable[[], Any]] = {"PyTorch": partial(module, *args)}
+    threads = len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        with _reporting("ONNX"):
+            race.export_onnx(module, args, Path(scratch, "model.onnx"))
         for name in ("ONNX Runtime", "OpenVINO"):
-            try:
-                peers[name] = engines.PEERS[name](
-                    Path(scratch), arrays, len(os.sched_getaffinity(0))
-                )
-            except Exception as error:
-                print(f"{name} cannot run it: {error!s:.200}", file=sys.stderr)
+            with _reporting(name):
+                run = engines.PEERS[name](Path(scratch), arrays, threads)
+                run()
+                peers[name] = run
     best = {name: _seconds(run) for name, run in peers.items()}
     rivals = [name for name in best if best[name] < _CLOSE * min(best.values())]
     ours = []
@@ -123,6 +123,15 @@ def _lead(
     ours.append(_seconds(partial(model, *arrays)))
     peer = min(best, key=best.__getitem__)
     return best[peer] / min(ours), peer
+
+
+@contextmanager
+def _reporting(peer: str) -> Iterator[None]:
+    """A peer's failure is not ours."""
+    try:
+        yield
+    except Exception as error:
+        race.report_failure(peer, error)
 
 
 def _blame(module: torch.nn.Module, args: Sequence[torch.Tensor], error: float) -> str:
