@@ -21,6 +21,7 @@ from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, ceil_div, least, same
 
 _WIDEST_WINDOW = 11  # a run is written out tap by tap, so a wider one would be too much code
+_WIDEST_DILATION = 2  # with a wider one, a run shares few loads
 _SHORTEST_RUN, _LONGEST_RUN = 4, 8  # by default: shorter ones share few loads
 _LONGEST_TUNED_RUN = 14
 _SPARE_REGISTERS = 2  # beside the totals and a row of weights
@@ -51,7 +52,7 @@ def in_runs(nest: Nest, knobs: Knobs) -> bool:
 
 
 def _is_stencil(nest: Nest) -> bool:
-    """Whether the next pixel along the row reads what one a few taps on does."""
+    """Whether pixels that lie near each other along the row read the same elements."""
     reduction = Reduction(nest)
     shape = nest.shape
     if len(shape) < 3 or not reduction.is_plain or not reduction.is_even_along(range(len(shape))):
@@ -69,7 +70,10 @@ def _is_stencil(nest: Nest) -> bool:
     ):
         return False
     steps = zip(strides(term, at[-2]), strides(term, k[-1]), strict=True)
-    return any(pixel and tap and pixel % tap == 0 for pixel, tap in steps)
+    return any(
+        pixel and tap and (pixel % tap == 0 or tap == _WIDEST_DILATION * pixel)
+        for pixel, tap in steps
+    )
 
 
 def _border_of(nest: Nest, run: int) -> Callable[[int], int]:

@@ -11,7 +11,7 @@ from schedules.patterns.product import Product
 from topi_ext.language.implementations import Implementation
 from topi_ext.language.sizes import ceil_div, volume
 from topi_ext.nn.tiling import Tiling
-from topi_ext.nn.window import Window
+from topi_ext.nn.window import Slide, Window
 
 _TRANSFORM_CYCLES = 5  # for one vector, through either transform
 _UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
@@ -37,7 +37,7 @@ def ranked(
 
     def rank(way: Implementation[Any]) -> tuple[bool, float]:
         if "winograd_tile" not in way.preparation:
-            return False, _direct_cycles(direct, cpu)
+            return False, _direct_cycles(direct, cpu, window)
         tiling = Tiling(window, way.preparation["winograd_tile"])
         cycles = _tiled_cycles(tiling, direct, cpu, "is_late" in way.preparation)
         rounds_more = tiling.tile >= _LARGE_TILE
@@ -58,11 +58,20 @@ def has_whole_vectors(product: Product, cpu: Cpu, channels: int) -> bool:
     return bool(product.columns % lanes == 0 and is_deep and keeps_groups_apart)
 
 
-def _direct_cycles(direct: Product, cpu: Cpu) -> float:
+def _direct_cycles(direct: Product, cpu: Cpu, window: Window) -> float:
     batch, *sides = direct.row_shape
     rows = estimate([batch], unknown=1) * math.prod(estimate([side]) for side in sides)
     weights = estimate(direct.depth) * direct.columns
-    return _overlapped(_product_cycles(rows, weights, cpu), weights, cpu)
+    share = math.prod(map(_share_in_image, window.slides)) if direct.has_many_zeros else 1
+    return _overlapped(_product_cycles(rows, weights, cpu) * share, weights, cpu)
+
+
+def _share_in_image(slide: Slide) -> float:
+    """Of the windows' taps. In an atrous pyramid, the product skips the rest."""
+    size, count = estimate([slide.size]), max(estimate([slide.count]), 1)
+    offsets = (tap * slide.dilation - slide.before for tap in range(slide.kernel))
+    inside = sum(max(min(count, size - offset) - max(-offset, 0), 0) for offset in offsets)
+    return inside / (slide.kernel * count)
 
 
 def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu, is_late: bool) -> float:
