@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,17 +35,24 @@ def in_turns(runs: Sequence[Callable[[], object]]) -> np.ndarray:
     return seconds
 
 
-def gain_of(name: str, precision: str, minutes: float, folder: Path) -> float:
-    network = networks.seeded(name, batch=1)
+def before_and_after(
+    network: networks.Network, precision: str, minutes: float, folder: Path
+) -> list[Callable[[], object]]:
+    """A call of the untuned build, and one of the tuned."""
     options = {} if precision == "float32" else network.options(precision)
     (x,) = network.args
     mod, params = relay.frontend.from_pytorch(network.module, [("x", tuple(x.shape))])
     tasks = autotvm.task.extract_from_program(mod, params=params, example_args=(x,), **options)
-    log = folder / f"{name.replace(':', '_')}_{precision}.jsonl"
+    folder.mkdir(parents=True, exist_ok=True)
+    log = folder / f"{network.spec.rpartition(':')[2]}_{precision}.jsonl"
     autotvm.tune(tasks, log_file=log, minutes=minutes, verbose=False)
     models = [relay.build(mod, params=params, tuning_records=logs, **options) for logs in ((), log)]
-    image = x.numpy()
-    before, after = in_turns([lambda model=model: model(image) for model in models])
+    return [partial(model, x.numpy()) for model in models]
+
+
+def gain_of(name: str, precision: str, minutes: float, folder: Path) -> float:
+    network = networks.seeded(name, batch=1)
+    before, after = in_turns(before_and_after(network, precision, minutes, folder))
     low, gain, high = np.percentile(before / after, (25, 50, 75))
     print(
         f"{name} in {precision}: {np.median(before) * 1e3:.2f} ms to {np.median(after) * 1e3:.2f}; "
@@ -61,7 +69,6 @@ def main() -> int:
     parser.add_argument("--precision", choices=("float32", "bfloat16", "int8"), default="float32")
     parser.add_argument("--minutes", type=float, default=10, help="for each model")
     arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
     print(cpu.name())
     gains = [
         gain_of(name, arguments.precision, arguments.minutes, arguments.folder)

@@ -26,7 +26,14 @@ def test_a_product_too_deep_for_the_cache(kernel, channels):
 
 @pytest.mark.parametrize(
     ("width", "kernel", "stride", "padding", "dilation"),
-    [(2, 3, 1, 1, 1), (7, 7, 1, 3, 1), (45, 5, 2, 2, 1), (29, 3, 1, 12, 12), (30, 2, 3, 0, 1)],
+    [
+        (2, 3, 1, 1, 1),
+        (7, 7, 1, 3, 1),
+        (45, 5, 2, 2, 1),
+        (29, 3, 1, 12, 12),
+        (27, 5, 1, 4, 2),
+        (30, 2, 3, 0, 1),
+    ],
 )
 def test_runs_of_depthwise_pixels(width, kernel, stride, padding, dilation):
     x, weight = torch.randn(2, 21, 5, width), torch.randn(21, 1, kernel, kernel)

@@ -167,3 +167,28 @@ def test_the_winograd_rule_declines_what_it_does_not_know():
 
     impostor = stage(real.shape, transposed, "winograd", Role.WINOGRAD, window=[[3, 1, 1, 1]] * 2)
     assert ["winograd" in rules(result) for result in (real, unpacked, impostor)] == [1, 0, 0]
+
+
+def tasks_of_layer(layer, x, target, **options):
+    mod, params = relay.frontend.from_pytorch(layer.eval(), [("x", tuple(x.shape))])
+    return autotvm.task.extract_from_program(mod, target, params, **options)
+
+
+@pytest.mark.parametrize(("dilation", "is_direct"), [(2, False), (24, True)])
+def test_a_layer_whose_taps_mostly_miss_the_image_stays_direct(dilation, is_direct):
+    layer = torch.nn.Conv2d(256, 128, 3, padding=dilation, dilation=dilation)
+    tasks = tasks_of_layer(layer, torch.randn(1, 256, 33, 33), "llvm -mcpu=haswell")
+    assert any(task.default.algorithm == "im2col" for task in tasks) == is_direct
+
+
+def test_the_tuner_may_take_vnni_in_place_of_amx():
+    x = torch.randn(64, 64)
+    options = dict(precision="int8", calibration=[x], max_error=float("inf"))
+    tasks = tasks_of_layer(torch.nn.Linear(64, 256), x, "llvm -mcpu=graniterapids", **options)
+    (task,) = (task for task in tasks if "narrow_product" in task.name)
+    names = task.default.space["product.instruction"]
+    assert task.default.knobs["product.instruction"] == "tdpbusd16" and "vpdpbusd16" in names
+    for name in names:
+        plan = task.plan({"product.instruction": name})
+        assert plan.rules == ("product",)  # so it reads the panels as they were packed
+        assert ("tdpbusd" in str(plan.function)) == name.startswith("tdp")

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 
 import numpy as np
 import pytest
+import tvm_ffi
 from tvm import te
 
 import topi_ext
@@ -92,3 +93,25 @@ def test_boxes_lie_within_their_images():
     assert inputs_of(autotvm.task.create(args, sizes={"count": 7}))[1].shape == (7, 5)
     with pytest.raises(ValueError, match=r"'batch': there are \['count'\]"):
         autotvm.task.create(args, sizes={"batch": 7})
+
+
+def convolution_task(channels):
+    x, weight = te.placeholder((1, 12, 12, channels)), te.placeholder((32, channels, 1, 1))
+    return autotvm.task.create([x, weight, topi_ext.conv2d(x, weight, layout="NHWC")])
+
+
+def test_a_kernel_first_tries_what_helped_another(run):
+    def seconds(_, knobs, __):
+        return 1e-3 / (1 + knobs["product.fetch_rows"])
+
+    first, second = convolution_task(32), convolution_task(48)
+    run([first], 30, seconds)
+    _, search = run([first, second], 32, seconds)
+    assert [trial.knobs["product.fetch_rows"] for trial in search.trials] == [0, 1]
+
+
+def test_knobs_that_give_the_same_loops_are_timed_once(run):
+    task = convolution_task(16)
+    (search,) = run([task], 25, lambda *_: 1e-3)
+    functions = [task.plan(trial.knobs).function for trial in search.trials]
+    assert len(set(map(tvm_ffi.structural_hash, functions))) == 25
