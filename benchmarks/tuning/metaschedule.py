@@ -49,14 +49,12 @@ class _Deadline(meta_schedule.measure_callback.PyMeasureCallback):
 def tuned_by_tvm(network: networks.Network, minutes: float, threads: int) -> Callable[[], object]:
     target = Target({"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu(), "num-cores": threads})
     program = torch.export.export(fuse(network.module), network.args)
-    mod, params = relax.frontend.detach_params(
-        from_exported_program(program, keep_params_as_input=True)
-    )
+    mod = from_exported_program(program, unwrap_unit_return_tuple=True)
     passes = relax.transform
     layouts = {"relax.nn.conv2d": ["NHWC", "HWIO"]}
     with target, tempfile.TemporaryDirectory() as folder:
         mod = relax.get_pipeline("zero")(passes.ConvertLayout(layouts)(mod))
-        mod = passes.AttachAttrLayoutFreeBuffers()(mod)
+        mod = passes.AttachAttrLayoutFreeBuffers()(passes.DeadCodeElimination()(mod))
         callbacks = [*meta_schedule.MeasureCallback.create("default"), _Deadline(minutes)]
         with contextlib.suppress(_TimeIsUpError), contextlib.redirect_stdout(sys.stderr):
             meta_schedule.relax_integration.tune_relax(
@@ -70,11 +68,10 @@ def tuned_by_tvm(network: networks.Network, minutes: float, threads: int) -> Cal
         }
         print(f"MetaSchedule: {len(database)} trials, of {len(kernels)} kernels")
         mod = passes.SplitLayoutRewritePreproc()(passes.MetaScheduleApplyDatabase(folder)(mod))
-        mod = passes.FoldConstant()(passes.LiftTransformParams()(mod))
+        mod = passes.FoldConstant()(mod)
     machine = relax.VirtualMachine(tvm.compile(mod, target), tvm.cpu())
-    weights = machine["main_transform_params"](params["main"])
     x = tvm.runtime.tensor(network.args[0].numpy())
-    return lambda: machine["main"](x, *weights)[0].numpy()
+    return lambda: machine["main"](x).numpy()
 
 
 def main() -> int:
