@@ -28,27 +28,27 @@ Cuts = Sequence[_Cut | None]  # for each input of a node; None is all of it
 
 def slice_before_computing(graph: Graph, _: BuildOptions) -> Graph:
     narrowable = _narrowable(graph)
+    # The old graph's values: a dropped slice leaves a new one with readers that want other cuts.
     narrowed = set[Value]()
-
-    def part(new: Graph, value: Value, cut: _Cut | None, layer: str) -> Value:
-        if cut is None or value in narrowed:
-            return value
-        return new.emit(strided_slice, value, *cut, layer=layer)
+    old_inputs = {node.outputs[0]: node.inputs for node in graph.nodes}
 
     def rewrite(new: Graph, node: Node) -> list[Value] | None:
-        is_under_way = not narrowed.isdisjoint(node.inputs)
-        if node.operator is strided_slice and is_under_way:
+        result = node.outputs[0]
+        are_cut = [value in narrowed for value in old_inputs[result]]
+        if node.operator is strided_slice and any(are_cut):
             return node.inputs
-        if node.outputs[0] not in narrowable or not (is_under_way or node.kind is Kind.ANCHOR):
+        if result not in narrowable or not (any(are_cut) or node.kind is Kind.ANCHOR):
             return None
-        cut, cuts = narrowable[node.outputs[0]]
-        inputs = [part(new, *pair, node.layer) for pair in zip(node.inputs, cuts, strict=True)]
+        cut, cuts = narrowable[result]
+        inputs = [
+            x if is_cut or own is None else new.emit(strided_slice, x, *own, layer=node.layer)
+            for x, own, is_cut in zip(node.inputs, cuts, are_cut, strict=True)
+        ]
         options = dict(node.options)
         if node.operator is reshape:
             options["shape"] = tuple(replaced(options["shape"], cut.axis, cut.length))
-        results = new.add(node.operator, inputs, options, node.layer)
-        narrowed.update(results)
-        return results
+        narrowed.add(result)
+        return new.add(node.operator, inputs, options, node.layer)
 
     return graph.rewritten(rewrite)
 

@@ -169,3 +169,19 @@ def test_a_class_token_alone_is_worked_out_at_any_batch_and_length():
     assert flops_of(model, *args) < 2 * 4 * 20 * 2 * 16 * 256
     x = torch.randn(3, 7, 16)
     torch.testing.assert_close(model(x, None), net(x, None))
+
+
+@torch.no_grad()
+def test_a_slice_of_the_rows_that_were_worked_out_is_still_taken():
+    layer = nn.Linear(8, 8).requires_grad_(False)
+
+    def read(x):
+        twice = layer(x + 1)[:, :4]
+        return (
+            layer(x)[:, :4][:, 1:2].sum(1),
+            layer(-x)[:, 0, 1],
+            layer(x * x)[:, :2, :3],
+            layer(twice)[:, 1] + twice[:, 3],
+        )
+
+    assert_matches_torch(read, torch.randn(2, 10, 8))
