@@ -103,10 +103,10 @@ class _Joins:
 
     def _may_place(self, join: Node) -> bool:
         """An elementwise reader would fuse with the copy, which then costs nothing."""
-        (whole,) = join.outputs
-        kinds = {getattr(reader, "kind", None) for reader in self._readers[whole]}
-        has_elements = all(0 not in part.shape for part in join.inputs)
-        return whole.is_static and has_elements and kinds != {Kind.ELEMENTWISE}
+        kinds = {getattr(reader, "kind", None) for reader in self._readers[join.outputs[0]]}
+        # A static whole is not enough: n rows may be joined with 10 - n.
+        has_fixed_places = all(part.is_static and 0 not in part.shape for part in join.inputs)
+        return has_fixed_places and kinds != {Kind.ELEMENTWISE}
 
     def _consider(self, join: Node) -> None:
         axis = join.options["axis"]

@@ -187,6 +187,16 @@ def test_a_joins_parts_are_read_where_they_lie(join, is_free):
         assert not any("concat" in name for name in kernels_of(model))
 
 
+def test_rows_that_data_counts_are_joined_with_zeros_up_to_a_fixed_count():
+    layer = nn.Linear(8, 8).requires_grad_(False)
+
+    def padded(x):
+        kept = layer(x[x[:, 0] > 0])
+        return torch.cat([kept, x.new_zeros(10 - kept.shape[0], 8)])
+
+    assert_matches_torch(padded, torch.randn(7, 8))
+
+
 def widening(side, stride, dilation=1):
     padding = dilation * (side // 2)
     depthwise = nn.Conv2d(48, 48, side, stride, padding, dilation, groups=48)
