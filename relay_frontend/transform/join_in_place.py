@@ -127,12 +127,13 @@ class _Joins:
     def _leaves(self, join: Node, nested: list[Node]) -> list[Value]:
         """The parts of joins within it, which are added to `nested`, in place of those."""
         leaves = []
-        for part in join.inputs:
-            inner = self._makers.get(part)
+        pending = join.inputs[::-1]  # a loop that appends nests deeper than Python may recurse
+        while pending:
+            inner = self._makers.get(part := pending.pop())
             is_alike = inner and inner.operator is concat and inner.options == join.options
             if inner and is_alike and self._is_read_once(part) and self._may_place(inner):
                 nested.append(inner)
-                leaves += self._leaves(inner, nested)
+                pending += inner.inputs[::-1]
             else:
                 leaves.append(part)
         return leaves

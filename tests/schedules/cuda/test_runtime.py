@@ -64,6 +64,21 @@ def test_a_whole_network(gpu, tmp_path, is_dynamic):
         assert_close(result, net(*call))
 
 
+def test_a_join_that_is_returned_is_read_where_it_lies(gpu, tmp_path):
+    layer = nn.Linear(16, 16).requires_grad_(False)
+
+    def joined(x):
+        parts = [layer(layer(x))]
+        for _ in range(3):
+            parts.append(layer(parts[-1]) + parts[0])
+        return torch.cat(parts, 1), layer(layer(layer(layer(parts[1]))))
+
+    inputs = torch.randn(3, 5, 16)
+    path = saved(gpu, tmp_path, joined, inputs[0])
+    results = gpu.run(jobs.call_model, path, [arrays(x) for x in inputs])
+    assert_close(results, [joined(x) for x in inputs])
+
+
 @pytest.fixture(scope="module")
 def chain(emulator, tmp_path_factory):
     net = nn.Sequential(*(layer for _ in range(5) for layer in (nn.Linear(8, 8), nn.ReLU())))
