@@ -103,10 +103,10 @@ class _Joins:
 
     def _may_place(self, join: Node) -> bool:
         """An elementwise reader would fuse with the copy, which then costs nothing."""
-        (whole,) = join.outputs
-        kinds = {getattr(reader, "kind", None) for reader in self._readers[whole]}
-        has_elements = all(0 not in part.shape for part in join.inputs)
-        return whole.is_static and has_elements and kinds != {Kind.ELEMENTWISE}
+        kinds = {getattr(reader, "kind", None) for reader in self._readers[join.outputs[0]]}
+        # A static whole is not enough: n rows may be joined with 10 - n.
+        has_fixed_places = all(part.is_static and 0 not in part.shape for part in join.inputs)
+        return has_fixed_places and kinds != {Kind.ELEMENTWISE}
 
     def _consider(self, join: Node) -> None:
         axis = join.options["axis"]
@@ -127,12 +127,13 @@ class _Joins:
     def _leaves(self, join: Node, nested: list[Node]) -> list[Value]:
         """The parts of joins within it, which are added to `nested`, in place of those."""
         leaves = []
-        for part in join.inputs:
-            inner = self._makers.get(part)
+        pending = join.inputs[::-1]  # a loop that appends nests deeper than Python may recurse
+        while pending:
+            inner = self._makers.get(part := pending.pop())
             is_alike = inner and inner.operator is concat and inner.options == join.options
             if inner and is_alike and self._is_read_once(part) and self._may_place(inner):
                 nested.append(inner)
-                leaves += self._leaves(inner, nested)
+                pending += inner.inputs[::-1]
             else:
                 leaves.append(part)
         return leaves
