@@ -10,16 +10,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
 import tvm
+import tvm.s_tir.tensor_intrin  # slow, and so not on its clock
 from torch.fx.experimental.optimization import fuse
 from tvm import relax
 from tvm.ir.utils import derived_object
 from tvm.relax.frontend.torch import from_exported_program
 from tvm.s_tir import meta_schedule
+from tvm.s_tir.meta_schedule import builder
 from tvm.target import Target, codegen
 
 from .. import cpu, race
@@ -46,6 +49,23 @@ class _Deadline(meta_schedule.measure_callback.PyMeasureCallback):
             raise _TimeIsUpError
 
 
+@derived_object
+class _Builder(builder.PyBuilder):
+    """Its own starts new processes for each round, whose imports alone outlast its timeout."""
+
+    def build(self, inputs: list[builder.BuilderInput]) -> list[builder.BuilderResult]:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return list(pool.map(_built, inputs))
+
+
+def _built(candidate: builder.BuilderInput) -> builder.BuilderResult:
+    try:
+        module = builder.local_builder.default_build(candidate.mod, candidate.target, None)
+        return builder.BuilderResult(builder.local_builder.default_export(module), None)
+    except Exception as error:
+        return builder.BuilderResult(None, str(error))
+
+
 def tuned_by_tvm(network: networks.Network, minutes: float, threads: int) -> Callable[[], object]:
     target = Target({"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu(), "num-cores": threads})
     program = torch.export.export(fuse(network.module), network.args)
@@ -61,6 +81,7 @@ def tuned_by_tvm(network: networks.Network, minutes: float, threads: int) -> Cal
                 *(mod, {}, target, folder, _ENDLESS),
                 num_trials_per_iter=_TRIALS_A_ROUND,
                 measure_callbacks=callbacks,
+                builder=_Builder(),
             )
         database = meta_schedule.database.JSONDatabase(work_dir=folder)
         kernels = {

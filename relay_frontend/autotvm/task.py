@@ -112,7 +112,7 @@ def tasks_of(
     }
     weights = {value for call in calls for value in call.inputs if value.is_constant}
     weight_bytes = sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in weights)
-    keys = [(call.workload.key, allows_winograd(call, graph, options)) for call in calls]
+    keys = [(call.workload.identity, allows_winograd(call, graph, options)) for call in calls]
     counts = Counter(keys)
     model = TunedModel(unfused, signature, options, values, sample)
     tasks = {

@@ -18,7 +18,7 @@ def allows_winograd(call: KernelCall, graph: Graph, options: BuildOptions) -> bo
 
 def plan_main(graph: Graph, options: BuildOptions) -> Graph:
     result = graph.emptied()
-    plans: dict[tuple[str, object, bool], Plan] = {}
+    plans: dict[tuple[object, bool], Plan] = {}
     packed: dict[tuple[Value, str], Value] = {}
     for done, node in enumerate(graph.nodes):
         _log.debug("scheduling", extra={"progress": ("scheduling", done, len(graph.nodes))})
@@ -26,8 +26,7 @@ def plan_main(graph: Graph, options: BuildOptions) -> Graph:
             result.nodes.append(node)
             continue
         winograd = allows_winograd(node, graph, options)
-        # A workload's key does not say whether a symbol is an integer or a float.
-        key = node.workload.key, node.workload.scalars, winograd
+        key = node.workload.identity, winograd
         inputs = list(node.inputs)
         if key not in plans:
             plans[key] = plan(node.workload, replace(options, winograd=winograd))

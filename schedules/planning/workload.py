@@ -85,6 +85,11 @@ class Workload:
         return "+".join(name for name in names if name not in _FREE_OPERATORS) or "reshape"
 
     @property
+    def identity(self) -> tuple[str, tuple[Symbol, ...]]:
+        """The same for workloads that can share a kernel. `key` lacks the symbols' types."""
+        return self.key, self.scalars
+
+    @property
     def defaults(self) -> list[Options]:
         return [step.defaults for step in self.steps]
 
