@@ -32,8 +32,8 @@ Pair = tuple[te.Tensor, te.Tensor]
 
 def _higher(peak: Expr, pixel: Expr) -> Expr:
     """Windows share a pixel's test for NaN, and a NaN of all ones takes an OR, and not a blend."""
-    all_ones = tirx.reinterpret("float32", tirx.const(-1, "int32"))
-    return tirx.Select(is_nan(pixel), all_ones, tirx.Select(pixel > peak, pixel, peak))
+    larger = tirx.reinterpret("int32", tirx.Select(pixel > peak, pixel, peak))
+    return tirx.reinterpret("float32", larger | tirx.Select(is_nan(pixel), -1, 0))
 
 
 _PEAK = te.comm_reducer(_higher, lambda _: tirx.const(lowest("float32"), "float32"))

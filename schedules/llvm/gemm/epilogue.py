@@ -38,7 +38,7 @@ class Epilogue:
         steps = nodes_in(nest.epilogue(at, Var("sum", dtype_of(nest.stage))), _STEPS)
         is_short = sum("float" in dtype_of(step) for step in steps) <= _MOST_STEPS_OF_A_SHORT_ONE
         is_shallow = estimate(product.depth) <= _DEEPEST_UNROLLED * tile.depth_step
-        is_in_order = not nest.axes_inside(nest.stage.ndim - 1)
+        is_in_order = tile.width == 1 or not nest.axes_inside(nest.stage.ndim - 1)
         unrolls = knobs.choose("unroll_rows", int(is_short and is_shallow and is_in_order), (0, 1))
         counts = [n for n in (1, 2, 4) if tile.vectors % n == 0]
         vectors = knobs.choose("epilogue_vectors", 1 if is_short else counts[:2][-1], counts)

@@ -111,3 +111,9 @@ def test_a_layer_with_a_few_outputs_has_its_lanes_along_the_depth(layer, shape, 
     monkeypatch.setattr(DotTile, "_totals", lambda *args: chosen.append(1) or original(*args))
     assert_matches_torch(layer, torch.randn(shape), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     assert chosen
+
+
+def test_a_single_output_channel_that_an_epilogue_drops():
+    layer = torch.nn.Conv2d(16, 1, 3, padding=1).requires_grad_(False)
+    assert_matches_torch(lambda x: layer(x)[:, 0].sigmoid(), torch.randn(2, 16, 6, 7))
+    assert_matches_torch(lambda x: layer(x).sigmoid(), torch.randn(2, 16, 6, 7))
