@@ -46,8 +46,8 @@ def _padded(image: te.Tensor, before: Shape, after: Shape, fill: Scalar) -> te.T
     if not (isinstance(channels, int) and channels <= _MOST_COLOURS and is_permutation(image)):
         return pad(image, before, after, fill)
     axes = list(note(image, "axes"))
-    sides = ([widths[axis] for axis in inverse(axes)] for widths in (before, after))
-    return view(pad(image.op.input_tensors[0], *sides, fill), axes)
+    before, after = ([widths[axis] for axis in inverse(axes)] for widths in (before, after))
+    return view(pad(image.op.input_tensors[0], before, after, fill), axes)
 
 
 @dataclass(frozen=True)

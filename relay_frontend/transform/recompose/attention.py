@@ -35,7 +35,7 @@ def swapped_axes(match: Match, result: Value) -> Value | None:
 
 def attention(match: Match, result: Value) -> Value | None:
     mixing = match.made_by(result, matmul.matmul)
-    return mixing and _attention(match, *mixing.inputs)
+    return _attention(match, *mixing.inputs) if mixing else None
 
 
 def transposed_attention(match: Match, result: Value) -> Value | None:
