@@ -131,6 +131,7 @@ CALLS = {
     "place": [call(MATRIX, (1, 0), (0, 2))],
     "overlay": [call(np.float32([1, 2, 0]), np.float32([0, 0, 3]))],
     "in_strips": [call(MATRIX, 1)],
+    "table_of": [call(MATRIX)],
     "full": [call((2, 3), 7, "int32")],
     "arange": [call(5, 1, 0.25, "float32")],
     "roll": [call(MATRIX, (1, -2))],
