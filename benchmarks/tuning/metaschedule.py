@@ -31,22 +31,19 @@ from .gain import before_and_after, in_turns
 
 _TRIALS_A_ROUND = 8  # with its default of 64, minutes would not reach every kernel
 _ENDLESS = 10**6  # trials
-
-
-class _TimeIsUpError(Exception):
-    pass
+_TIME_IS_UP = "the time is up"
 
 
 @derived_object
 class _Deadline(meta_schedule.measure_callback.PyMeasureCallback):
     """It has a budget only in trials."""
 
-    def __init__(self, minutes: float) -> None:
-        self.end = time.monotonic() + 60 * minutes
+    def __init__(self, end: float) -> None:
+        self.end = end
 
     def apply(self, *_: object) -> None:
         if time.monotonic() > self.end:
-            raise _TimeIsUpError
+            raise RuntimeError(_TIME_IS_UP)  # any class would come through TVM as this
 
 
 @derived_object
@@ -66,6 +63,21 @@ def _built(candidate: builder.BuilderInput) -> builder.BuilderResult:
         return builder.BuilderResult(None, str(error))
 
 
+def _tune(mod: tvm.IRModule, target: Target, folder: str, minutes: float) -> None:
+    deadline = _Deadline(time.monotonic() + 60 * minutes)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            meta_schedule.relax_integration.tune_relax(
+                *(mod, {}, target, folder, _ENDLESS),
+                num_trials_per_iter=_TRIALS_A_ROUND,
+                measure_callbacks=[*meta_schedule.MeasureCallback.create("default"), deadline],
+                builder=_Builder(),
+            )
+    except RuntimeError as error:
+        if _TIME_IS_UP not in str(error):
+            raise
+
+
 def tuned_by_tvm(network: networks.Network, minutes: float, threads: int) -> Callable[[], object]:
     target = Target({"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu(), "num-cores": threads})
     program = torch.export.export(fuse(network.module), network.args)
@@ -75,14 +87,7 @@ def tuned_by_tvm(network: networks.Network, minutes: float, threads: int) -> Cal
     with target, tempfile.TemporaryDirectory() as folder:
         mod = relax.get_pipeline("zero")(passes.ConvertLayout(layouts)(mod))
         mod = passes.AttachAttrLayoutFreeBuffers()(passes.DeadCodeElimination()(mod))
-        callbacks = [*meta_schedule.MeasureCallback.create("default"), _Deadline(minutes)]
-        with contextlib.suppress(_TimeIsUpError), contextlib.redirect_stdout(sys.stderr):
-            meta_schedule.relax_integration.tune_relax(
-                *(mod, {}, target, folder, _ENDLESS),
-                num_trials_per_iter=_TRIALS_A_ROUND,
-                measure_callbacks=callbacks,
-                builder=_Builder(),
-            )
+        _tune(mod, target, folder, minutes)
         database = meta_schedule.database.JSONDatabase(work_dir=folder)
         kernels = {
             str(record.workload.as_json()[0]) for record in database.get_all_tuning_records()
