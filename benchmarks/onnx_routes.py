@@ -51,7 +51,7 @@ def compare(name: str, folder: Path) -> None:
         expected = module(image)
     threads = len(os.sched_getaffinity(0))
     with race.started(folders, (image,), threads, folders, "topi-ext") as (workers, outputs):
-        if all(race.is_right(output, expected) for output in outputs.values()):
+        if all(race.is_right(output, expected, (module, (image,))) for output in outputs.values()):
             errors = {route: race.error_of(outputs[route], expected) for route in folders}
             race.time_in_turns(workers, errors, "PyTorch")
 

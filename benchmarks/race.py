@@ -18,7 +18,8 @@ from tabulate import tabulate
 from torch.utils import _pytree as pytree
 
 import relay_frontend as relay
-from relay_frontend.pytorch.verify.compare import LIMIT, relative_error
+from relay_frontend.pytorch.api import capture_with_progress
+from relay_frontend.pytorch.verify.compare import LIMIT, judge, relative_error
 from relay_frontend.pytorch.verify.detections import LEAST_SHARE, share_found
 
 from . import engines
@@ -28,6 +29,7 @@ _ROUNDS = 5
 _PAUSE_SECONDS = 0.25  # for the last engine's idle threads to stop spinning
 _SPAWN = multiprocessing.get_context("spawn")
 
+Call = tuple[torch.nn.Module, tuple[Any, ...]]
 Workers = dict[str, ProcessPoolExecutor]
 
 
@@ -44,7 +46,7 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
             model.save(folder / "dynamic.tvm")
         folders = dict.fromkeys((case.engine, *case.peers, *others), folder)
         with started(folders, case.args, threads, [case.engine]) as (workers, outputs):
-            if not is_right(outputs[case.engine], expected):
+            if not is_right(outputs[case.engine], expected, (case.module, case.args)):
                 return False
             errors = {name: error_of(outputs[name], expected) for name in workers}
             times = time_in_turns(workers, errors, case.engine)
@@ -89,10 +91,19 @@ def report_failure(engine: str, failure: BaseException) -> None:
     print(f"  {engine} cannot run it: {textwrap.shorten(str(failure) or repr(failure), 200)}")
 
 
-def is_right(outputs: list[np.ndarray], expected: Any) -> bool:
-    """Whether a float32 build matches PyTorch. If not, it says so."""
+def is_right(outputs: list[np.ndarray], expected: Any, call: Call | None = None) -> bool:
+    """Whether a float32 build matches PyTorch. If not, it says so.
+
+    The error guesses how large the terms of each value were. Given the call, values that fail so
+    are judged as `relay.verify` does, which measures that: a box's edge is a small difference.
+    """
     error = error_of(outputs, expected)
     is_close = error <= (1 - LEAST_SHARE if detects(expected) else LIMIT)
+    if not is_close and call:
+        module, args = call
+        captured = capture_with_progress(module, args, {}, None)
+        ours = list(map(torch.as_tensor, outputs))
+        is_close = judge(captured, (args, {}), ours, pytree.tree_leaves(expected)).ok
     if not is_close:
         print(f"  WRONG: the error in float32 is {error:.1e}")
     return is_close

@@ -82,14 +82,14 @@ def verify_with(
         own_args, own_kwargs = with_dataclasses(tree_map_only(torch.Tensor, torch.clone, inputs))
         theirs = _leaves_like(outputs.structure, eager(*own_args, **own_kwargs))
     if not limit:
-        report = _judge(captured, inputs, ours, theirs)
+        report = judge(captured, inputs, ours, theirs)
         return report if report.ok else replace(report, cause=_cause(captured, inputs, run))
     report = Report(norm_errors(model, ours, theirs), norm_limit=limit)
     if report.ok:
         return report
     if own != "float32":
         return replace(report, cause=_cause(captured, inputs, run, limit))
-    if _judge(captured, inputs, run(), theirs).ok:
+    if judge(captured, inputs, run(), theirs).ok:
         return replace(report, cause=ROUNDS_TOO_MUCH)
     return replace(report, cause=_cause(captured, inputs, run))
 
@@ -114,7 +114,7 @@ def _build(
     return Model(build_artifact(mod, params, options, example))
 
 
-def _judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: list[Any]) -> Report:
+def judge(captured: Capture, inputs: Any, ours: list[torch.Tensor], theirs: list[Any]) -> Report:
     """Detections as sets, and every other output element by element."""
     outputs = outputs_of(captured)
     nodes = list(outputs.nodes.values())
