@@ -17,6 +17,7 @@ from topi_ext.language.sizes import Shape, Size, ceil_div, is_one, least
 
 _CHUNK = 4096  # elements of a long row in one task
 _LONGEST_UNROLLED_ROW = 48
+_MOST_COLOURS = 4
 _ENOUGH_ROWS = 16  # to share among the threads whole
 
 
@@ -33,6 +34,8 @@ def in_vectors(nest: Nest, knobs: Knobs) -> bool:
     steps = set(strides(value, lane))
     if points is None or (steps - {0} and 1 not in steps):
         return False
+    if extent <= _MOST_COLOURS and steps - {0, 1}:
+        return False  # planes become pixels, and LLVM's vectors run along the row
     lanes = Cpu.of(kernel.target).lanes(dtype_of(nest.stage))
     widest = lanes * knobs.choose("vectors", 2, (1, 2, 4))
     parallel = is_worth_threads(nest.shape, knobs)

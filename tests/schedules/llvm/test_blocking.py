@@ -67,6 +67,15 @@ def test_taps_far_in_the_padding_of_an_image_of_any_size(sides):
     assert_declares(declare, expected, x, weight, shapes=[("n", 6, "h", "w")])
 
 
+@pytest.mark.parametrize(("colours", "width"), [(2, 3), (3, 37), (4, 64)])
+def test_planes_become_pixels_along_their_rows(colours, width):
+    def declare(x, scale):
+        return te.compute((5, width, colours), lambda i, j, c: x(c, i, j) * scale(c))
+
+    x, scale = torch.randn(colours, 5, width), torch.randn(colours)
+    assert_declares(declare, lambda x, scale: x.permute(1, 2, 0) * scale, x, scale)
+
+
 def test_runs_of_pooled_pixels():
     x = -torch.rand(1, 20, 6, 37)
     assert_declares(
