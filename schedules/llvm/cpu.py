@@ -34,9 +34,23 @@ class Cpu:
         return "sse4a" in self.features  # which no other maker has
 
     @property
+    def has_fast_level3(self) -> bool:
+        """Through which cores also pass results to each other. Only AMD's is near its cores."""
+        return self.is_amd
+
+    @property
     def near_bytes(self) -> int:
-        """Of a map that is cheap to store and read again. Only AMD's third level is that fast."""
-        return self.level2_bytes * (16 if self.is_amd else 2 * self.cores)
+        """Of a map that is cheap to store and read again."""
+        return self.level2_bytes * (16 if self.has_fast_level3 else 2 * self.cores)
+
+    @property
+    def side_work_cost(self) -> float:
+        """Of adding, rounding and copying vectors beside multiplying them, if it is 1 on AMD's.
+
+        With AVX-512, Intel's cores add on the two units that multiply, and their second-level cache
+        moves under half a vector a cycle.
+        """
+        return 3 if "avx512f" in self.features and not self.is_amd else 1
 
     @property
     def memory_bytes_a_cycle(self) -> int:

@@ -4,13 +4,12 @@ import numpy as np
 
 from schedules.instructions import CPU_ROWS, FMA, SHORTS, Instruction
 from schedules.llvm.cpu import Cpu
+from schedules.llvm.winograd.cost import TRANSFORM_CYCLES, overlapped
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from topi_ext.language.sizes import ceil_div
 
 _UNITS = 2  # that multiply
-_UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
 # In cycles for one vector of 32-bit values.
-_TRANSFORM = 5  # through either of Winograd's
 _NARROWING = 1  # in the epilogue of the kernel that makes it
 _ROUNDING = 2.5  # twice over a row, to find its step and then to round it
 _SCALING = 1  # of integer totals
@@ -30,21 +29,21 @@ def cycles_of(layer: LayerSizes, row: Instruction, tile: int | None, cpu: Cpu) -
     weights = planes * inputs * outputs
     itemsize = np.dtype(row.types.right).itemsize if row.types else 4
     arithmetic = rows * weights / (_UNITS * lanes * row.speed_on(cpu))
-    streaming = weights * itemsize / cpu.memory_bytes_a_cycle
-    total = max(arithmetic, streaming) + min(arithmetic, streaming) * _UNHIDDEN_SHARE
     read = rows * planes * inputs / lanes
     written = rows * (planes if tile else 1) * outputs / lanes
-    if tile:
-        total += (read + written) * _TRANSFORM
+    side_work = (read + written) * TRANSFORM_CYCLES if tile else 0
+    launches = 0
     if row.types == SHORTS:
         steps = rows * (planes * _STEP_OF_A_PLANE if tile else _STEP_OF_A_ROW)
         short_runs = lanes / min(layer.inputs, lanes)
-        total += read * _ROUNDING * short_runs + steps + _LAUNCH
+        side_work += read * _ROUNDING * short_runs + steps
+        launches = _LAUNCH
     elif row.types:
-        total += rows * inputs / lanes * _NARROWING
+        side_work += rows * inputs / lanes * _NARROWING
     if row.types and row.types.total == "int32":
-        total += written * _SCALING
-    return float(total * layer.groups)
+        side_work += written * _SCALING
+    total = overlapped(arithmetic, weights * itemsize, cpu) + side_work * cpu.side_work_cost
+    return float((total + launches) * layer.groups)
 
 
 def arithmetics(layer: LayerSizes, cpu: Cpu) -> list[Arithmetic]:

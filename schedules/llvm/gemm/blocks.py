@@ -14,6 +14,7 @@ _SHALLOWEST_CHUNK = 128
 _DEEPEST_PANEL = 32_768  # a deeper one outgrows any cache
 _PANELS_SHARE = 4  # a block of panels takes one part in this many of the second-level cache
 _ROWS_CACHES = 2  # rows of this many times that cache's size are still near, in the next one
+_FAR_CORE_COST = 2  # of a byte from another core's cache, over one that was prefetched
 _FEWEST_TILES = 32  # in a block, to pay for fetching its panels
 _TILES_OF_A_GROUP = 8  # few, since a cache line holds several groups' channels
 
@@ -39,8 +40,9 @@ class Blocks:
         tiles = ceil_div(product.rows, tile.rows)
         panels = ceil_div(product.columns, tile.width)
         left_bytes = estimate(shape_of(product.left_source())) * tile.left_itemsize
-        by_rows = left_bytes > estimate(shape_of(product.matrix)) * tile.right_itemsize
-        rows_stay_cached = not by_rows and left_bytes <= _ROWS_CACHES * cpu.level2_bytes
+        matrix_bytes = estimate(shape_of(product.matrix)) * tile.right_itemsize
+        by_rows = _worth_of_own_rows(product, tile, cpu, left_bytes) > matrix_bytes
+        rows_stay_cached = left_bytes <= min(matrix_bytes, _ROWS_CACHES * cpu.level2_bytes)
         chunks, chunk = _split(product, tile, cpu, knobs, rows_stay_cached)
         is_chunked = estimate(chunks) > 1
         chunk_depth = max(estimate(product.depth) // estimate(chunks), 1)
@@ -71,6 +73,14 @@ class Blocks:
         return [*chunk[:-1], chunk[-1] * self.chunk[0] + k[0], *k[1:]]
 
 
+def _worth_of_own_rows(product: Product, tile: Tile, cpu: Cpu, left_bytes: int) -> int:
+    """The bytes of weights that a thread would sooner read than take rows from another core."""
+    if cpu.has_fast_level3:
+        return left_bytes
+    result_bytes = estimate([*product.batch, *product.row_shape, product.columns]) * product.groups
+    return _FAR_CORE_COST * (left_bytes + result_bytes * tile.left_itemsize)
+
+
 def _split(
     product: Product, tile: Tile, cpu: Cpu, knobs: Knobs, rows_stay_cached: bool
 ) -> tuple[list[Size], list[Size]]:
@@ -90,7 +100,9 @@ def _split(
                 splits.setdefault(estimate(chunk), ([*depth[:axis], parts], chunk))
     # The depth of a panel that fills the room of a whole block.
     fitting = cpu.level2_bytes // _PANELS_SHARE // (tile.width * tile.right_itemsize)
-    is_deep = estimate(depth) > (2 * fitting if rows_stay_cached else fitting // 2)
+    # A whole panel lies beside the rows and the next panel, and may spill only to a fast level.
+    deepest_whole = fitting * 2 if cpu.has_fast_level3 else fitting * 3 // 2
+    is_deep = estimate(depth) > (deepest_whole if rows_stay_cached else fitting // 2)
     is_reused = estimate(product.row_shape) > 2 * tile.rows
     ideal = fitting // 4  # so that a block has four panels
     best = min(splits, key=lambda n: max(n, ideal) / max(min(n, ideal), 1))

@@ -36,6 +36,7 @@ from topi_ext.scalars.arithmetic import add, like
 _MOST_FLOAT32_CHUNKS = 512  # adding up this many loses 1e-5 at worst
 _LAST_LEVEL_CACHES = 32  # a core's share of that cache is at most this many second-level ones
 _TERMS_A_STEP_OF_WORK = 16  # which take as long as one element of an elementwise kernel
+_MOST_BYTES_UNFETCHED = 65_536  # of weights, which other layers have pushed out of the second level
 _MOST_ROWS_FETCHED = 3  # for each panel: more would slow the tile down
 
 
@@ -74,8 +75,9 @@ class _Writer:
         self._epilogue = Epilogue.choose(nest, product, tile, knobs)
         matrix_bytes = estimate(shape_of(self._packed)) * tile.right_itemsize
         left_bytes = estimate(shape_of(product.left_source())) * tile.left_itemsize
+        unfetched = cpu.level2_bytes // 2 if cpu.has_fast_level3 else _MOST_BYTES_UNFETCHED
         # Panels that are read just once make one stream, which the CPU fetches by itself.
-        is_cold = matrix_bytes > cpu.level2_bytes // 2 and self._blocks.tiles_per_block > 1
+        is_cold = matrix_bytes > unfetched and self._blocks.tiles_per_block > 1
         rows_are_cold = left_bytes > _LAST_LEVEL_CACHES * cpu.level2_bytes
         self._fetches_panels = knobs.choose("prefetch", int(is_cold), (0, 1))
         self._fetches_rows = knobs.choose("fetch_rows", int(rows_are_cold), (0, 1))

@@ -13,7 +13,7 @@ from topi_ext.language.sizes import ceil_div, volume
 from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.window import Slide, Window
 
-_TRANSFORM_CYCLES = 5  # for one vector, through either transform
+TRANSFORM_CYCLES = 5  # for one vector, through either transform
 _UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
 _FEWEST_CHANNELS = 8
 # Beside F(4,3), F(5,2) rounds twice as much, F(5,4) three times, and F(6,3) six.
@@ -63,7 +63,7 @@ def _direct_cycles(direct: Product, cpu: Cpu, window: Window) -> float:
     rows = estimate([batch], unknown=1) * math.prod(estimate([side]) for side in sides)
     weights = estimate(direct.depth) * direct.columns
     share = math.prod(map(_share_in_image, window.slides)) if direct.has_many_zeros else 1
-    return _overlapped(_product_cycles(rows, weights, cpu) * share, weights, cpu)
+    return overlapped(_product_cycles(rows, weights, cpu) * share, weights * 4, cpu)
 
 
 def _share_in_image(slide: Slide) -> float:
@@ -84,19 +84,19 @@ def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu, is_late: bool) -> f
     lines = tiling.side * tiling.stride - -tiling.kernel % tiling.stride
     weights = lines**2 * volume(tiling.phases[:-2]) * inputs * outputs
     vectors = ceil_div(inputs * volume(tiling.phases), lanes) + outputs / lanes
-    transforms = tiling.side**2 * rows * vectors * _TRANSFORM_CYCLES
+    transforms = tiling.side**2 * rows * vectors * TRANSFORM_CYCLES * cpu.side_work_cost
     arithmetic = _product_cycles(rows, weights, cpu)
     if is_late:
-        arithmetic += weights / lanes * _LATE_TRANSFORM_CYCLES
+        arithmetic += weights / lanes * _LATE_TRANSFORM_CYCLES * cpu.side_work_cost
         weights = estimate(direct.depth) * outputs
-    return float(_overlapped(arithmetic, weights, cpu) + transforms)
+    return float(overlapped(arithmetic, weights * 4, cpu) + transforms)
 
 
 def _product_cycles(rows: int, weights: int, cpu: Cpu) -> float:
     return rows * weights / (2 * cpu.lanes("float32"))
 
 
-def _overlapped(arithmetic: float, weights: int, cpu: Cpu) -> float:
-    """The cycles of that arithmetic, while so many weights come from memory."""
-    streaming = weights * 4 / cpu.memory_bytes_a_cycle
+def overlapped(arithmetic: float, weight_bytes: int, cpu: Cpu) -> float:
+    """The cycles of that arithmetic, while the weights come from memory."""
+    streaming = weight_bytes / cpu.memory_bytes_a_cycle
     return max(arithmetic, streaming) + min(arithmetic, streaming) * _UNHIDDEN_SHARE

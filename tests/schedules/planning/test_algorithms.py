@@ -192,3 +192,34 @@ def test_the_tuner_may_take_vnni_in_place_of_amx():
         plan = task.plan({"product.instruction": name})
         assert plan.rules == ("product",)  # so it reads the panels as they were packed
         assert ("tdpbusd" in str(plan.function)) == name.startswith("tdp")
+
+
+AMD, INTEL = (
+    f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu} -num-cores=2"
+    for cpu in ("znver4", "icelake-server")
+)
+
+
+@pytest.mark.parametrize(("target", "is_direct"), [(AMD, False), (INTEL, True)])
+def test_a_stem_stays_direct_where_transforms_are_dear(target, is_direct):
+    layer = torch.nn.Conv2d(3, 64, 7, stride=2, padding=3)
+    tasks = tasks_of_layer(layer, torch.randn(1, 3, 224, 224), target)
+    assert all("winograd" not in task.default.rules for task in tasks) == is_direct
+
+
+@pytest.mark.parametrize(("channels", "side"), [(64, 56), (128, 28)])
+def test_a_narrow_layer_stays_in_bytes_on_intels_vnni(channels, side):
+    x = torch.randn(1, channels, side, side)
+    options = dict(precision="int8", calibration=[x], max_error=float("inf"))
+    tasks = tasks_of_layer(torch.nn.Conv2d(channels, channels, 3, padding=1), x, INTEL, **options)
+    assert any("narrow_product" in task.name for task in tasks)
+
+
+@pytest.mark.parametrize(
+    ("target", "rows", "shares", "prefetches"),
+    [(AMD, 196, 1, 0), (INTEL, 196, 2, 1), (INTEL, 20, 1, 1)],
+)
+def test_a_slow_third_level_is_avoided(target, rows, shares, prefetches):
+    (task,) = tasks_of_layer(torch.nn.Linear(96, 576), torch.randn(rows, 96), target)
+    knobs = task.default.knobs
+    assert (knobs["product.row_shares"], knobs["product.prefetch"]) == (shares, prefetches)
