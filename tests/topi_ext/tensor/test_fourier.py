@@ -1,5 +1,6 @@
 """The fast algorithm against PyTorch in float64, at every kind of length and layout."""
 
+import numpy as np
 import pytest
 import torch
 from torch import fft
@@ -117,7 +118,13 @@ def test_threads_share_a_long_line():
 
 
 def test_long_lines_of_any_type_and_vector():
-    assert_accurate(to_real_form(0), (61 * 59 * 8 + 1,), dtype=torch.float64)
+    def exact(a, b):
+        """At this length, PyTorch's own error is 1e-14 on Intel's CPUs."""
+        line = np.fft.irfft(torch.complex(a, b).numpy().astype(np.clongdouble))
+        return torch.from_numpy(line.astype(np.float64))
+
+    declare, _, count = to_real_form(0)
+    assert_accurate((declare, exact, count), (61 * 59 * 8 + 1,), dtype=torch.float64)
     assert_accurate(complex_form(0), (1 << 14,), target="llvm -mcpu=nehalem")
 
 
