@@ -38,3 +38,9 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.default_generator.manual_seed(0)  # the CPU's alone: the others are slow to seed
+
+
+@pytest.fixture
+def cheap_transforms(monkeypatch):
+    """So that every CPU takes Winograd as readily as AMD's do."""
+    monkeypatch.setattr("schedules.llvm.cpu.Cpu.side_work_cost", 1)

@@ -4,18 +4,25 @@ import numpy as np
 
 from schedules.instructions import CPU_ROWS, FMA, SHORTS, Instruction
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.winograd.cost import TRANSFORM_CYCLES, overlapped
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from topi_ext.language.sizes import ceil_div
 
 _UNITS = 2  # that multiply
+_UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
 # In cycles for one vector of 32-bit values.
+TRANSFORM_CYCLES = 5  # through either of Winograd's
 _NARROWING = 1  # in the epilogue of the kernel that makes it
 _ROUNDING = 2.5  # twice over a row, to find its step and then to round it
 _SCALING = 1  # of integer totals
 _STEP_OF_A_ROW = 20  # cycles, for its sum across lanes, its root and its inverse
 _STEP_OF_A_PLANE = 6  # the same, where a tile's planes share the last two
 _LAUNCH = 3000  # cycles for another pass over the threads, which a tiny layer cannot repay
+
+
+def overlapped(arithmetic: float, weight_bytes: int, cpu: Cpu) -> float:
+    """The cycles of that arithmetic, while the weights come from memory."""
+    streaming = weight_bytes / cpu.memory_bytes_a_cycle
+    return max(arithmetic, streaming) + min(arithmetic, streaming) * _UNHIDDEN_SHARE
 
 
 def cycles_of(layer: LayerSizes, row: Instruction, tile: int | None, cpu: Cpu) -> float:

@@ -7,14 +7,13 @@ from typing import Any
 from schedules.instructions import FLOATS
 from schedules.kernel.estimate import estimate
 from schedules.llvm.cpu import Cpu
+from schedules.llvm.gemm.arithmetics import TRANSFORM_CYCLES, overlapped
 from schedules.patterns.product import Product
 from topi_ext.language.implementations import Implementation
 from topi_ext.language.sizes import ceil_div, volume
 from topi_ext.nn.tiling import Tiling
 from topi_ext.nn.window import Slide, Window
 
-TRANSFORM_CYCLES = 5  # for one vector, through either transform
-_UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
 _FEWEST_CHANNELS = 8
 # Beside F(4,3), F(5,2) rounds twice as much, F(5,4) three times, and F(6,3) six.
 _LARGE_TILE = 5
@@ -94,9 +93,3 @@ def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu, is_late: bool) -> f
 
 def _product_cycles(rows: int, weights: int, cpu: Cpu) -> float:
     return rows * weights / (2 * cpu.lanes("float32"))
-
-
-def overlapped(arithmetic: float, weight_bytes: int, cpu: Cpu) -> float:
-    """The cycles of that arithmetic, while the weights come from memory."""
-    streaming = weight_bytes / cpu.memory_bytes_a_cycle
-    return max(arithmetic, streaming) + min(arithmetic, streaming) * _UNHIDDEN_SHARE

@@ -36,6 +36,7 @@ def test_random_networks_reach_the_passes_that_place_memory(seed, kernel):
     assert any(kernel in name for name in kernels_of(model))
 
 
+@pytest.mark.usefixtures("cheap_transforms")
 def test_random_networks_bring_uneven_inputs_to_winograd():
     assert any("winograd" in name for name in kernels_of(checked(461)))
 

@@ -12,6 +12,8 @@ import relay_frontend as relay
 from schedules.llvm.winograd import cost
 from tests.helpers import kernels_of
 
+pytestmark = pytest.mark.usefixtures("cheap_transforms")
+
 
 def take_tile(monkeypatch, tile):
     name = f"winograd{tile}"

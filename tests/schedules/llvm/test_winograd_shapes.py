@@ -15,6 +15,8 @@ from tests.schedules.llvm.test_winograd_guard import (
     uses_winograd,
 )
 
+pytestmark = pytest.mark.usefixtures("cheap_transforms")
+
 
 @pytest.mark.parametrize(
     ("tile", "kernel", "channels", "options", "is_dynamic"),
