@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ def main() -> int:
     # Not by tabulate, which would show no row until the last model is done.
     print("| model | result | error | compiled in | our speed | over |\n|---|---|---|---|---|---|")
     while pending:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _divert_output) as worker:
             while pending and "crashed" not in (cells := _cells(worker, pending[0])):
                 verdicts.append(cells[0])
                 print(f"| {pending.pop(0)} | {' | '.join(cells)} |", flush=True)
@@ -72,6 +72,11 @@ def main() -> int:
         if all(verdict.startswith(("matches", "refused", "unstable")) for verdict in verdicts)
         else 1
     )
+
+
+def _divert_output() -> None:
+    """When ONNX's export fails, its native code prints the whole graph where the table goes."""
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
 
 def _cells(worker: ProcessPoolExecutor, spec: str) -> list[str]:
@@ -106,7 +111,7 @@ def _lead(
     arrays = [x.numpy() for x in args]
     peers: dict[str, Callable[[], Any]] = {"PyTorch": partial(module, *args)}
     threads = len(os.sched_getaffinity(0))
-    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+    with tempfile.TemporaryDirectory() as scratch:
         with _reporting("ONNX"):
             race.export_onnx(module, args, Path(scratch, "model.onnx"))
         for name in ("ONNX Runtime", "OpenVINO"):
