@@ -65,13 +65,20 @@ class Epilogue:
             return
         present = least(columns - panel * tile.width, tile.width)
         ragged = columns % tile.width
+        # Not loops: LLVM would think them hot, and keep their constants in the tile's registers.
         if isinstance(ragged, int) and ragged >= tile.lanes:
-            with code.loop(ceil_div(present, tile.lanes)) as vector:
+            with self._vectors(ceil_div(present, tile.lanes)) as vector:
                 first = code.let(greatest(least(vector * tile.lanes, present - tile.lanes), 0))
                 with code.vector(tile.lanes) as lane:
                     write(first + lane)
             return
-        with code.loop(present // tile.lanes) as vector, code.vector(tile.lanes) as lane:
+        with self._vectors(present // tile.lanes) as vector, code.vector(tile.lanes) as lane:
             write(vector * tile.lanes + lane)
         with code.loop(present % tile.lanes) as column:
             write(present // tile.lanes * tile.lanes + column)
+
+    @contextmanager
+    def _vectors(self, count: Size) -> Iterator[Expr]:
+        code = self.code
+        with code.unrolled(self.tile.vectors) as vector, code.when(vector < as_index(count)):
+            yield vector
