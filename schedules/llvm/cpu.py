@@ -11,6 +11,7 @@ from schedules.host import cpu_features
 from schedules.targets import architecture_of, features_of, thread_count_of
 
 CACHE_LINE = 64
+VECTOR_UNITS = 2  # of a core, that multiply; and as many load
 _GLIBC_LEVEL2_CACHE_SIZE = 191  # a `sysconf` name that Python does not list
 
 

@@ -6,15 +6,18 @@ from contextlib import contextmanager
 from tvm import tirx
 from tvm.ir import Expr, StringImm
 
-from schedules.kernel.code import Code
+from schedules.kernel.code import Code, nodes_in
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
+from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, least, same
 
 # Fewer steps than this take less time than waking the other threads.
 _LEAST_PARALLEL_WORK = 16_384
 # With this many tasks, threads get even shares.
 _ENOUGH_TASKS = 128
+_STEPS = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Select)
+_MOST_STEPS_OF_A_SHORT_FORMULA = 8  # a bias, a residual and a clamp, but no exponential
 # It makes no instruction, and LLVM may not copy it. TVM's loops take no hints for LLVM.
 _UNIQUE = """
 declare void @llvm.sideeffect()
@@ -52,6 +55,12 @@ def keep_rolled(code: Code) -> None:
     """LLVM then unrolls none of the open loops, which saves compiling code that seldom runs."""
     call = tirx.Evaluate(tirx.call_extern("int32", "topi_ext_unique"))
     code.add(tirx.AttrStmt(0, "pragma_import_llvm", StringImm(_UNIQUE), call))
+
+
+def is_long_formula(value: Expr) -> bool:
+    """Its steps wait for each other, unless those of several vectors alternate."""
+    steps = sum("float" in dtype_of(step) for step in nodes_in(value, _STEPS))
+    return steps > _MOST_STEPS_OF_A_SHORT_FORMULA
 
 
 def vector_width(extent: int, widest: int, lanes: int) -> int:

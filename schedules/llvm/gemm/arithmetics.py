@@ -3,11 +3,10 @@
 import numpy as np
 
 from schedules.instructions import CPU_ROWS, FMA, SHORTS, Instruction
-from schedules.llvm.cpu import Cpu
+from schedules.llvm.cpu import VECTOR_UNITS, Cpu
 from schedules.patterns.arithmetic import Arithmetic, LayerSizes
 from topi_ext.language.sizes import ceil_div
 
-_UNITS = 2  # that multiply
 _UNHIDDEN_SHARE = 0.25  # of arithmetic or streaming, whichever is shorter: prefetches hide the rest
 # In cycles for one vector of 32-bit values.
 TRANSFORM_CYCLES = 5  # through either of Winograd's
@@ -35,7 +34,7 @@ def cycles_of(layer: LayerSizes, row: Instruction, tile: int | None, cpu: Cpu) -
     outputs = layer.outputs if row is FMA else ceil_div(layer.outputs, lanes) * lanes
     weights = planes * inputs * outputs
     itemsize = np.dtype(row.types.right).itemsize if row.types else 4
-    arithmetic = rows * weights / (_UNITS * lanes * row.speed_on(cpu))
+    arithmetic = rows * weights / (VECTOR_UNITS * lanes * row.speed_on(cpu))
     read = rows * planes * inputs / lanes
     written = rows * (planes if tile else 1) * outputs / lanes
     side_work = (read + written) * TRANSFORM_CYCLES if tile else 0

@@ -4,20 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tvm import tirx
 from tvm.ir import Expr, Var
 
-from schedules.kernel.code import Code, nodes_in
+from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.llvm.gemm.register_tile import Tile
+from schedules.llvm.loops import is_long_formula
 from schedules.patterns.product import Product
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Size, as_index, ceil_div, greatest, least, same
 
-_STEPS = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Select)
-_MOST_STEPS_OF_A_SHORT_ONE = 8  # a bias, a residual and a clamp, but no exponential
 _DEEPEST_UNROLLED = 128  # after a deeper sum, the detour through memory is lost in the rest
 
 
@@ -35,8 +33,7 @@ class Epilogue:
         if not same(product.columns % tile.width, 0) or tile.instruction.is_for_matrices:
             return cls(code, tile, product.columns, unrolls_rows=False, vectors=1)
         at = [code.index(size) for size in nest.shape]
-        steps = nodes_in(nest.epilogue(at, Var("sum", dtype_of(nest.stage))), _STEPS)
-        is_short = sum("float" in dtype_of(step) for step in steps) <= _MOST_STEPS_OF_A_SHORT_ONE
+        is_short = not is_long_formula(nest.epilogue(at, Var("sum", dtype_of(nest.stage))))
         is_shallow = estimate(product.depth) <= _DEEPEST_UNROLLED * tile.depth_step
         is_in_order = tile.width == 1 or not nest.axes_inside(nest.stage.ndim - 1)
         unrolls = knobs.choose("unroll_rows", int(is_short and is_shallow and is_in_order), (0, 1))

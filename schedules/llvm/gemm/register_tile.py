@@ -12,7 +12,7 @@ from schedules.instructions import SHORTS, Instruction
 from schedules.kernel.code import Code
 from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
-from schedules.llvm.cpu import Cpu
+from schedules.llvm.cpu import VECTOR_UNITS, Cpu
 from schedules.llvm.gemm.totals import Totals, WordTotals
 from schedules.llvm.prefetch import fetch
 from schedules.patterns.product import PanelFormat, Product, ProductTypes
@@ -21,7 +21,6 @@ from topi_ext.language.sizes import Shape, Size, as_index, ceil_div, least, rave
 _MOST_ROWS = 10  # each row takes a pointer, and x86 has few registers for those
 _MOST_VECTORS = 4
 _FEWEST_LANES = 4
-_UNITS = 2  # that multiply, and as many that load
 _LEVEL2_CYCLES_A_VECTOR = 2
 _LOOP_CYCLES = 0.5  # for each step in depth
 _TYPICAL_ROWS, _TYPICAL_COLUMNS = 1000, 100  # where they are symbolic
@@ -104,8 +103,8 @@ class Tile:
     def cycles(self, rows: Size, columns: Size) -> float:
         """For one step in depth of a whole product."""
         operations = 2 if self.instruction.needs_small_pairs else 1
-        arithmetic = self.rows * self.vectors * operations / _UNITS
-        loads = (self.rows + self.vectors) / _UNITS
+        arithmetic = self.rows * self.vectors * operations / VECTOR_UNITS
+        loads = (self.rows + self.vectors) / VECTOR_UNITS
         streaming = self.vectors * _LEVEL2_CYCLES_A_VECTOR
         step = max(arithmetic, loads, streaming, self.instruction.latency) + _LOOP_CYCLES
         return step * self._count(rows, columns)

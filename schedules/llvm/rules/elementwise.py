@@ -11,7 +11,13 @@ from schedules.kernel.estimate import estimate
 from schedules.kernel.knobs import Knobs
 from schedules.kernel.nest import Nest
 from schedules.llvm.cpu import Cpu
-from schedules.llvm.loops import is_worth_threads, tasks, vector_start, vector_width
+from schedules.llvm.loops import (
+    is_long_formula,
+    is_worth_threads,
+    tasks,
+    vector_start,
+    vector_width,
+)
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, ceil_div, is_one, least
 
@@ -37,7 +43,7 @@ def in_vectors(nest: Nest, knobs: Knobs) -> bool:
     if extent <= _MOST_COLOURS and steps - {0, 1}:
         return False  # planes become pixels, and LLVM's vectors run along the row
     lanes = Cpu.of(kernel.target).lanes(dtype_of(nest.stage))
-    widest = lanes * knobs.choose("vectors", 2, (1, 2, 4))
+    widest = lanes * knobs.choose("vectors", 4 if is_long_formula(value) else 2, (1, 2, 4))
     parallel = is_worth_threads(nest.shape, knobs)
 
     def write_vector(at: Shape, step: Expr, low: int, high: int, width: int) -> None:

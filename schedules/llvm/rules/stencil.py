@@ -23,6 +23,7 @@ from topi_ext.language.sizes import Shape, Size, ceil_div, least, same
 _WIDEST_WINDOW = 11  # a run is written out tap by tap, so a wider one would be too much code
 _WIDEST_DILATION = 2  # with a wider one, a run shares few loads
 _SHORTEST_RUN, _LONGEST_RUN = 4, 8  # by default: shorter ones share few loads
+_RUN_WITHOUT_WEIGHTS = 2  # pooling waits on memory, which a longer run reads out of order
 _LONGEST_TUNED_RUN = 14
 _SPARE_REGISTERS = 2  # beside the totals and a row of weights
 
@@ -35,8 +36,7 @@ def in_runs(nest: Nest, knobs: Knobs) -> bool:
     reduction = Reduction(nest)
     *outer, width, channels = nest.shape
     lanes = cpu.lanes(dtype_of(nest.stage))
-    taps = reduction.sample.extents[-1]
-    most = max(min(cpu.registers - taps - _SPARE_REGISTERS, _LONGEST_RUN), _SHORTEST_RUN)
+    most = _longest_run(reduction, cpu)
     runs = range(2, min(width, _LONGEST_TUNED_RUN) + 1)
     run = knobs.choose("run", ceil_div(width, ceil_div(width, most)), runs)
     starts = [min(step * run, width - run) for step in range(ceil_div(width, run))]
@@ -49,6 +49,13 @@ def in_runs(nest: Nest, knobs: Knobs) -> bool:
                 x = first + code.let(least(step * run, last - first), last - first + 1)
                 _write_run(nest, row, x, run, vector_start(code, part, lanes, channels), lanes)
     return True
+
+
+def _longest_run(reduction: Reduction, cpu: Cpu) -> int:
+    at, _, extents, term = reduction.sample
+    if 0 not in strides(term, at[-2]):  # no load serves every pixel
+        return _RUN_WITHOUT_WEIGHTS
+    return max(min(cpu.registers - extents[-1] - _SPARE_REGISTERS, _LONGEST_RUN), _SHORTEST_RUN)
 
 
 def _is_stencil(nest: Nest) -> bool:

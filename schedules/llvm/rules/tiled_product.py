@@ -34,7 +34,7 @@ from topi_ext.language.sizes import (
 from topi_ext.scalars.arithmetic import add, like
 
 _MOST_FLOAT32_CHUNKS = 512  # adding up this many loses 1e-5 at worst
-_LAST_LEVEL_CACHES = 32  # a core's share of that cache is at most this many second-level ones
+_LAST_LEVEL_CACHES = 16  # a core's share of that cache is about this many second-level ones
 _TERMS_A_STEP_OF_WORK = 16  # which take as long as one element of an elementwise kernel
 _MOST_BYTES_UNFETCHED = 65_536  # of weights, which other layers have pushed out of the second level
 _MOST_ROWS_FETCHED = 3  # for each panel: more would slow the tile down

@@ -76,11 +76,14 @@ def test_planes_become_pixels_along_their_rows(colours, width):
     assert_declares(declare, lambda x, scale: x.permute(1, 2, 0) * scale, x, scale)
 
 
-def test_runs_of_pooled_pixels():
-    x = -torch.rand(1, 20, 6, 37)
+@pytest.mark.parametrize(
+    ("width", "window"), [(37, (3, 2, 1)), (3, (3, 1, 1)), (5, (9, 1, 4)), (13, (7, 1, 3))]
+)
+def test_runs_of_pooled_pixels(width, window):
+    x = -torch.rand(1, 20, 6, width)
     assert_declares(
-        lambda x: max_pool(x, 3, 2, 1, ceil_mode=True, layout="NHWC")[0],
-        lambda _: nhwc(F.max_pool2d(x, 3, 2, 1, ceil_mode=True)),
+        lambda x: max_pool(x, *window, ceil_mode=True, layout="NHWC")[0],
+        lambda _: nhwc(F.max_pool2d(x, *window, ceil_mode=True)),
         nhwc(x),
     )
 
