@@ -25,6 +25,8 @@ def assert_close(got, want):
         ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
         kinds = [(tuple(side.shape), side.dtype, side.device) for side in (ours, theirs)]
         assert kinds[0] == kinds[1], f"output {position} is {kinds[0]}, not {kinds[1]}"
+        if ours.dtype == torch.bfloat16:  # which NumPy lacks
+            ours, theirs = ours.float(), theirs.float()
         ours, theirs = ours.numpy(force=True), theirs.numpy(force=True)
         errors = relative_errors(ours, theirs)
         if wrong := np.count_nonzero(errors > TOLERANCE):
