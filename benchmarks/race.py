@@ -39,7 +39,7 @@ def race(case: Case, threads: int, options: dict[str, Any], others: Sequence[str
         expected = case.module(*case.args)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        _save_models(case, folder, options)
+        _save_models(case, folder, options, (*case.peers, *others))
         if engines.DYNAMIC in others:
             shapes = pytree.tree_map(_free_axes, case.args)
             model = relay.compile(case.module, case.args, dynamic_shapes=shapes, **options)
@@ -147,11 +147,11 @@ def _free_axes(tensor: torch.Tensor) -> dict[int, Any]:
     return {axis: torch.export.Dim.DYNAMIC for axis in range(tensor.dim()) if axis != channels}
 
 
-def _save_models(case: Case, folder: Path, options: dict[str, Any]) -> None:
+def _save_models(case: Case, folder: Path, options: dict[str, Any], rivals: Sequence[str]) -> None:
     if case.engine == "topi-ext":
         save_ours(case.module, case.args, folder / "model.tvm", options)
     torch.save(case.module, folder / "model.pt")
-    if "OpenVINO" in case.peers:
+    if any(name.startswith(("OpenVINO", "ONNX Runtime")) for name in rivals):
         export_onnx(case.module, case.args, folder / "model.onnx")
 
 
