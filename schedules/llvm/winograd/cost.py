@@ -21,6 +21,8 @@ _LATE_TRANSFORM_CYCLES = 3.5  # for one vector of weights, with the cost of thei
 _WORTH_ITS_ROUNDING = 1.1
 # Narrow layers gain least from it, and come early, where the rest of a network amplifies errors.
 _NARROWEST_FOR_LARGE_TILES = 128
+# Its weights take about twice the memory of the next tile's, which a small map does not repay.
+_MOST_WEIGHTS_FOR_EACH_LARGE_TILE = 1 << 18
 
 
 def ranked(
@@ -39,8 +41,11 @@ def ranked(
             return False, _direct_cycles(direct, cpu, window)
         tiling = Tiling(window, way.preparation["winograd_tile"])
         cycles = _tiled_cycles(tiling, direct, cpu, "is_late" in way.preparation)
-        rounds_more = tiling.tile >= _LARGE_TILE
-        return rounds_more and not is_wide, cycles * (_WORTH_ITS_ROUNDING if rounds_more else 1)
+        if tiling.tile < _LARGE_TILE:
+            return False, cycles
+        tiles, weights = _tiles_and_weights(tiling, direct)
+        is_bulky = weights > tiles * _MOST_WEIGHTS_FOR_EACH_LARGE_TILE
+        return is_bulky or not is_wide, cycles * _WORTH_ITS_ROUNDING
 
     return sorted(ways, key=rank)
 
@@ -73,15 +78,19 @@ def _share_in_image(slide: Slide) -> float:
     return inside / (slide.kernel * count)
 
 
+def _tiles_and_weights(tiling: Tiling, direct: Product) -> tuple[int, int]:
+    batch, *frames, height, width = direct.row_shape
+    counts = [ceil_div(estimate([side]), tiling.tile * tiling.dilation) for side in (height, width)]
+    tiles = estimate([batch], unknown=1) * estimate([*frames, *counts]) * tiling.dilation**2
+    # A phase that is a tap short has one line of planes fewer.
+    lines = tiling.side * tiling.stride - -tiling.kernel % tiling.stride
+    return tiles, lines**2 * volume(tiling.phases[:-2]) * direct.depth[-1] * direct.columns
+
+
 def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu, is_late: bool) -> float:
     lanes = cpu.lanes(direct.types.total)
     inputs, outputs = direct.depth[-1], direct.columns
-    batch, *frames, height, width = direct.row_shape
-    counts = [ceil_div(estimate([side]), tiling.tile * tiling.dilation) for side in (height, width)]
-    rows = estimate([batch], unknown=1) * estimate([*frames, *counts]) * tiling.dilation**2
-    # A phase that is a tap short has one line of planes fewer.
-    lines = tiling.side * tiling.stride - -tiling.kernel % tiling.stride
-    weights = lines**2 * volume(tiling.phases[:-2]) * inputs * outputs
+    rows, weights = _tiles_and_weights(tiling, direct)
     vectors = ceil_div(inputs * volume(tiling.phases), lanes) + outputs / lanes
     transforms = tiling.side**2 * rows * vectors * TRANSFORM_CYCLES * cpu.side_work_cost
     arithmetic = _product_cycles(rows, weights, cpu)

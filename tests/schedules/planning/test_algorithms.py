@@ -181,6 +181,14 @@ def test_a_layer_whose_taps_mostly_miss_the_image_stays_direct(dilation, is_dire
     assert any(task.default.algorithm == "im2col" for task in tasks) == is_direct
 
 
+@pytest.mark.usefixtures("cheap_transforms")
+@pytest.mark.parametrize(("side", "algorithm"), [(30, "winograd4"), (90, "winograd6")])
+def test_the_largest_weights_are_for_large_maps(side, algorithm):
+    layer = torch.nn.Conv2d(512, 512, 3, padding=1)
+    tasks = tasks_of_layer(layer, torch.randn(1, 512, side, side), "llvm -mcpu=znver3")
+    assert algorithm in {task.default.algorithm for task in tasks}
+
+
 def test_the_tuner_may_take_vnni_in_place_of_amx():
     x = torch.randn(64, 64)
     options = dict(precision="int8", calibration=[x], max_error=float("inf"))
