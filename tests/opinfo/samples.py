@@ -50,7 +50,7 @@ class Sample:
     def __call__(self, tensors):
         remaining = iter(tensors)
         args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), self.arguments)
-        return pytree.tree_leaves(self.function(*args, **kwargs))
+        return list(map(_real, pytree.tree_leaves(self.function(*args, **kwargs))))
 
     def __str__(self):
         def short(tensor):
@@ -59,6 +59,12 @@ class Sample:
         args, kwargs = pytree.tree_map_only(torch.Tensor, short, self.arguments)
         listed = [*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())]
         return f"{self.label}: {', '.join(listed)}".replace("'", "")
+
+
+def _real(result):
+    """As a model must return it."""
+    is_complex = torch.is_tensor(result) and result.is_complex()
+    return torch.view_as_real(result.resolve_conj()) if is_complex else result
 
 
 @functools.cache

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 SLICE = [
     *("div.floor_rounding", "bitwise_right_shift", "nn.functional.elu", "where", "logspace"),
     *("cumsum", "logsumexp", "topk", "matmul", "roll", "unfold", "gather", "scatter_add"),
-    *("nn.functional.pad.reflect", "nn.functional.interpolate.bicubic"),
+    *("nn.functional.pad.reflect", "nn.functional.interpolate.bicubic", "fft.rfft"),
 ]
 
 

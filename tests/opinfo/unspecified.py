@@ -23,6 +23,8 @@ def specified(sample, results):
         return [result.where(result.isfinite(), torch.nan) for result in results]
     if sample.operator.endswith("dot_product_attention") and sample.label.startswith("special"):
         return [results[0].where(_backends_agree(sample), 0)]
+    if sample.operator.startswith(("fft.", "stft")) and "shift" not in sample.operator:
+        return [results[0].where(_in_finite_transforms(sample), 0)]
     if sample.operator == "kthvalue":  # of equal elements, any may be named
         return results[:1]
     is_by_slice = sample.operator == "unique" and sample.arguments[1].get("dim") is not None
@@ -39,6 +41,17 @@ def _backends_agree(sample):
     with sdpa_kernel(SDPBackend.MATH):
         (plain,) = sample(sample.tensors)
     return torch.isclose(fused, plain, rtol=0.01, atol=0.01, equal_nan=True)
+
+
+def _in_finite_transforms(sample):
+    """Each algorithm spreads a NaN or an infinity through a transform in its own way."""
+    (result,), options = sample(sample.tensors), sample.arguments[1]
+    rank = sample.tensors[0].ndim
+    count = {"2": 2, "n": len(options.get("s") or range(rank))}.get(sample.operator[-1], 1)
+    axes = options.get("dim", range(rank - count, rank))
+    axes = [axis % rank for axis in ([axes] if isinstance(axes, int) else axes)]
+    pair = [-1] * (result.ndim > rank + (sample.operator == "stft"))  # which adds an axis of frames
+    return result.isfinite().all([*axes, *pair], keepdim=True)
 
 
 def _top(values, indices, data, k, dim=-1, largest=True, sorted=True):
