@@ -22,7 +22,7 @@ _WORTH_ITS_ROUNDING = 1.1
 # Narrow layers gain least from it, and come early, where the rest of a network amplifies errors.
 _NARROWEST_FOR_LARGE_TILES = 128
 # Its weights take about twice the memory of the next tile's, which a small map does not repay.
-_MOST_WEIGHTS_FOR_EACH_LARGE_TILE = 1 << 18
+_MOST_WEIGHTS_FOR_EACH_LARGE_TILE = 1 << 19
 
 
 def ranked(
