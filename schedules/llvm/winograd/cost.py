@@ -6,7 +6,7 @@ from typing import Any
 
 from schedules.instructions import FLOATS
 from schedules.kernel.estimate import estimate
-from schedules.llvm.cpu import Cpu
+from schedules.llvm.cpu import VECTOR_UNITS, Cpu
 from schedules.llvm.gemm.arithmetics import TRANSFORM_CYCLES, overlapped
 from schedules.patterns.product import Product
 from topi_ext.language.implementations import Implementation
@@ -101,4 +101,4 @@ def _tiled_cycles(tiling: Tiling, direct: Product, cpu: Cpu, is_late: bool) -> f
 
 
 def _product_cycles(rows: int, weights: int, cpu: Cpu) -> float:
-    return rows * weights / (2 * cpu.lanes("float32"))
+    return rows * weights / (VECTOR_UNITS * cpu.lanes("float32"))
