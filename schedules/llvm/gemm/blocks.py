@@ -41,7 +41,7 @@ class Blocks:
         panels = ceil_div(product.columns, tile.width)
         left_bytes = estimate(shape_of(product.left_source())) * tile.left_itemsize
         matrix_bytes = estimate(shape_of(product.matrix)) * tile.right_itemsize
-        by_rows = _worth_of_own_rows(product, tile, cpu, left_bytes) > matrix_bytes
+        by_rows = _worth_of_own_rows(product, tile, left_bytes) > matrix_bytes
         rows_stay_cached = left_bytes <= min(matrix_bytes, _ROWS_CACHES * cpu.level2_bytes)
         chunks, chunk = _split(product, tile, cpu, knobs, rows_stay_cached)
         is_chunked = estimate(chunks) > 1
@@ -73,10 +73,8 @@ class Blocks:
         return [*chunk[:-1], chunk[-1] * self.chunk[0] + k[0], *k[1:]]
 
 
-def _worth_of_own_rows(product: Product, tile: Tile, cpu: Cpu, left_bytes: int) -> int:
+def _worth_of_own_rows(product: Product, tile: Tile, left_bytes: int) -> int:
     """The bytes of weights that a thread would sooner read than take rows from another core."""
-    if cpu.has_fast_level3:
-        return left_bytes
     result_bytes = estimate([*product.batch, *product.row_shape, product.columns]) * product.groups
     return _FAR_CORE_COST * (left_bytes + result_bytes * tile.left_itemsize)
 

@@ -19,7 +19,6 @@ from schedules.llvm.winograd.guard import Guard, has_gains, unpack_gains
 from schedules.llvm.winograd.late_weights import multiply_late
 from schedules.llvm.winograd.planes import Planes
 from schedules.llvm.winograd.transforms import Transforms
-from schedules.patterns.product import Product
 from schedules.patterns.winograd_stages import WinogradStages
 from topi_ext.language.sizes import (
     Shape,
@@ -32,7 +31,10 @@ from topi_ext.language.sizes import (
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _FEWEST_GROUPS = 4  # in a task that reads all the weights, to pay for that
+_FEWEST_GROUPS_OF_A_CORE = 2
 _MOST_GROUPS = 12  # in a task that takes a few panels
+_PASSING_COST = 3  # of a transformed byte that goes between cores, over a byte of weights
+_COLUMNS_TO_REPAY_TRANSFORM = 128
 _PANELS_FOR_EACH_IDLE = 10  # blocks that go round the cores less evenly than this are not taken
 
 
@@ -57,9 +59,11 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     outputs = product.columns * product.groups
     groups = ceil_div(rows, tile.rows)
     panels = ceil_div(outputs, tile.width)
-    group_block, panel_block = _block_sizes(product, tile, cpu, knobs)
-    is_shared = panel_block < panels  # several tasks need each transformed tile
-    shares = 1 if is_shared else cpu.cores
+    group_block, panel_block = _block_sizes(stages, tile, cpu, knobs)
+    takes_all_panels = panel_block >= panels
+    # Several tasks need each transformed tile, and none is wide enough to make its own.
+    is_shared = not takes_all_panels and not _is_wide(panel_block * tile.width, stages, cpu)
+    shares = cpu.cores if takes_all_panels else 1
     row_blocks = greatest(least(ceil_div(groups, group_block * shares) * shares, groups), 1)
     gains = unpack_gains(transforms)
 
@@ -123,18 +127,20 @@ def _is_for_this_rule(stages: WinogradStages, cpu: Cpu) -> bool:
     return product.types == SHORTS and has_whole_vectors(product, cpu, product.depth[0])
 
 
-def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[int, int]:
+def _block_sizes(stages: WinogradStages, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[int, int]:
     """The groups of rows and the panels in one task.
 
     With many tiles a task takes a few through all three stages, and reads all the weights. With
-    few, the weights are what is large, so a task takes all tiles and a few panels.
+    few, the weights are what is large, so a task takes all tiles and some panels.
     """
+    product = stages.product
     outputs = product.columns * product.groups
     panels = ceil_div(outputs, tile.width)
     rows = estimate(product.row_shape)
     planes = estimate(product.batch)
     plane_bytes = planes * 4  # of sums
-    if rows > product.columns:
+    fills_cores = rows >= cpu.cores * _FEWEST_GROUPS_OF_A_CORE * tile.rows
+    if rows > product.columns or (fills_cores and rows * _PASSING_COST > product.columns):
         row_bytes = planes * product.depth[0] * product.groups * tile.left_itemsize
         row_bytes += plane_bytes * outputs
         groups = max(cpu.level2_bytes // row_bytes // tile.rows, _FEWEST_GROUPS)
@@ -145,7 +151,18 @@ def _block_sizes(product: Product, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[
         idle = panels // _PANELS_FOR_EACH_IDLE
         even = [n for n in _COUNTS if n <= fitting and -panels % (n * cpu.cores) <= idle]
         panel_block = max(even, default=1)
+        own = ceil_div(panels, cpu.cores)
+        own_bytes = plane_bytes * groups * tile.rows * own * tile.width
+        if _is_wide(own * tile.width, stages, cpu) and own_bytes <= 2 * cpu.level2_bytes:
+            panel_block = own
     return (
         knobs.choose("tile_block", groups, _COUNTS),
         knobs.choose("panel_block", panel_block, [panels, *(n for n in _COUNTS if n < panels)]),
     )
+
+
+def _is_wide(columns: int, stages: WinogradStages, cpu: Cpu) -> bool:
+    """Whether a task would sooner transform all its tiles than take some from another core."""
+    is_costly = stages.is_integer or stages.tiling.stride > 1  # it rounds them, or gathers phases
+    cost = cpu.side_work_cost * stages.product.groups * (2 if is_costly else 1)
+    return columns >= _COLUMNS_TO_REPAY_TRANSFORM * cost
