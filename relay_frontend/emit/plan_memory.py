@@ -17,7 +17,9 @@ from schedules.kernel.estimate import number_at
 from topi_ext.language.sizes import Size, as_index, volume
 
 _TYPICAL_SIZE = 256  # of a symbol: it only decides which values share a slot
-_MOST_WASTE = 3  # a value in a slot far too large would keep it from one that needs it
+# A value in a slot far too large would keep it from one that needs it. And threads share each value
+# out evenly, so where sizes differ, one writes lines that another has cached.
+_MOST_WASTE = 3
 
 
 @dataclass(eq=False)

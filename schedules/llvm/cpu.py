@@ -36,7 +36,7 @@ class Cpu:
 
     @property
     def has_fast_level3(self) -> bool:
-        """Through which cores also pass results to each other. Only AMD's is near its cores."""
+        """Only AMD's is near its cores. Those on different dies have none in common."""
         return self.is_amd
 
     @property

@@ -11,16 +11,18 @@ from schedules.llvm.cpu import CACHE_LINE, Cpu
 from topi_ext.language.expressions import dtype_of
 from topi_ext.language.sizes import Shape, Size, same
 
-_READ_INTO_LEVEL2 = (0, 2, 1)  # as llvm.prefetch takes them: to read, that locality, and as data
+# As llvm.prefetch takes them: whether to write, the locality, and that it is data.
+_TO_READ = (0, 2, 1)  # into the second-level cache
+_TO_WRITE = (1, 3, 1)  # which also takes the line from any other core that has read it
 
 
-def fetch(code: Code, buffer: tirx.Buffer, start: Size, count: int) -> None:
-    """`count` elements, into the second-level cache."""
+def fetch(
+    code: Code, buffer: tirx.Buffer, start: Size, count: int, hint: tuple[int, ...] = _TO_READ
+) -> None:
+    """`count` elements from `start` on."""
     for line in range(0, count, CACHE_LINE // np.dtype(str(buffer.dtype)).itemsize):
         address = tirx.address_of(code.load(buffer, start + line))
-        code.add(
-            tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, *_READ_INTO_LEVEL2))
-        )
+        code.add(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, *hint)))
 
 
 def fetch_reads(code: Code, value: Expr, count: int) -> None:
@@ -30,11 +32,13 @@ def fetch_reads(code: Code, value: Expr, count: int) -> None:
             fetch(code, load.source, load.indices[0], count)
 
 
-def outgrows_cache(nest: Nest) -> bool:
-    """Whether the result is too large to stay in the cores' own caches."""
+def result_is_far(nest: Nest) -> bool:
+    """Whether its memory may be in another core's cache, or is too large for the cores' own."""
+    cpu = Cpu.of(nest.kernel.target)
+    if cpu.cores > 1 and not nest.kernel.code.is_in_one_thread:
+        return True
     while isinstance(nest, InnerNest):
         nest = nest.outer
-    cpu = Cpu.of(nest.kernel.target)
     itemsize = np.dtype(dtype_of(nest.output)).itemsize
     return estimate(nest.shape) * itemsize > cpu.cores * cpu.level2_bytes
 
@@ -44,7 +48,7 @@ def fetch_result(nest: Nest, at: Shape, count: int) -> None:
     code = nest.kernel.code
     value = nest.epilogue(at, Var("sum", dtype_of(nest.stage)))
     position = code.simplify(nest.position(at))
-    fetch(code, nest.memory, position, count)
+    fetch(code, nest.memory, position, count, _TO_WRITE)
     for load in nodes_in(value, TensorLoad):
         if same(load.indices[0], position):
             fetch(code, load.source, position, count)

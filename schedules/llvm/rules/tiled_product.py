@@ -18,7 +18,7 @@ from schedules.llvm.gemm.epilogue import Epilogue
 from schedules.llvm.gemm.matrix_tile import choose_tile
 from schedules.llvm.gemm.register_tile import Rows
 from schedules.llvm.loops import is_worth_threads, share
-from schedules.llvm.prefetch import fetch_reads, fetch_result, outgrows_cache
+from schedules.llvm.prefetch import fetch_reads, fetch_result, result_is_far
 from schedules.patterns.product import Product
 from topi_ext.language.sizes import (
     Shape,
@@ -81,7 +81,7 @@ class _Writer:
         rows_are_cold = left_bytes > _LAST_LEVEL_CACHES * cpu.level2_bytes
         self._fetches_panels = knobs.choose("prefetch", int(is_cold), (0, 1))
         self._fetches_rows = knobs.choose("fetch_rows", int(rows_are_cold), (0, 1))
-        self._fetches_results = knobs.choose("fetch_results", int(outgrows_cache(nest)), (0, 1))
+        self._fetches_results = knobs.choose("fetch_results", int(result_is_far(nest)), (0, 1))
 
     def write(self) -> None:
         code, product, tile, blocks = self._code, self._product, self._tile, self._blocks

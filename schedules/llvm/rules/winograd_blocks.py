@@ -12,13 +12,14 @@ from schedules.kernel.overwriting import allow_overwriting
 from schedules.llvm.cpu import Cpu
 from schedules.llvm.gemm.register_tile import Tile
 from schedules.llvm.loops import share, tasks
-from schedules.llvm.prefetch import outgrows_cache
+from schedules.llvm.prefetch import result_is_far
 from schedules.llvm.winograd.block import Block
 from schedules.llvm.winograd.cost import can_run, has_whole_vectors
 from schedules.llvm.winograd.guard import Guard, has_gains, unpack_gains
 from schedules.llvm.winograd.late_weights import multiply_late
 from schedules.llvm.winograd.planes import Planes
 from schedules.llvm.winograd.transforms import Transforms
+from schedules.patterns.product import Product
 from schedules.patterns.winograd_stages import WinogradStages
 from topi_ext.language.sizes import (
     Shape,
@@ -30,8 +31,9 @@ from topi_ext.language.sizes import (
 )
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+_SUM_BYTES = 4
 _FEWEST_GROUPS = 4  # in a task that reads all the weights, to pay for that
-_FEWEST_GROUPS_OF_A_CORE = 2
+_FEWEST_GROUPS_OF_A_CORE = 2  # with fewer, it would only wait for the weights
 _MOST_GROUPS = 12  # in a task that takes a few panels
 _PASSING_COST = 3  # of a transformed byte that goes between cores, over a byte of weights
 _COLUMNS_TO_REPAY_TRANSFORM = 128
@@ -52,7 +54,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     # A vector of folded channels can be read in place only if it lies in one pixel.
     is_in_place = volume(stages.tiling.phases) == 1 or shape_of(stages.image)[-1] % tile.lanes == 0
     kernel.stored(stages.pixels if is_in_place else stages.folded)
-    prefetches = knobs.choose("fetch_tiles", int(outgrows_cache(nest)), (0, 1))
+    prefetches = knobs.choose("fetch_tiles", int(result_is_far(nest)), (0, 1))
     transforms = Transforms(nest, stages, tile.lanes, bool(prefetches))
     rows = product.rows
     channels = product.depth[0] * product.groups
@@ -128,37 +130,44 @@ def _is_for_this_rule(stages: WinogradStages, cpu: Cpu) -> bool:
 
 
 def _block_sizes(stages: WinogradStages, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[int, int]:
-    """The groups of rows and the panels in one task.
-
-    With many tiles a task takes a few through all three stages, and reads all the weights. With
-    few, the weights are what is large, so a task takes all tiles and some panels.
-    """
+    """The groups of rows and the panels in one task."""
     product = stages.product
-    outputs = product.columns * product.groups
-    panels = ceil_div(outputs, tile.width)
     rows = estimate(product.row_shape)
-    planes = estimate(product.batch)
-    plane_bytes = planes * 4  # of sums
+    panels = ceil_div(product.columns * product.groups, tile.width)
+    by_rows = _groups_for_all_panels(product, tile, cpu), panels
+    by_columns = _panels_for_all_tiles(stages, tile, cpu, panels)
     fills_cores = rows >= cpu.cores * _FEWEST_GROUPS_OF_A_CORE * tile.rows
-    if rows > product.columns or (fills_cores and rows * _PASSING_COST > product.columns):
-        row_bytes = planes * product.depth[0] * product.groups * tile.left_itemsize
-        row_bytes += plane_bytes * outputs
-        groups = max(cpu.level2_bytes // row_bytes // tile.rows, _FEWEST_GROUPS)
-        panel_block = panels
-    else:
-        groups = min(ceil_div(rows, tile.rows), _MOST_GROUPS)
-        fitting = cpu.level2_bytes // 2 // (plane_bytes * groups * tile.rows * tile.width)
-        idle = panels // _PANELS_FOR_EACH_IDLE
-        even = [n for n in _COUNTS if n <= fitting and -panels % (n * cpu.cores) <= idle]
-        panel_block = max(even, default=1)
-        own = ceil_div(panels, cpu.cores)
-        own_bytes = plane_bytes * groups * tile.rows * own * tile.width
-        if _is_wide(own * tile.width, stages, cpu) and own_bytes <= 2 * cpu.level2_bytes:
-            panel_block = own
+    has_many_tiles = rows * (_PASSING_COST if fills_cores else 1) > product.columns
+    groups, panel_block = by_rows if has_many_tiles else by_columns
+    group_counts = {*_COUNTS, by_rows[0], by_columns[0]}
+    panel_counts = {panels, by_columns[1], *(n for n in _COUNTS if n < panels)}
     return (
-        knobs.choose("tile_block", groups, _COUNTS),
-        knobs.choose("panel_block", panel_block, [panels, *(n for n in _COUNTS if n < panels)]),
+        knobs.choose("tile_block", groups, sorted(group_counts)),
+        knobs.choose("panel_block", panel_block, sorted(panel_counts)),
     )
+
+
+def _groups_for_all_panels(product: Product, tile: Tile, cpu: Cpu) -> int:
+    """With many tiles, a task takes a few through all three stages, and reads all the weights."""
+    row_bytes = product.depth[0] * tile.left_itemsize + product.columns * _SUM_BYTES
+    row_bytes *= estimate(product.batch) * product.groups
+    return int(max(cpu.level2_bytes // row_bytes // tile.rows, _FEWEST_GROUPS))
+
+
+def _panels_for_all_tiles(
+    stages: WinogradStages, tile: Tile, cpu: Cpu, panels: int
+) -> tuple[int, int]:
+    """With few tiles the weights are what is large, so each task reads only some of them."""
+    product = stages.product
+    groups = min(max(ceil_div(estimate(product.row_shape), tile.rows), 1), _MOST_GROUPS)
+    panel_bytes = estimate(product.batch) * groups * tile.rows * tile.width * _SUM_BYTES
+    own = ceil_div(panels, cpu.cores)
+    if _is_wide(own * tile.width, stages, cpu) and own * panel_bytes <= 2 * cpu.level2_bytes:
+        return groups, own
+    fitting = cpu.level2_bytes // 2 // panel_bytes
+    idle = panels // _PANELS_FOR_EACH_IDLE
+    even = [n for n in _COUNTS if n <= fitting and -panels % (n * cpu.cores) <= idle]
+    return groups, max(even, default=1)
 
 
 def _is_wide(columns: int, stages: WinogradStages, cpu: Cpu) -> bool:

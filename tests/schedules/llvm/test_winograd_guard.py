@@ -66,6 +66,26 @@ def test_spikes_holes_and_sparse_images(
             assert_each_pixel_is_close(model(x), convolve(x.double()))
 
 
+@pytest.mark.parametrize(
+    ("outputs", "stride", "sides", "is_dynamic"),
+    [(272, 1, (9, 14), False), (272, 1, (9, 14), True), (528, 2, (11, 8), False)],
+)
+def test_wide_tasks_that_each_transform_all_tiles(monkeypatch, outputs, stride, sides, is_dynamic):
+    take_tile(monkeypatch, 4 if stride == 1 else 3)
+    weight = torch.randn(outputs, 24, 3, 3)
+
+    def convolve(x):
+        return F.conv2d(x, weight.to(x.dtype), stride=stride, padding=1)
+
+    sizes = {"x": dict.fromkeys((2, 3), Dim.AUTO)} if is_dynamic else None
+    example = (torch.zeros(1, 24, *sides),)
+    model = relay.compile(convolve, example, dynamic_shapes=sizes, target="llvm -num-cores=2")
+    assert uses_winograd(model) == [True]
+    for height, width in [sides, *[(2, 3), (41, 32)] * is_dynamic]:
+        for x in hard_images(1, 24, height, width):
+            assert_each_pixel_is_close(model(x), convolve(x.double()))
+
+
 @torch.no_grad()
 def test_a_spike_through_five_layers():
     net = nn.Sequential(*(nn.Conv2d(32, 32, 3, padding=1, bias=False) for _ in range(5)))

@@ -1,6 +1,7 @@
 """An operator's implementations agree, and are on offer by whatever route it comes."""
 
 import dataclasses
+import math
 
 import numpy as np
 import pytest
@@ -225,9 +226,19 @@ def test_a_narrow_layer_stays_in_bytes_on_intels_vnni(channels, side):
 
 @pytest.mark.parametrize(
     ("target", "rows", "shares", "prefetches"),
-    [(AMD, 196, 1, 0), (INTEL, 196, 2, 1), (INTEL, 20, 1, 1)],
+    [(AMD, 196, 2, 0), (AMD, 20, 1, 0), (INTEL, 196, 2, 1), (INTEL, 20, 1, 1)],
 )
-def test_a_slow_third_level_is_avoided(target, rows, shares, prefetches):
+def test_far_caches_are_avoided(target, rows, shares, prefetches):
     (task,) = tasks_of_layer(torch.nn.Linear(96, 576), torch.randn(rows, 96), target)
     knobs = task.default.knobs
     assert (knobs["product.row_shares"], knobs["product.prefetch"]) == (shares, prefetches)
+
+
+@pytest.mark.parametrize(("channels", "side", "tasks"), [(128, 28, 1), (256, 14, 2), (512, 7, 2)])
+def test_winograds_tiles_stay_on_the_core_that_made_them(channels, side, tasks):
+    layer = torch.nn.Conv2d(channels, channels, 3, padding=1)
+    x, target = torch.randn(1, channels, side, side), "llvm -mcpu=znver3 -num-cores=2"
+    found = tasks_of_layer(layer, x, target)
+    (knobs,) = (task.default.knobs for task in found if "winograd" in task.default.rules)
+    panels = math.ceil(channels / (8 * knobs["winograd.vectors"]))
+    assert knobs["winograd.panel_block"] == math.ceil(panels / tasks)

@@ -111,9 +111,9 @@ def test_its_loop_has_the_instruction_and_no_spill(row, monkeypatch):
     loops = [x for x in innermost_loops(kernel.module.inspect_source("asm")) if row.name in x]
     assert loops
     for loop in loops:
-        assert not re.findall(
-            r".*(?:[xyz]mm.*\(%r[sb]p\)|\(%r[sb]p\).*[xyz]mm|\bq\d.*\[sp).*", loop
-        )
+        # A register that the loop advances points to no frame, whatever its name.
+        frame = r"\(%rsp\)" if re.search(r"addq\s+\$\d+, %rbp", loop) else r"\(%r[sb]p\)"
+        assert not re.findall(rf".*(?:[xyz]mm.*{frame}|{frame}.*[xyz]mm|\bq\d.*\[sp).*", loop)
 
 
 def test_amx_is_configured_as_its_manual_lays_out():
