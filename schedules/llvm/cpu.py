@@ -36,7 +36,7 @@ class Cpu:
 
     @property
     def has_fast_level3(self) -> bool:
-        """Only AMD's is near its cores. Those on different dies have none in common."""
+        """Only AMD's is near its cores."""
         return self.is_amd
 
     @property

@@ -34,11 +34,11 @@ def fetch_reads(code: Code, value: Expr, count: int) -> None:
 
 def result_is_far(nest: Nest) -> bool:
     """Whether its memory may be in another core's cache, or is too large for the cores' own."""
-    cpu = Cpu.of(nest.kernel.target)
-    if cpu.cores > 1 and not nest.kernel.code.is_in_one_thread:
+    if Cpu.of(nest.kernel.target).cores > 1:  # a strip's target has one
         return True
     while isinstance(nest, InnerNest):
         nest = nest.outer
+    cpu = Cpu.of(nest.kernel.target)
     itemsize = np.dtype(dtype_of(nest.output)).itemsize
     return estimate(nest.shape) * itemsize > cpu.cores * cpu.level2_bytes
 

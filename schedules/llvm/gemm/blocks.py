@@ -23,9 +23,9 @@ _TILES_OF_A_GROUP = 8  # few, since a cache line holds several groups' channels
 class Blocks:
     """A block of panels stays in the cache while a block of tiles streams past it.
 
-    Threads get runs of blocks: of columns where the matrix is the larger operand, so that each
-    reads only its share, and else of rows, so that each keeps its part of the image from layer to
-    layer. Where even a few panels are too deep for the cache, the depth is taken in chunks.
+    Threads get runs of blocks: of columns where the matrix is far larger than the image, so that
+    each reads only its share, and else of rows, so that each keeps its part of the image from layer
+    to layer. Where even a few panels are too deep for the cache, the depth is taken in chunks.
     """
 
     rows: Size

@@ -25,6 +25,7 @@ from topi_ext.language.sizes import (
     Size,
     as_index,
     ceil_div,
+    greatest,
     least,
     ravel,
     same,
@@ -134,9 +135,9 @@ class _Writer:
 
         if self._fetches_results:
             with code.when(is_last), code.loop(tile.rows) as row:
-                at = product.index(
-                    place.batch, place.group, self._row(place, row), panel * tile.width
-                )
+                # A ragged panel would claim the next row's lines, from whichever core writes it.
+                first = least(panel * tile.width, greatest(product.columns - tile.width, 0))
+                at = product.index(place.batch, place.group, self._row(place, row), first)
                 fetch_result(self._nest, at, tile.width)
         own = self._panels, self._panel_start(place, panel, done)
         prefetch = self._prefetcher(place, step)

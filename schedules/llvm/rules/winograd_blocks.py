@@ -1,6 +1,7 @@
 """Winograd's three stages, a block of tiles at a time, so that their data stays in the cache."""
 
 from functools import partial
+from typing import NamedTuple
 
 from tvm import tirx
 
@@ -35,9 +36,14 @@ _SUM_BYTES = 4
 _FEWEST_GROUPS = 4  # in a task that reads all the weights, to pay for that
 _FEWEST_GROUPS_OF_A_CORE = 2  # with fewer, it would only wait for the weights
 _MOST_GROUPS = 12  # in a task that takes a few panels
-_PASSING_COST = 3  # of a transformed byte that goes between cores, over a byte of weights
+_PASSING_COST = 3  # of a byte that one core writes and another reads, over a byte of weights
 _COLUMNS_TO_REPAY_TRANSFORM = 128
 _PANELS_FOR_EACH_IDLE = 10  # blocks that go round the cores less evenly than this are not taken
+
+
+class _Task(NamedTuple):
+    groups: int  # of a register tile's rows
+    panels: int
 
 
 def in_blocks(nest: Nest, knobs: Knobs) -> bool:
@@ -54,6 +60,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     # A vector of folded channels can be read in place only if it lies in one pixel.
     is_in_place = volume(stages.tiling.phases) == 1 or shape_of(stages.image)[-1] % tile.lanes == 0
     kernel.stored(stages.pixels if is_in_place else stages.folded)
+    # Its pixels lie as its results do.
     prefetches = knobs.choose("fetch_tiles", int(result_is_far(nest)), (0, 1))
     transforms = Transforms(nest, stages, tile.lanes, bool(prefetches))
     rows = product.rows
@@ -63,8 +70,7 @@ def in_blocks(nest: Nest, knobs: Knobs) -> bool:
     panels = ceil_div(outputs, tile.width)
     group_block, panel_block = _block_sizes(stages, tile, cpu, knobs)
     takes_all_panels = panel_block >= panels
-    # Several tasks need each transformed tile, and none is wide enough to make its own.
-    is_shared = not takes_all_panels and not _is_wide(panel_block * tile.width, stages, cpu)
+    is_shared = not takes_all_panels and not _makes_own_tiles(panel_block, stages, tile, cpu)
     shares = cpu.cores if takes_all_panels else 1
     row_blocks = greatest(least(ceil_div(groups, group_block * shares) * shares, groups), 1)
     gains = unpack_gains(transforms)
@@ -129,21 +135,19 @@ def _is_for_this_rule(stages: WinogradStages, cpu: Cpu) -> bool:
     return product.types == SHORTS and has_whole_vectors(product, cpu, product.depth[0])
 
 
-def _block_sizes(stages: WinogradStages, tile: Tile, cpu: Cpu, knobs: Knobs) -> tuple[int, int]:
-    """The groups of rows and the panels in one task."""
+def _block_sizes(stages: WinogradStages, tile: Tile, cpu: Cpu, knobs: Knobs) -> _Task:
     product = stages.product
     rows = estimate(product.row_shape)
     panels = ceil_div(product.columns * product.groups, tile.width)
-    by_rows = _groups_for_all_panels(product, tile, cpu), panels
-    by_columns = _panels_for_all_tiles(stages, tile, cpu, panels)
-    fills_cores = rows >= cpu.cores * _FEWEST_GROUPS_OF_A_CORE * tile.rows
+    for_many = _Task(_groups_for_all_panels(product, tile, cpu), panels)
+    for_few = _for_few_tiles(stages, tile, cpu, panels)
+    fills_cores = cpu.cores > 1 and rows >= cpu.cores * _FEWEST_GROUPS_OF_A_CORE * tile.rows
     has_many_tiles = rows * (_PASSING_COST if fills_cores else 1) > product.columns
-    groups, panel_block = by_rows if has_many_tiles else by_columns
-    group_counts = {*_COUNTS, by_rows[0], by_columns[0]}
-    panel_counts = {panels, by_columns[1], *(n for n in _COUNTS if n < panels)}
-    return (
-        knobs.choose("tile_block", groups, sorted(group_counts)),
-        knobs.choose("panel_block", panel_block, sorted(panel_counts)),
+    default = for_many if has_many_tiles else for_few
+    panel_counts = [panels, for_few.panels, *(n for n in _COUNTS if n < panels)]
+    return _Task(
+        knobs.choose("tile_block", default.groups, [*_COUNTS, for_many.groups, for_few.groups]),
+        knobs.choose("panel_block", default.panels, panel_counts),
     )
 
 
@@ -154,24 +158,25 @@ def _groups_for_all_panels(product: Product, tile: Tile, cpu: Cpu) -> int:
     return int(max(cpu.level2_bytes // row_bytes // tile.rows, _FEWEST_GROUPS))
 
 
-def _panels_for_all_tiles(
-    stages: WinogradStages, tile: Tile, cpu: Cpu, panels: int
-) -> tuple[int, int]:
+def _for_few_tiles(stages: WinogradStages, tile: Tile, cpu: Cpu, panels: int) -> _Task:
     """With few tiles the weights are what is large, so each task reads only some of them."""
     product = stages.product
     groups = min(max(ceil_div(estimate(product.row_shape), tile.rows), 1), _MOST_GROUPS)
     panel_bytes = estimate(product.batch) * groups * tile.rows * tile.width * _SUM_BYTES
     own = ceil_div(panels, cpu.cores)
-    if _is_wide(own * tile.width, stages, cpu) and own * panel_bytes <= 2 * cpu.level2_bytes:
-        return groups, own
+    if _makes_own_tiles(own, stages, tile, cpu) and own * panel_bytes <= 2 * cpu.level2_bytes:
+        return _Task(groups, own)
     fitting = cpu.level2_bytes // 2 // panel_bytes
     idle = panels // _PANELS_FOR_EACH_IDLE
     even = [n for n in _COUNTS if n <= fitting and -panels % (n * cpu.cores) <= idle]
-    return groups, max(even, default=1)
+    return _Task(groups, max(even, default=1))
 
 
-def _is_wide(columns: int, stages: WinogradStages, cpu: Cpu) -> bool:
-    """Whether a task would sooner transform all its tiles than take some from another core."""
+def _makes_own_tiles(panels: int, stages: WinogradStages, tile: Tile, cpu: Cpu) -> bool:
+    """Whether a task of so many `panels` transforms every tile, so that none changes cores."""
+    product = stages.product
+    columns = panels * tile.width
+    is_a_cores_share = cpu.cores > 1 and columns * cpu.cores >= product.columns * product.groups
     is_costly = stages.is_integer or stages.tiling.stride > 1  # it rounds them, or gathers phases
-    cost = cpu.side_work_cost * stages.product.groups * (2 if is_costly else 1)
-    return columns >= _COLUMNS_TO_REPAY_TRANSFORM * cost
+    cost = cpu.side_work_cost * product.groups * (2 if is_costly else 1)
+    return bool(is_a_cores_share and columns >= _COLUMNS_TO_REPAY_TRANSFORM * cost)

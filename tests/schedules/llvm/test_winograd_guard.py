@@ -87,6 +87,21 @@ def test_wide_tasks_that_each_transform_all_tiles(monkeypatch, outputs, stride, 
 
 
 @torch.no_grad()
+@pytest.mark.parametrize(("precision", "limit"), [("float32", 1e-5), ("bfloat16", 2e-2)])
+@pytest.mark.parametrize("side", [7, 14])
+def test_wide_tasks_add_to_a_residual_in_place(precision, limit, side):
+    widen, layer = nn.Conv2d(8, 512, 1), nn.Conv2d(512, 512, 3, padding=1)
+
+    def block(x):
+        x = widen(x)
+        return (layer(x.relu()) + x).relu()
+
+    x = torch.randn(1, 8, side, side)
+    got = relay.compile(block, (x,), precision=precision, target="llvm -num-cores=2")(x)
+    assert (got - block(x)).norm() <= limit * block(x).norm()
+
+
+@torch.no_grad()
 def test_a_spike_through_five_layers():
     net = nn.Sequential(*(nn.Conv2d(32, 32, 3, padding=1, bias=False) for _ in range(5)))
     x = torch.randn(1, 32, 56, 56)

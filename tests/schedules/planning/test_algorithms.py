@@ -1,7 +1,6 @@
 """An operator's implementations agree, and are on offer by whatever route it comes."""
 
 import dataclasses
-import math
 
 import numpy as np
 import pytest
@@ -234,11 +233,13 @@ def test_far_caches_are_avoided(target, rows, shares, prefetches):
     assert (knobs["product.row_shares"], knobs["product.prefetch"]) == (shares, prefetches)
 
 
-@pytest.mark.parametrize(("channels", "side", "tasks"), [(128, 28, 1), (256, 14, 2), (512, 7, 2)])
-def test_winograds_tiles_stay_on_the_core_that_made_them(channels, side, tasks):
+@pytest.mark.parametrize(
+    ("channels", "side", "cores", "loops"),
+    [(128, 28, 2, 1), (256, 14, 2, 1), (512, 7, 2, 1), (256, 14, 8, 2)],
+)
+def test_winograds_tiles_pass_between_cores_only_for_narrow_tasks(channels, side, cores, loops):
     layer = torch.nn.Conv2d(channels, channels, 3, padding=1)
-    x, target = torch.randn(1, channels, side, side), "llvm -mcpu=znver3 -num-cores=2"
-    found = tasks_of_layer(layer, x, target)
-    (knobs,) = (task.default.knobs for task in found if "winograd" in task.default.rules)
-    panels = math.ceil(channels / (8 * knobs["winograd.vectors"]))
-    assert knobs["winograd.panel_block"] == math.ceil(panels / tasks)
+    x, target = torch.randn(1, channels, side, side), f"llvm -mcpu=znver3 -num-cores={cores}"
+    plans = (task.default for task in tasks_of_layer(layer, x, target))
+    (plan,) = (plan for plan in plans if "winograd" in plan.rules)
+    assert str(plan.function).count("T.parallel") == loops
